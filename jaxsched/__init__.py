@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy as Policy
     from jaxsched.agent.policy import build as build
     from jaxsched.agent.policy import load_policy as load_policy
-    from jaxsched.env.affinity import heft as heft
+    from jaxsched.agent.shortlist import Shortlist as Shortlist
     from jaxsched.env.core import Env as Env
-    from jaxsched.env.noise import with_noise as with_noise
+    from jaxsched.env.dynamics.affinity import heft as heft
+    from jaxsched.env.noise.params import with_noise as with_noise
+    from jaxsched.env.ops import use_ops as use_ops
     from jaxsched.env.params import Params as Params
     from jaxsched.env.params import stack as stack
     from jaxsched.env.params import unpack as unpack
-    from jaxsched.env.shortlist import Shortlist as Shortlist
     from jaxsched.env.step import Observation as Observation
     from jaxsched.env.step import Step as Step
     from jaxsched.env.tracing import to_trace as to_trace
@@ -66,15 +67,16 @@ _HOMES = {
     "Policy": "agent.policy",
     "build": "agent.policy",
     "load_policy": "agent.policy",
-    "heft": "env.affinity",
+    "heft": "env.dynamics.affinity",
     "Env": "env.core",
-    "with_noise": "env.noise",
+    "with_noise": "env.noise.params",
     "to_trace": "env.tracing",
-    "Noise": "env.noise",  # which makes it a pytree
+    "Noise": "env.noise.params",  # which makes it a pytree
+    "use_ops": "env.ops",
     "Params": "env.params",
     "stack": "env.params",
     "unpack": "env.params",
-    "Shortlist": "env.shortlist",
+    "Shortlist": "agent.shortlist",
     "Observation": "env.step",
     "Step": "env.step",
     "from_arrays": "formats",

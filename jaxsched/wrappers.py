@@ -1,6 +1,6 @@
 """Wrappers of `Env`. Each has the same `reset` and `step`."""
 
-from jaxsched.env.shortlist import Shortlist
+from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.wrapper import Wrapper, core_state
 from jaxsched.env.wrappers.auto_reset import AutoReset
 from jaxsched.env.wrappers.observations import CustomFeatures, FlatObservation

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.agent.distributions import distribution
-from jaxsched.env.batching import batch_any
+from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Environment, Step
 
@@ -66,14 +66,14 @@ def _run(
             Decisions(*seen, action, choice.log_prob(action), after.reward, ~step.done),
         )
 
-    def advance(carry: tuple[Array, Any, Step, Any]) -> tuple[Array, Any, Step, Any]:
-        time, state, step, log = carry
-        state, step, decision = decide(time, state, step)
-        if keep:
-            log = jax.tree.map(
-                lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, time, 0), log, decision
-            )
-        return time + 1, state, step, log
+    def advance(time: Array, carry: tuple[Any, Step, Any]) -> tuple[Any, Step, Any]:
+        state, step, decision = decide(time, *carry[:2])
+        log = carry[2] and jax.tree.map(
+            lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, time, 0),
+            carry[2],
+            decision,
+        )
+        return state, step, log
 
     state, step = env.reset(own_key if reset_key is None else reset_key, params)
     log = None
@@ -83,10 +83,7 @@ def _run(
             step.observation, step.action_mask, action, step.reward, step.reward, step.done
         )
         log = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
-    # A batch stops with its longest episode, not at the padded length.
-    _, state, _, log = lax.while_loop(
-        lambda carry: batch_any(~carry[2].done) & (carry[0] < env.max_steps),
-        advance,
-        (jnp.int32(0), state, step, log),
+    state, _, log = loop(
+        lambda _, carry: ~carry[1].done, advance, (state, step, log), env.max_steps, params.is_small
     )
     return state, log

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env.features import Options
+from jaxsched.agent.features.options import Options
 from jaxsched.env.step import Observation
 
 
@@ -64,7 +64,7 @@ class GraphCritic(nn.Module):
 
     @nn.compact
     def __call__(self, options: Options, mask: Array) -> Array:
-        inputs = jnp.concatenate([options.context, options.outlook], axis=-1)
+        inputs = jnp.concatenate([options.context, options.estimates], axis=-1)
         hidden = inputs
         for _ in range(2):
             hidden = nn.relu(_dense(self.width, self.dtype)(hidden))

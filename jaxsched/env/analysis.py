@@ -2,45 +2,65 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env.batching import batch_max
+from jaxsched.env import ops
 from jaxsched.env.params import Params
 
 PRICE_ROUNDS = 24
 
 
-def mean_delays(params: Params) -> Array:
-    """`[e]` each edge's transfer time, averaged over the links."""
+def mean_delay(params: Params, data: Array) -> Array:
+    """The time that edges with this `data` take, averaged over the links."""
     links = jnp.maximum(params.num_devices * (params.num_devices - 1), 1)
-    return (params.latency.sum() + params.data * params.slowness.sum()) / links
+    return (params.latency.sum() + data * params.slowness.sum()) / links
 
 
-def longest_after(params: Params, through: Callable[[Array, Array], Array], width: int) -> Array:
-    """`[n, width]` for each task, the largest `through(edge, result[child])` over its edges.
+def longest_after(
+    params: Params, own: Array, through: Callable[[Array, Array, Array], Array]
+) -> Array:
+    """`[n, w]` for each task, the largest `through(delay, own[child], result[child])`, or 0.
 
-    Edges must be sorted by a topological order of their producers.
+    `own` is `[n, w]`, and `delay` is the mean delay of the edge to that child.
     """
-    n = len(params.times)
+    n, delays = len(own), mean_delay(params, params.data)
+    zeros = jnp.zeros(own.shape, jnp.float32)
 
-    def relax(done: Array, after: Array) -> Array:
-        edge = jnp.maximum(params.num_edges - 1 - done, 0)
-        parent = jnp.where(done < params.num_edges, params.source[edge], n)
-        return after.at[parent].max(through(edge, after[params.target[edge]]), mode="drop")
+    def by_task() -> Array:
+        def relax(after: Array, row: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            task, first, count = row
+            delay = ops.edge_row(first, count, params.target, delays, n)
+            paths = jnp.where(delay[:, None] >= 0, jax.vmap(through)(delay, own, after), 0)
+            return ops.put(after, task, paths.max(axis=0)), None
 
-    return lax.fori_loop(0, batch_max(params.num_edges), relax, jnp.zeros((n, width), jnp.float32))
+        spans = (ops.take(a, params.order) for a in (params.first_edge, params.num_children))
+        return lax.scan(relax, zeros, (params.order, *spans), reverse=True)[0]
+
+    def by_edge() -> Array:
+        def relax(done: Array, after: Array) -> Array:
+            edge = jnp.maximum(params.num_edges - 1 - done, 0)
+            parent, child, delay = (
+                ops.take(a, edge) for a in (params.source, params.target, delays)
+            )
+            path = through(delay, ops.take(own, child), ops.take(after, child))
+            path = jnp.where(done < params.num_edges, path, 0)
+            return ops.put(after, parent, jnp.maximum(ops.take(after, parent), path))
+
+        return lax.fori_loop(0, ops.batch_max(params.num_edges), relax, zeros)
+
+    return ops.dense_or_indexed(by_task, by_edge, small=params.is_small)
 
 
 def optimistic_costs(params: Params) -> Array:
     """`[n, k]` PEFT's table: the least time from a task's finish on a device to the end."""
-    delays = mean_delays(params)
 
-    def through(edge: Array, after: Array) -> Array:
-        stay = after + params.times[params.target[edge]]
-        return jnp.minimum(stay, stay.min() + delays[edge])
+    def through(delay: Array, times: Array, after: Array) -> Array:
+        stay = after + times
+        return jnp.minimum(stay, stay.min() + delay)
 
-    return longest_after(params, through, params.times.shape[1])
+    return longest_after(params, params.times, through)
 
 
 def device_prices(params: Params) -> tuple[Array, Array]:

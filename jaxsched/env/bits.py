@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxsched.env.ops import take
+
 WORD = 32
 BLOCK = 32
 
@@ -39,7 +41,7 @@ def word_of(place: Array) -> Array:
 
 
 def contains(words: Array, place: Array) -> Array:
-    return words.at[word_of(place)].get(mode="clip") & bit_of(place) != 0
+    return take(words, word_of(place)) & bit_of(place) != 0
 
 
 def for_any(sets: Array, chosen: Array) -> Array:
@@ -63,7 +65,7 @@ def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
     if counts.ndim == 1 and len(counts) > 4 * BLOCK:  # first find the block of groups
         blocks = jnp.pad(counts, (0, -len(counts) % BLOCK)).reshape(-1, BLOCK)
         block, nth = locate(blocks.sum(axis=1, dtype=jnp.int32), nth)
-        index, nth = locate(blocks.at[block].get(mode="clip"), nth)
+        index, nth = locate(take(blocks, block), nth)
         return block * BLOCK + index, nth
     passed = jnp.cumsum(counts, axis=-1) <= nth[..., None]
     before = jnp.where(passed, counts, 0).sum(axis=-1, dtype=jnp.int32)
@@ -73,7 +75,7 @@ def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
 def nth_member(words: Array, nth: Array) -> Array:
     """The place of the `nth` set bit, counted from 0. `nth` may be an array."""
     index, nth = locate(lax.population_count(words).astype(jnp.int32), nth)
-    word, offset = words.at[index].get(mode="clip"), jnp.zeros_like(index)
+    word, offset = take(words, index), jnp.zeros_like(index)
     for width in (16, 8, 4, 2, 1):
         below = lax.population_count(word << (WORD - width - offset).astype(jnp.uint32))
         offset += jnp.where(below.astype(jnp.int32) <= nth, width, 0)

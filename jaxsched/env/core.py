@@ -1,27 +1,33 @@
 """One `reset` and `step` for the three action spaces."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsched.env import affinity, bits, dispatch, events, plan
-from jaxsched.env.batching import batch_any
-from jaxsched.env.hashing import seed_of
-from jaxsched.env.live import UP, LiveState
+from jaxsched.env.dynamics.affinity import DEFAULT_MAX_GAPS, Affinity
+from jaxsched.env.dynamics.dispatch import Dispatch
+from jaxsched.env.dynamics.pairs import pair
+from jaxsched.env.dynamics.plan import Plan
+from jaxsched.env.dynamics.protocol import Dynamics
 from jaxsched.env.params import Params, pack_on_host
-from jaxsched.env.state import State, ready_tasks
-from jaxsched.env.step import Observation, Step
+from jaxsched.env.state import State
+from jaxsched.env.step import Step
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import require_within_limit, suggestion
 from jaxsched.problem.noise import Transfers
 
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
+DYNAMICS: dict[Mode, Callable[["Env"], Dynamics]] = {
+    "dispatch": lambda e: Dispatch(e.max_tasks, e.max_devices, e.transfers, e.max_failures),
+    "plan": lambda e: Plan(e.max_tasks, e.max_devices, e.max_gaps),
+    "affinity": lambda e: Affinity(e.max_tasks, e.max_devices, e.max_gaps),
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Env:
     mode: Mode = "dispatch"
     dense_reward: bool = False
     normalize_reward: bool = False
-    max_gaps: int = affinity.DEFAULT_MAX_GAPS
+    max_gaps: int = DEFAULT_MAX_GAPS
     transfers: Transfers = "on_finish"
     max_failures: int = 4
 
@@ -86,18 +92,18 @@ class Env:
         return self
 
     @property
+    def dynamics(self) -> Dynamics:
+        return DYNAMICS[self.mode](self)
+
+    @property
     def num_actions(self) -> int:
         """The length of the action mask."""
-        return (
-            self.max_devices if self.mode == "affinity" else 1 + self.max_tasks * self.max_devices
-        )
+        return self.dynamics.num_actions
 
     @property
     def max_steps(self) -> int:
-        """No episode is longer. A failure can add an assignment and two waits."""
-        if self.mode == "dispatch":
-            return 2 * self.max_tasks + 3 * self.max_failures
-        return self.max_tasks
+        """No episode is longer."""
+        return self.dynamics.max_steps
 
     def pack(self, problem: Problem) -> Params:
         """A problem as padded arrays. Stack several to `vmap` over problems."""
@@ -111,15 +117,7 @@ class Env:
                 f"params hold times of shape {params.times.shape}, not "
                 f"{self.max_tasks, self.max_devices}: pack with this Env, and vmap over a batch"
             )
-        state: State
-        if self.mode != "dispatch":
-            if params.noise is not None:
-                raise InputError(f"noise needs the mode 'dispatch', not {self.mode!r}")
-            state = plan.initial(key, params, self.max_gaps)
-        elif params.noise is None and self.transfers == "on_finish":
-            state = dispatch.initial(key, params)
-        else:
-            state = events.initial(key, params, self.transfers, self.max_failures)
+        state = self.dynamics.reset(key, params)
         return state, self.observe(state, params)
 
     def observe(self, state: State, params: Params) -> Step:
@@ -128,66 +126,16 @@ class Env:
 
     def step(self, state: Any, action: chex.Numeric, params: Params) -> tuple[State, Step]:
         """Take an action. An illegal one is flagged, and replaced by the first legal one."""
-        after: State
-        if self.mode == "affinity":
-            chex.assert_shape(action, (self.max_devices,))
-            after = affinity.place_next(state, params, jnp.asarray(action, bool))
-            illegal = jnp.bool_(False)
-        else:
-            chex.assert_shape(action, ())
-            action = jnp.asarray(action, jnp.int32)
-            illegal = ~self._is_legal(state, action, params) & ~state.done
-            action = lax.cond(
-                batch_any(illegal),
-                lambda: jnp.where(illegal, self._first_legal(state, params), action),
-                lambda: action,
-            )
-            task, device = self.pair(action)
-            if isinstance(state, LiveState):
-                after = events.act(state, params, task, device, action == 0)
-            elif self.mode == "dispatch":
-                after = dispatch.act(state, params, task, device, action == 0)
-            else:
-                after = plan.place(state, params, task, device)
+        after, illegal = self.dynamics.step(state, jnp.asarray(action), params)
         return after, self._report(after, params, self._reward(state, after, params), illegal)
 
     def sample_action(self, key: Array, state: State, params: Params) -> Array:
         """A uniformly random legal action, without building the mask."""
-        if self.mode == "affinity":
-            return jax.random.bernoulli(key, shape=(self.max_devices,))
-        legal = state.ready & params.runnable
-        counts = bits.count(legal) * (state.idle & params.device_mask)
-        total = counts.sum(dtype=jnp.int32)
-        nth = lax.rem(seed_of(key), (total + state.can_wait).astype(jnp.uint32)).astype(jnp.int32)
-        device, within = bits.locate(counts, nth)
-        device = jnp.minimum(device, self.max_devices - 1)
-        place = bits.nth_member(legal[device], within)
-        task = params.order.at[place].get(mode="clip")
-        return jnp.where(nth < total, 1 + task * self.max_devices + device, 0)
+        return self.dynamics.sample_action(key, state, params)
 
     def pair(self, action: Array) -> tuple[Array, Array]:
         """The task and the device of an action other than 0."""
-        pair = jnp.clip(action - 1, 0, self.num_actions - 2)
-        return lax.div(pair, jnp.int32(self.max_devices)), lax.rem(
-            pair, jnp.int32(self.max_devices)
-        )
-
-    def _is_legal(self, state: State, action: Array, params: Params) -> Array:
-        task, device = self.pair(action)
-        ready = bits.contains(state.ready, params.position[task])
-        fits = (
-            ready
-            & (state.idle & params.device_mask)[device]
-            & (params.times[task, device] < jnp.inf)
-        )
-        in_range = (action > 0) & (action < self.num_actions)
-        return jnp.where(action == 0, state.can_wait, in_range & fits)
-
-    def _first_legal(self, state: State, params: Params) -> Array:
-        usable = params.eligible & state.idle
-        task = jnp.argmax(ready_tasks(state, params) & usable.any(axis=1))
-        pair = task * self.max_devices + jnp.argmax(usable[task])
-        return jnp.where(state.can_wait, 0, 1 + pair).astype(jnp.int32)
+        return pair(action, self.max_tasks, self.max_devices)
 
     def _reward(self, before: State, after: State, params: Params) -> Array:
         if self.dense_reward:
@@ -199,27 +147,6 @@ class Env:
         return -cost * params.scale
 
     def _report(self, state: Any, params: Params, reward: Array, illegal: Array) -> Step:
-        ready, idle, can_wait = (
-            ready_tasks(state, params),
-            (state.idle & params.device_mask),
-            state.can_wait,
-        )
-        if self.mode == "affinity":
-            task = affinity.current_task(state, params)
-            ready &= jnp.arange(self.max_tasks) == task
-            mask, features = params.times[task] < jnp.inf, affinity.task_features(state, params)
-        else:
-            pairs = ready[:, None] & idle & params.eligible
-            mask, features = jnp.append(can_wait, pairs), jnp.zeros(0, jnp.float32)
-        vector = (
-            dispatch.progress(state, params) if self.mode == "dispatch" else plan.progress(state)
-        )
-        time = state.time * params.scale
-        speed, failed = params.device_mask.astype(jnp.float32), jnp.bool_(False)
-        if isinstance(state, LiveState):
-            speed, failed = (state.status == UP) / state.slowness, state.failed
-        observation = Observation(
-            vector, ready, idle, can_wait, params.device_class, time, features, speed
-        )
-        info = {"makespan": time, "illegal": illegal, "failed": failed}
+        observation, mask = self.dynamics.observe(state, params), self.dynamics.mask(state, params)
+        info = {"makespan": observation.time, "illegal": illegal, "failed": state.has_failed}
         return Step(observation, mask, reward, state.done, jnp.bool_(False), info)

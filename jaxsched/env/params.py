@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env.bits import pack_bits
+from jaxsched.env.ops import has_dense_edges
 from jaxsched.problem import InputError, Platform, Problem, lower_bound
 from jaxsched.problem.priority import priority_order, upward_ranks
 
@@ -80,6 +81,11 @@ class Params(struct.PyTreeNode):
     def device_mask(self) -> Array:
         """`[k]` which devices are real."""
         return self.device_class >= 0
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the padded size lets an accelerator use dense operations."""
+        return has_dense_edges(self.rank.shape[-1], self.source.shape[-1])
 
 
 def pack_on_host(problem: Problem, tasks: int, devices: int, edges: int) -> Params:

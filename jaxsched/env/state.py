@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from flax import struct
-from jax import Array, lax
+from jax import Array
 
-from jaxsched.env import bits
-from jaxsched.env.batching import batch_max
+from jaxsched.env import bits, ops
 from jaxsched.env.params import Params
+from jaxsched.env.step import Observation
 
 
 class State(struct.PyTreeNode):
@@ -50,13 +50,24 @@ class State(struct.PyTreeNode):
     def can_wait(self) -> Array:
         return self.done
 
+    @property
+    def has_failed(self) -> Array:
+        """Whether the episode is over because no device is left for some task."""
+        return jnp.bool_(False)
+
+    def speed(self, params: Params) -> Array:
+        """`[k]` as in `Observation`."""
+        return params.device_mask.astype(jnp.float32)
+
 
 S = TypeVar("S", bound=State)
+# Told some children of a task, and which of them have no parent pending any more.
+Release = Callable[[S, ops.Children, Array], S]
 
 
 def initial_fields(key: Array, params: Params) -> dict[str, Any]:
     n, k = params.times.shape
-    roots = (params.num_parents[params.order] == 0) & params.task_mask
+    roots = ops.take(params.num_parents == 0, params.order) & params.task_mask
     return {
         "key": key,
         "device": jnp.full(n, -1, jnp.int32),
@@ -77,6 +88,26 @@ def ready_tasks(state: State, params: Params) -> Array:
     return bits.contains(state.ready, params.position)
 
 
+def observation(state: State, params: Params, progress: Array) -> Observation:
+    return Observation(
+        progress=progress,
+        ready=ready_tasks(state, params),
+        idle=state.idle & params.device_mask,
+        can_wait=state.can_wait,
+        device_class=params.device_class,
+        time=state.time * params.scale,
+        features=jnp.zeros(0, jnp.float32),
+        speed=state.speed(params),
+    )
+
+
+def only(task: Array, params: Params, active: Array) -> Array:
+    """The set that holds `task` alone; the empty one unless `active`."""
+    place = ops.take(params.position, task)
+    there = active & (jnp.arange(params.runnable.shape[1]) == bits.word_of(place))
+    return jnp.where(there, bits.bit_of(place), 0)
+
+
 def assign(
     state: S,
     params: Params,
@@ -85,29 +116,26 @@ def assign(
     start: Array,
     finish: Array,
     active: Array,
-    release: Callable[[S, Array, Array], S],
+    release: Release[S],
 ) -> S:
     """Record an assignment and `send` its data on. Nothing changes unless `active`."""
-    n = len(state.device)
-    slot, place = jnp.where(active, task, n), params.position[task]
-    taken = active & (jnp.arange(len(state.ready)) == bits.word_of(place))
     state = state.replace(
-        device=state.device.at[slot].set(device, mode="drop"),
-        start=state.start.at[slot].set(start, mode="drop"),
-        finish=state.finish.at[slot].set(finish, mode="drop"),
-        ready=jnp.where(taken, state.ready & ~bits.bit_of(place), state.ready),
+        device=ops.put(state.device, task, device, active),
+        start=ops.put(state.start, task, start, active),
+        finish=ops.put(state.finish, task, finish, active),
+        ready=state.ready & ~only(task, params, active),
         assigned=state.assigned + active,
     )
     return send(state, params, task, device, finish, active, release)
 
 
-def make_ready(params: Params) -> Callable[[S, Array, Array], S]:
+def make_ready(params: Params) -> Release[S]:
     """A `release` under which a child is ready as soon as all its data is sent."""
 
-    def release(state: S, children: Array, freed: Array) -> S:
-        places = params.position.at[children].get(mode="clip")
+    def release(state: S, children: ops.Children, freed: Array) -> S:
+        places = children.read(params.position)
         added = jnp.where(freed, bits.bit_of(places), 0)
-        return state.replace(ready=state.ready.at[bits.word_of(places)].add(added))
+        return state.replace(ready=ops.add_at(state.ready, bits.word_of(places), added))
 
     return release
 
@@ -119,28 +147,16 @@ def send(
     device: Array,
     leaves: Array,
     active: Array,
-    release: Callable[[S, Array, Array], S],
+    release: Release[S],
 ) -> S:
-    """Send a task's data from `device` to its children, at the moment `leaves`.
+    """Send a task's data from `device` to its children, at the moment `leaves`."""
+    sent, slowness = leaves + ops.take(params.latency, device), ops.take(params.slowness, device)
 
-    `release(state, children, freed)` is called for each batch of children. `freed` marks those
-    with no parent pending. Slots past the last child hold `n`, which writes drop.
-    """
-    n, edge_count = len(state.device), len(params.target)
-    # Batches keep the cost of an episode linear in its edges, whatever the largest fan-out.
-    width = 1 if edge_count <= n else min(2 * -(-edge_count // n), 64)
-    first, count = params.first_edge[task], jnp.where(active, params.num_children[task], 0)
-    sent, slowness = leaves + params.latency[device], params.slowness[device]
-
-    def send_batch(batch: Array, state: S) -> S:
-        nth = batch * width + jnp.arange(width, dtype=jnp.int32)
-        edges, real = jnp.minimum(first + nth, edge_count - 1), nth < count
-        children = jnp.where(real, params.target[edges], n)
-        arrival = sent + params.data[edges, None] * slowness
+    def receive(state: S, children: ops.Children) -> S:
         state = state.replace(
-            pending=state.pending.at[children].add(-1, mode="drop"),
-            arrival=state.arrival.at[children].max(arrival, mode="drop"),
+            pending=children.add(state.pending, -1),
+            arrival=children.max(state.arrival, sent + children.data[:, None] * slowness),
         )
-        return release(state, children, real & (state.pending.at[children].get(mode="clip") == 0))
+        return release(state, children, children.real & (children.read(state.pending) == 0))
 
-    return lax.fori_loop(0, (batch_max(count) + width - 1) // width, send_batch, state)
+    return ops.for_children(params, task, active, receive, state)

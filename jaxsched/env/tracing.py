@@ -1,5 +1,6 @@
 """The trace of a finished noisy episode."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsched.env import future
-from jaxsched.env.events import noisy
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics.events import noisy
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.noise import draws
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import InputError, Problem
@@ -59,7 +60,8 @@ def _drawn_work(state: LiveState, params: Params) -> tuple[Array, Array]:
     drawn, tasks = state.future, jnp.arange(len(state.device))
     retries = (drawn.aborted == tasks[:, None]).sum(axis=1)
     earlier = jnp.tril(drawn.aborted == drawn.aborted[:, None], -1).sum(axis=1)
-    return (
-        future.work(drawn, params, tasks, state.device, retries),
-        future.work(drawn, params, drawn.aborted, drawn.fail_device, earlier),
+    work = jax.vmap(partial(draws.work, drawn, params))
+    aborted = jnp.maximum(drawn.aborted, 0)
+    return work(tasks, jnp.maximum(state.device, 0), retries), work(
+        aborted, drawn.fail_device, earlier
     )

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.env.dispatch import DispatchState
-from jaxsched.env.live import LOST, LiveState
+from jaxsched.env.dynamics.dispatch import RunState
+from jaxsched.env.dynamics.live import LOST, LiveState
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-
-RunState = DispatchState | LiveState
 
 
 class View(NamedTuple):
@@ -39,7 +38,7 @@ class View(NamedTuple):
 
     def finishes(self, state: RunState, params: Params, tasks: Array) -> Array:
         """`[..., k]` when ready tasks would finish on each device, busy ones included."""
-        return self.starts(state.arrival[tasks]) + self.durations(params.times[tasks])
+        return self.starts(take(state.arrival, tasks)) + self.durations(take(params.times, tasks))
 
 
 def view_of(state: RunState, params: Params) -> View:

@@ -15,7 +15,7 @@ from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.episode import play
 from jaxsched.agent.policy import Policy, build
 from jaxsched.env.core import Env
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsched.agent.policy import Policy
-from jaxsched.env import live
 from jaxsched.env.core import Env
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics import live
+from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import suggestion

@@ -15,7 +15,7 @@ import numpy as np
 from jaxsched import solvers
 from jaxsched.agent.policy import load_policy
 from jaxsched.env.core import MOST_FAILURES, Env
-from jaxsched.env.noise import with_noise
+from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
 from jaxsched.env.tracing import to_trace
 from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_trace

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxsched.agent.episode import play
 from jaxsched.agent.policy import Policy, build
-from jaxsched.env.affinity import heft
+from jaxsched.env.dynamics.affinity import heft
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import Problem

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxsched.agent import ppo
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions, record
-from jaxsched.env.batching import batch_max
+from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Environment
 from jaxsched.env.wrapper import core_state
@@ -212,13 +212,14 @@ class Trainer:
             gradients, sums = self._sum(jax.grad(lambda v: loss(unravel(v)), has_aux=True)(vectors))
             gradients = jax.tree.map(lambda gradient: gradient / sums[-1], gradients)
             stepped = *self._apply(vectors, optimizers, gradients, hyper, decay), totals + sums
-            # In a vmapped sweep, a trial with fewer decisions sits out the last steps.
+            # On a GPU, or beside a trial with more decisions, the loop goes on past the end.
             return jax.tree.map(partial(jnp.where, done < steps * epochs), stepped, carry)
 
         vectors = {name: vector for name, (vector, _) in flat.items()}
         first = vectors, state.optimizers, jnp.zeros(len(TERMS) + 1, jnp.float32)
-        vectors, optimizers, totals = lax.fori_loop(
-            0, batch_max(steps) * epochs, gradient_step, first
+        most = -(-len(real) // size) * epochs
+        vectors, optimizers, totals = loop(
+            lambda done, _: done < steps * epochs, gradient_step, first, most
         )
         means = dict(zip(TERMS, totals[:-1] / totals[-1], strict=True))
         return state.replace(weights=unravel(vectors), optimizers=optimizers), means

@@ -5,6 +5,7 @@ from jax import Array
 
 from jaxsched.env import analysis
 from jaxsched.env.bits import pack_bits
+from jaxsched.env.ops import add_at, take
 from jaxsched.env.params import Params
 
 
@@ -28,22 +29,20 @@ def assemble(
     times, best = times / scale, best / scale
 
     edges = jnp.lexsort((target, jnp.where(real, source, n)))
-    source, target, data, real = source[edges], target[edges], data[edges] / scale, real[edges]
+    source, target, data, real = (take(a, edges) for a in (source, target, data / scale, real))
     repeated = (source == jnp.roll(source, 1)) & (target == jnp.roll(target, 1))
-    real &= ~repeated.at[0].set(False)
+    real &= ~repeated | (jnp.arange(len(real)) == 0)
     zeros = jnp.zeros(n, jnp.int32)
-    num_children, num_parents = zeros.at[source].add(real), zeros.at[target].add(real)
-    nth_child = jnp.cumsum(real) - 1 - (jnp.cumsum(num_children) - num_children)[source]
+    num_children, num_parents = add_at(zeros, source, real), add_at(zeros, target, real)
+    nth_child = jnp.cumsum(real) - 1 - take(jnp.cumsum(num_children) - num_children, source)
 
     def listed(params: Params, order: Array) -> Params:
         """With the edges laid out by their producer's place in `order`."""
-        position = zeros.at[order].set(jnp.arange(n, dtype=jnp.int32))
-        first_edge = jnp.cumsum(num_children[order])[position] - num_children
-        slot = jnp.where(real, first_edge[source] + nth_child, len(real))
+        position = add_at(zeros, order, jnp.arange(n))
+        first_edge = take(jnp.cumsum(take(num_children, order)), position) - num_children
+        slot = jnp.where(real, take(first_edge, source) + nth_child, len(real))
         columns = {"source": source, "target": target, "data": data}
-        moved = {
-            name: jnp.zeros_like(a).at[slot].set(a, mode="drop") for name, a in columns.items()
-        }
+        moved = {name: add_at(jnp.zeros_like(a), slot, a) for name, a in columns.items()}
         return params.replace(order=order, position=position, first_edge=first_edge, **moved)
 
     links = devices[:, None] & devices & ~jnp.eye(k, dtype=bool)
@@ -72,7 +71,7 @@ def assemble(
     order = jnp.argsort(-rank, stable=True).astype(jnp.int32)
     return listed(params, order).replace(
         rank=rank,
-        runnable=pack_bits(params.eligible[order].T),
+        runnable=pack_bits(take(params.eligible, order).T),
         lower_bound=jnp.maximum(path.max(), analysis.device_prices(params)[1]),
     )
 
@@ -80,6 +79,9 @@ def assemble(
 def _longest_paths(params: Params, best: Array) -> tuple[Array, Array]:
     """`[n]` upward ranks, and `[n]` longest paths at best times with free transfers."""
     own = jnp.stack([analysis.mean_times(params), best], axis=1)
-    hops = own[params.target].at[:, 0].add(analysis.mean_delays(params))
-    paths = own + analysis.longest_after(params, lambda edge, after: after + hops[edge], 2)
+    pays = jnp.array([1, 0], jnp.float32)
+    after = analysis.longest_after(
+        params, own, lambda delay, own, rest: rest + (own + pays * delay)
+    )
+    paths = own + after
     return paths[:, 0], paths[:, 1]

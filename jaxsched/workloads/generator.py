@@ -12,6 +12,7 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env.core import Env
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params, pack_on_host, stack
 from jaxsched.problem import InputError, Problem
 from jaxsched.workloads import transformer
@@ -62,15 +63,15 @@ class Generator:
         if "cholesky" in self._families:
             tiled, (_, kernels, whole) = self._is(family, "cholesky"), cholesky_table(n)
             drawn["tasks"] = jnp.where(
-                tiled, jnp.asarray(whole)[drawn["tasks"] - 1], drawn["tasks"]
+                tiled, take(jnp.asarray(whole), drawn["tasks"] - 1), drawn["tasks"]
             )
             kind = jnp.where(tiled, kernels, kind)
-            slowness = jnp.where(tiled, pair_dice[kind, :, 2] * (device > 0), slowness)
+            slowness = jnp.where(tiled, take(pair_dice[..., 2], kind) * (device > 0), slowness)
         deal_dice = pair_dice[0, :, 1]
         if "transformer" in self._families:
             is_model = self._is(family, "transformer")
             ranges = jnp.array([transformer.model_ranges(w) for w, _ in self._choices], jnp.int32)
-            model = transformer.draw_model(key, ranges[choice])
+            model = transformer.draw_model(key, take(ranges, choice))
             own_deal, slow_dice, stage_dice = transformer.draw_hardware(key, k)
             drawn["tasks"] = jnp.where(is_model, model.tasks, drawn["tasks"])
             deal_dice = jnp.where(is_model, own_deal, deal_dice)
@@ -81,11 +82,9 @@ class Generator:
         # Every class has a device, and the others are dealt to the classes at random.
         dealt = jnp.where(device < classes, device, between(0, classes - 1, deal_dice))
         device_class = jnp.sort(jnp.where(device < draw.devices, dealt, k))
-        factors = 1 + drawn["heterogeneity"] * (2 * pair_dice[kind, :, 0] - 1)
-        work = 1 + 18 * task_dice[kind, :1]
-        times = (work * factors * drawn["slowdown"] ** slowness)[
-            :, jnp.minimum(device_class, k - 1)
-        ]
+        factors = 1 + drawn["heterogeneity"] * (2 * take(pair_dice[..., 0], kind) - 1)
+        work = 1 + 18 * take(task_dice[:, :1], kind)
+        times = take((work * factors * drawn["slowdown"] ** slowness).T, device_class).T
         runs = (draw.task < draw.tasks)[:, None] & (device < draw.devices)
         mean_time = jnp.where(runs, times, 0).sum() / runs.sum()
         data = 2 * data_dice * drawn["communication"] * mean_time
@@ -94,7 +93,7 @@ class Generator:
             layout = transformer.layout(model, n)
             suits = 1 + drawn["heterogeneity"] * (2 * stage_dice - 1)
             own = transformer.class_times(model, layout, drawn["slowdown"] ** slow_dice, suits)
-            times = jnp.where(is_model, own[:, jnp.minimum(device_class, k - 1)], times)
+            times = jnp.where(is_model, take(own.T, device_class).T, times)
             producer, consumer, delay, exists = transformer.edges(model, layout, n * room)
             source, target, data, real = jax.tree.map(
                 lambda a, b: jnp.where(is_model, a, b),
@@ -131,7 +130,7 @@ class Generator:
         drawn = {}
         for name, uniform in zip(ALLOWED, dice[:-1], strict=True):
             dtype = jnp.int32 if name in WHOLE_NUMBERS else jnp.float32
-            low, high = jnp.array([w.range_of(name) for w, _ in choices], dtype)[choice]
+            low, high = take(jnp.array([w.range_of(name) for w, _ in choices], dtype), choice)
             drawn[name] = (
                 between(low, high, uniform)
                 if name in WHOLE_NUMBERS
@@ -140,7 +139,7 @@ class Generator:
             if name == "communication":
                 growth = (high / jnp.where(low > 0, low, 1)) ** uniform
                 drawn[name] = jnp.where(low > 0, low * growth, drawn[name])
-        family = jnp.array([self._families.index(name) for _, name in choices])[choice]
+        family = take(jnp.array([self._families.index(name) for _, name in choices]), choice)
         return choice, family, drawn
 
     def _edges(self, family: Array, draw: Draw, room: int) -> tuple[Array, Array, Array]:
@@ -150,7 +149,7 @@ class Generator:
             edges = SHAPES[name](draw) if name in SHAPES else [0 * draw.task[:, None]] * 3
             table = jnp.stack(jnp.broadcast_arrays(*edges)).astype(jnp.int32)
             tables.append(jnp.pad(table, [(0, 0), (0, 0), (0, room - table.shape[2])]))
-        source, target, wanted = jnp.stack(tables)[family].reshape(3, -1)
+        source, target, wanted = take(jnp.stack(tables), family).reshape(3, -1)
         real = (wanted > 0) & (source >= 0) & (source < target) & (target < draw.tasks)
         return jnp.where(real, source, 0), jnp.where(real, target, 0), real
 

@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env.core import Env
-from jaxsched.env.noise import with_noise
+from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
 from jaxsched.workloads.generator import Generator, Pool

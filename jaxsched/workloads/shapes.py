@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsched.env.batching import batch_any
+from jaxsched.env.ops import DENSE_TASKS, add_at, loop, max_at, take
 
 
 class Draw(NamedTuple):
@@ -45,10 +45,10 @@ def layered(draw: Draw) -> Edges:
     task, n = draw.task, draw.tasks
     layers = jnp.clip(jnp.round(draw.depth * jnp.sqrt(n)).astype(jnp.int32), 1, n)
     drawn = jnp.where(task < layers, task, between(0, layers - 1, draw.dice[:, 0, 1]))
-    sizes = jnp.zeros_like(task).at[drawn].add(task < n)
+    sizes = add_at(jnp.zeros_like(task), drawn, task < n)
     first = jnp.cumsum(sizes) - sizes
-    layer = jnp.cumsum(jnp.zeros_like(task).at[first].set(1, mode="drop")) - 1
-    low, high = first[jnp.maximum(layer - 2, 0)], first[layer] - 1
+    layer = jnp.cumsum(max_at(jnp.zeros_like(task), first, 1)) - 1
+    low, high = take(first, jnp.maximum(layer - 2, 0)), take(first, layer) - 1
     parents = between(low[:, None], high[:, None], draw.dice[:, :3, 0])
     wanted = jnp.arange(3) < between(1, 3, draw.dice[:, 1, 1:])
     return parents, task[:, None], wanted & (layer > 0)[:, None]
@@ -88,9 +88,9 @@ def series_parallel(draw: Draw) -> Edges:
     """
     task, last = draw.task, draw.tasks - 1
 
-    def split(part: tuple[Array, ...]) -> tuple[Array, ...]:
+    def split(_: Array, part: tuple[Array, ...]) -> tuple[Array, ...]:
         low, high, source, sink = part
-        dice = (draw.dice[low, 0] + draw.dice[high, 1]) % 1  # the same for a whole part
+        dice = (take(draw.dice[:, 0], low) + take(draw.dice[:, 1], high)) % 1  # alike in a part
         series = (high - low >= 3) & (dice[:, 0] < 0.4)
         cut = between(low + 1, high - 1 - series, dice[:, 1])
         left, right = task < cut, task >= cut + series
@@ -106,8 +106,12 @@ def series_parallel(draw: Draw) -> Edges:
 
     inner, zero = (task > 0) & (task < last), jnp.zeros_like(task)
     whole: tuple[Array, ...] = zero + 1, jnp.where(inner, last, 1), zero, zero + last
-    low, high, source, sink = lax.while_loop(
-        lambda p: batch_any((p[1] - p[0] > 1).any()), split, whole
+    low, high, source, sink = loop(
+        lambda _, part: (part[1] - part[0] > 1).any(),
+        split,
+        whole,
+        len(task),
+        len(task) <= DENSE_TASKS,
     )
     alone = (high - low == 1) | ((task == 0) & (last == 1))
     return jnp.stack([source, task], 1), jnp.stack([task, sink], 1), alone[:, None]

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env.ops import add_at, put, take
 from jaxsched.workloads.shapes import between
 from jaxsched.workloads.spec import MODEL, Workload
 
@@ -73,7 +74,7 @@ def draw_hardware(key: Array, k: int) -> tuple[Array, Array, Array]:
     They do not depend on the model's size, so one key gives the same devices at every length.
     """
     dice = jax.random.uniform(jax.random.fold_in(key, 3), (3 + len(STAGES), k), jnp.float32)
-    return dice[0], dice[1:3], dice[3:].at[NORM_B].set(dice[3 + NORM_A])
+    return dice[0], dice[1:3], put(dice[3:], NORM_B, dice[3 + NORM_A])
 
 
 def layout(model: Model, n: int) -> Layout:
@@ -83,7 +84,7 @@ def layout(model: Model, n: int) -> Layout:
     stage = (in_layer[:, None] >= firsts[1:]).sum(axis=1)
     chunk = jnp.minimum(chunk, -(-model.sequence // model.chunk))  # padding must not overflow
     tokens = jnp.clip(model.sequence - chunk * model.chunk, 0, model.chunk)
-    return Layout(chunk, layer, stage, in_layer - firsts[stage], tokens)
+    return Layout(chunk, layer, stage, in_layer - take(firsts, stage), tokens)
 
 
 def work(model: Model, tasks: Layout) -> tuple[Array, Array]:
@@ -117,28 +118,27 @@ def class_times(model: Model, tasks: Layout, slowdowns: Array, factors: Array) -
     flops, moved = work(model, tasks)
     computing = flops[:, None] / FLOPS * slowdowns[0]
     moving = moved[:, None] / MEMORY_BYTES * slowdowns[1]
-    return jnp.maximum(computing, moving) * factors[tasks.stage]
+    return jnp.maximum(computing, moving) * take(factors, tasks.stage)
 
 
 def edges(model: Model, tasks: Layout, room: int) -> tuple[Array, Array, Array, Array]:
     """`[room]` producers, consumers, microseconds on a link, and which edges are real."""
     counts, slot = _num_parents(model, tasks), jnp.arange(room, dtype=jnp.int32)
-    task = jnp.arange(len(counts), dtype=jnp.int32)
-    target = jnp.repeat(task, counts, total_repeat_length=room)
-    nth = slot - (jnp.cumsum(counts) - counts)[target]
-    stage, heads = tasks.stage[target], model.heads
+    first = jnp.cumsum(counts) - counts
+    target = jnp.cumsum(add_at(jnp.zeros_like(slot), first, 1)) - 1
+    nth, stage, heads = slot - take(first, target), take(tasks.stage, target), model.heads
     is_norm, attends = (stage == NORM_A) | (stage == NORM_B), stage == ATTENTION
     residual = jnp.where(stage == NORM_A, heads + 1, 2 * heads + 1)
     back = jnp.select(
         [is_norm, attends],
         [jnp.where(nth < heads, nth + 1, residual), heads + nth * model.chunk_tasks],
-        tasks.head[target] + 1,
+        take(tasks.head, target) + 1,
     )
     real = slot < counts.sum()
     source, target = jnp.where(real, target - back, 0), jnp.where(real, target, 0)
     # Attention takes its slice of keys and values, and of queries from its own chunk.
     share = jnp.where(attends, (2 + (nth == 0)) / heads, 1)
-    sent = share * tasks.tokens[source] * model.hidden * VALUE_BYTES
+    sent = share * take(tasks.tokens, source) * model.hidden * VALUE_BYTES
     return source, target, sent / LINK_BYTES, real
 
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 from benchmarks.problems import random_problem
 from benchmarks.timing import timed
 from jaxsched import Env, Params
-from jaxsched.env.batching import batch_any
+from jaxsched.env.ops import batch_any
 
 
 def measure(repeats: int) -> dict[str, Any]:

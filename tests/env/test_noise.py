@@ -13,7 +13,8 @@ from scipy import stats
 
 import jaxsched
 from jaxsched import Env, InputError, Noise, Shortlist, with_noise
-from jaxsched.env import future, speeds
+from jaxsched.env.noise import speeds
+from jaxsched.env.noise.draws import draw, work
 from tests import reference
 from tests.reference import make_problem, random_problem
 
@@ -194,9 +195,9 @@ def test_a_running_tasks_drawn_duration_does_not_show():
 @jax.jit
 def draws(params):
     def one(key):
-        drawn = future.draw_future(key, params, 30)
-        tasks, devices = jnp.arange(2)[:, None], jnp.arange(3)
-        return drawn, future.work(drawn, params, tasks, devices, 0) * params.scale
+        drawn = draw(key, params, 30)
+        works = jnp.vectorize(lambda task, device: work(drawn, params, task, device, 0))
+        return drawn, works(jnp.arange(2)[:, None], jnp.arange(3)) * params.scale
 
     return jax.vmap(one)(jax.random.split(jax.random.key(0), 4000))
 

@@ -1,10 +1,14 @@
 """Start a new episode in the step that ends one."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.step import Step
 from jaxsched.env.wrappers.drawing import Episode, Problems, advance, begin
 from jaxsched.env.wrappers.layers import EpisodeWrapper
@@ -35,8 +39,13 @@ class AutoReset(EpisodeWrapper):
             return fresh, first.observation, first.action_mask
 
         after, step = advance(self.env, state, action, params)
-        after, observation, mask = replace_where(
-            step.done, restart, (after, step.observation, step.action_mask), self.max_steps
+        current = after, step.observation, step.action_mask
+        # Drawing a problem for every member at every step would cost far more than the loop.
+        small = not callable(params) and params.is_small
+        after, observation, mask = dense_or_indexed(
+            lambda: jax.tree.map(partial(jnp.where, step.done), restart(), current),
+            lambda: replace_where(step.done, restart, current, self.max_steps),
+            small=small,
         )
         return after, _keeping_observation(step).replace(observation=observation, action_mask=mask)
 

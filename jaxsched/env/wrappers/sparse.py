@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env.batching import batch_max
+from jaxsched.env.ops import batch_max
 
 T = TypeVar("T")
 

@@ -1,15 +1,15 @@
 """Choose the task, and leave the device to the earliest finish."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.env import plan
+from jaxsched.env.dynamics import plan
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.shortlist import Shortlist
 from jaxsched.env.step import Step
 from jaxsched.env.times import first_least
 from jaxsched.env.view import view_of
@@ -31,9 +31,11 @@ class TaskOnly(EpisodeWrapper):
     legal one.
     """
 
+    replaces_actions: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        remapped = any(isinstance(layer, Shortlist | TaskOnly) for layer in layers(self.env))
+        remapped = any(getattr(layer, "replaces_actions", False) for layer in layers(self.env))
         if remapped or self.unwrapped.mode == "affinity":
             raise InputError("TaskOnly needs the (task, device) actions of Dispatch or Plan")
 
@@ -48,7 +50,7 @@ class TaskOnly(EpisodeWrapper):
         self, state: TaskOnlyState, action: Array, params: Params
     ) -> tuple[TaskOnlyState, Step]:
         action = jnp.asarray(action, jnp.int32)
-        legal = state.legal.at[action].get(mode="fill", fill_value=False) & (action >= 0)
+        legal = (state.legal & (jnp.arange(self.num_actions) == action)).any()
         action = jnp.where(legal, action, jnp.argmax(state.legal))
         task = jnp.maximum(action - 1, 0)
         device = self._quickest_device(core_state(state), params, task)
@@ -59,7 +61,7 @@ class TaskOnly(EpisodeWrapper):
 
     def _quickest_device(self, core: Any, params: Params, task: Array) -> Array:
         if self.unwrapped.mode == "plan":
-            return first_least(plan.earliest_starts(core, params, task) + params.times[task])
+            return first_least(plan.earliest_starts(core, params, task) + take(params.times, task))
         view = view_of(core, params)
         return first_least(jnp.where(view.idle, view.finishes(core, params, task), jnp.inf))
 

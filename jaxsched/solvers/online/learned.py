@@ -8,12 +8,13 @@ from flax import struct
 from jax import Array
 
 from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.features.graph import graph_features
 from jaxsched.agent.policy import build
+from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env
-from jaxsched.env.guide import make_guide
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.shortlist import Shortlist
 from jaxsched.solvers.online.rule import Rule
 
 
@@ -24,11 +25,11 @@ class Learned(Rule):
     architecture: Architecture = struct.field(pytree_node=False)
 
     def begin(self, params: Params) -> Any:
-        guide = make_guide(params)
-        return guide, guide.demand.sum(axis=0)
+        graph = graph_features(params)
+        return graph, graph.demand.sum(axis=0)
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
-        (guide, demand), (n, k) = memory, params.times.shape
+        (graph, demand), (n, k) = memory, params.times.shape
         env = Env(n, k, len(params.source))
         seen, actor, _ = build(self.architecture, env)
 
@@ -39,9 +40,9 @@ class Learned(Rule):
         if not isinstance(seen, Shortlist):
             step = env.observe(state, params)
             return memory, logits_of(step.observation, step.action_mask).argmax().astype(jnp.int32)
-        options, mask, actions = seen.options(state, guide, demand, params)
+        options, mask, actions = seen.options(state, graph, demand, params)
         chances = jax.nn.softmax(logits_of(options, mask))
         # Every pair on a busy device means waiting, so their chances add up.
         waiting = jnp.where(actions == 0, chances, 0).sum()
-        action = actions[jnp.where(actions == 0, waiting, chances).argmax()]
-        return (guide, seen.demand_after(action, guide, demand)), action
+        action = take(actions, jnp.where(actions == 0, waiting, chances).argmax())
+        return (graph, seen.demand_after(action, graph, demand)), action

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env import bits
-from jaxsched.env.batching import batch_max
-from jaxsched.env.live import LOST, LiveState
+from jaxsched.env.dynamics.live import LOST, LiveState
+from jaxsched.env.ops import batch_max, take
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least
 from jaxsched.env.view import view_of
@@ -25,14 +25,16 @@ class Dmdas(Rule):
         queued = bits.unpack_bits(queues, len(params.order)).T
 
         def held(tasks: Array) -> Array:
-            fetch = jnp.where(view.on_assignment, state.arrival[tasks], 0)
-            return view.durations(params.times[tasks]) + fetch
+            fetch = jnp.where(view.on_assignment, take(state.arrival, tasks), 0)
+            return view.durations(take(params.times, tasks)) + fetch
 
         def push(nth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             queues, free = carry
             place = bits.nth_member(new, nth)
-            task = params.order.at[place].get(mode="clip")
-            finish = view.starts(state.arrival[task], free) + view.durations(params.times[task])
+            task = take(params.order, place)
+            finish = view.starts(take(state.arrival, task), free) + view.durations(
+                take(params.times, task)
+            )
             there = (jnp.arange(len(free)) == first_least(finish)) & (finish < jnp.inf)
             there &= nth < bits.count(new)
             return _joined(queues, place, there), jnp.where(there, finish, free)
@@ -51,7 +53,7 @@ class WorkStealing(Rule):
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         (queues, new), latest = _sorted_out(memory[0], state), memory[1]
         k = len(latest)
-        ended = jnp.where(latest >= 0, state.finish[latest], 0)
+        ended = jnp.where(latest >= 0, take(state.finish, jnp.maximum(latest, 0)), 0)
         # Where that device cannot run the task, the one that was last to finish before it does.
         before = (ended[:, None] < ended) | ((ended[:, None] == ended) & jnp.tri(k, k, -1, bool))
         claims = new & jnp.where((state.status != LOST)[:, None], params.runnable, 0)
@@ -60,9 +62,9 @@ class WorkStealing(Rule):
         loot = queues & params.runnable[:, None]
         sizes = jnp.where(state.idle[:, None], bits.count(loot), 0)
         thief, victim = jnp.divmod(sizes.argmax(), k)
-        task, found = first_of(loot[thief, victim], params)
+        task, found = first_of(take(loot, thief, victim), params)
         own = _own_work(queues, state, params)
-        action = jnp.where(own > 0, own, give(params, task, thief, found & state.idle[thief]))
+        action = jnp.where(own > 0, own, give(params, task, thief, found & take(state.idle, thief)))
         task, device = jnp.divmod(action - 1, k)
         return (queues, jnp.where((action > 0) & (jnp.arange(k) == device), task, latest)), action
 
@@ -80,5 +82,5 @@ def _joined(queues: Array, place: Array, there: Array) -> Array:
 
 def _own_work(queues: Array, state: LiveState, params: Params) -> Array:
     device = (state.idle & queues.any(axis=1)).argmax()
-    task, found = first_of(queues[device], params)
-    return give(params, task, device, found & state.idle[device])
+    task, found = first_of(take(queues, device), params)
+    return give(params, task, device, found & take(state.idle, device))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env import bits, plan
-from jaxsched.env.batching import batch_any
-from jaxsched.env.live import LiveState
+from jaxsched.env import bits
+from jaxsched.env.dynamics import plan
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import Children, batch_any, take
 from jaxsched.env.params import Params
 from jaxsched.env.state import send
 from jaxsched.env.times import first_least
@@ -17,7 +18,7 @@ from jaxsched.solvers.online.rule import Rule, give
 GAPS = 16
 
 
-class Draft(NamedTuple):
+class PartialPlan(NamedTuple):
     """A plan in the making.
 
     Attributes:
@@ -45,38 +46,40 @@ class Replan(Rule):
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         view, k = view_of(state, params), len(state.free)
-        todo = bits.pack_bits((state.device[params.order] < 0) & params.task_mask)
+        todo = bits.pack_bits((take(state.device, params.order) < 0) & params.task_mask)
 
         def announce(draft: LiveState, task: Array, device: Array, at: Array, on: Array) -> Any:
-            def note(draft: LiveState, children: Array, _: Array) -> LiveState:
-                return draft.replace(finish=draft.finish.at[children].max(at, mode="drop"))
+            def note(draft: LiveState, children: Children, _: Array) -> LiveState:
+                return draft.replace(finish=children.max(draft.finish, at))
 
             return send(draft, params, task, device, jnp.where(view.on_assignment, 0, at), on, note)
 
-        def going(draft: Draft) -> Array:
+        def going(draft: PartialPlan) -> Array:
             led, room = draft.leader >= 0, view.idle & (draft.first > view.time)
             unsettled = led.any() | (room.any() & (draft.ready_left > 0))
             return unsettled & ~(led & ~room).any() & (draft.nth < bits.count(todo))
 
-        def place(draft: Draft) -> Draft:
+        def place(draft: PartialPlan) -> PartialPlan:
             rank = bits.nth_member(todo, draft.nth)
-            task, free = params.order.at[rank].get(mode="clip"), draft.state.free
-            arrival = draft.state.arrival[task]
+            task, free = take(params.order, rank), draft.state.free
+            arrival = take(draft.state.arrival, task)
             # Data that is fetched on assignment holds the device meanwhile.
-            time = view.durations(params.times[task]) + jnp.where(view.on_assignment, arrival, 0)
-            earliest = jnp.where(view.on_assignment, draft.state.finish[task], arrival)
+            time = view.durations(take(params.times, task)) + jnp.where(
+                view.on_assignment, arrival, 0
+            )
+            earliest = jnp.where(view.on_assignment, take(draft.state.finish, task), arrival)
             earliest = jnp.maximum(earliest, view.time)
             starts = plan.earliest_fit(earliest, time, draft.gap_start, draft.gap_end, free)
             device = first_least(starts + time)
-            start, finish = starts[device], (starts + time)[device]
+            start, finish = take(starts, device), take(starts + time, device)
             active, ready = going(draft) & (finish < jnp.inf), bits.contains(state.ready, rank)
 
-            gaps = draft.gap_start[device], draft.gap_end[device]
-            gap_start, gap_end = plan.occupy(*gaps, free[device], start, finish)
+            gaps = take(draft.gap_start, device), take(draft.gap_end, device)
+            gap_start, gap_end = plan.occupy(*gaps, take(free, device), start, finish)
             there = active & (jnp.arange(k) == device)
             leads = there & (start < draft.first)
             after = draft.state.replace(free=jnp.where(there, jnp.maximum(free, finish), free))
-            return Draft(
+            return PartialPlan(
                 announce(after, task, device, finish, active),
                 jnp.where(there[:, None], gap_start, draft.gap_start),
                 jnp.where(there[:, None], gap_end, draft.gap_end),
@@ -87,13 +90,14 @@ class Replan(Rule):
             )
 
         def announce_running(device: Array, draft: LiveState) -> LiveState:
-            task = state.running[device]
-            return announce(draft, jnp.maximum(task, 0), device, view.free[device], task >= 0)
+            task = take(state.running, device)
+            return announce(draft, jnp.maximum(task, 0), device, take(view.free, device), task >= 0)
 
         known = lax.fori_loop(0, k, announce_running, state)
         ready_left, first = bits.count(state.ready), jnp.full(k, jnp.inf, jnp.float32)
         nobody = jnp.full(k, -1, jnp.int32)
-        draft = Draft(known, *plan.no_gaps(k, GAPS), jnp.int32(0), ready_left, first, nobody)
+        draft = PartialPlan(known, *plan.no_gaps(k, GAPS), jnp.int32(0), ready_left, first, nobody)
         draft = lax.while_loop(lambda draft: batch_any(going(draft)), place, draft)
         device = jnp.where(draft.leader >= 0, draft.first, jnp.inf).argmin()
-        return memory, give(params, draft.leader[device], device, draft.leader[device] >= 0)
+        task = take(draft.leader, device)
+        return memory, give(params, task, device, task >= 0)

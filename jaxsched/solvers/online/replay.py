@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxsched.env import bits
 from jaxsched.env.core import Env
-from jaxsched.env.live import LOST, LiveState
+from jaxsched.env.dynamics.live import LOST, LiveState
+from jaxsched.env.ops import max_at, take
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least
 from jaxsched.env.view import view_of
@@ -38,21 +39,25 @@ class Replay(Rule):
 
     def begin(self, params: Params) -> Any:
         """The tasks planned for each device, as bits by rank."""
-        slots = jnp.where(self.devices >= 0, params.position[self.tasks], len(self.tasks))
-        home = jnp.full_like(self.devices, -1).at[slots].set(self.devices, mode="drop")
+        slots = jnp.where(self.devices >= 0, take(params.position, self.tasks), len(self.tasks))
+        home = max_at(jnp.full_like(self.devices, -1), slots, self.devices)
         return bits.pack_bits(home == jnp.arange(params.times.shape[1])[:, None])
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
-        left = jnp.where(state.device[self.tasks] < 0, self.devices, -1)
+        left = jnp.where(take(state.device, self.tasks) < 0, self.devices, -1)
         turns = jnp.arange(len(left), dtype=jnp.int32)
         turn = jnp.where(left == jnp.arange(len(memory))[:, None], turns, len(left)).min(axis=1)
-        heads = self.tasks.at[turn].get(mode="clip")
-        due = state.idle & (turn < len(left)) & bits.contains(state.ready, params.position[heads])
-        planned = give(params, heads[due.argmax()], due.argmax(), due.any())
+        heads = take(self.tasks, turn)
+        due = (
+            state.idle
+            & (turn < len(left))
+            & bits.contains(state.ready, take(params.position, heads))
+        )
+        planned = give(params, take(heads, due.argmax()), due.argmax(), due.any())
 
         alive = bits.for_any(params.runnable, state.status != LOST)
         orphans = bits.for_any(memory, state.status == LOST) & state.ready & alive
         task, found = first_of(orphans, params)
         device = first_least(view_of(state, params).finishes(state, params, task))
-        adopted = give(params, task, device, found & state.idle[device])
+        adopted = give(params, task, device, found & take(state.idle, device))
         return memory, jnp.where(adopted > 0, adopted, planned)

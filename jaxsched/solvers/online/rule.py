@@ -7,7 +7,8 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env import bits
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least
 from jaxsched.env.view import view_of
@@ -52,7 +53,7 @@ def give(params: Params, task: Array, device: Array, active: Array | bool = True
 def first_of(tasks: Array, params: Params) -> tuple[Array, Array]:
     """The task of highest rank in a set, and whether the set has any."""
     place = bits.nth_member(tasks, jnp.int32(0))
-    return params.order.at[place].get(mode="clip"), tasks.any()
+    return take(params.order, place), tasks.any()
 
 
 def most_urgent(state: LiveState, params: Params) -> Array:

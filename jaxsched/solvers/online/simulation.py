@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxsched.env.batching import batch_any
 from jaxsched.env.core import Env
-from jaxsched.env.live import LiveState
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
 from jaxsched.solvers.online.rule import Rule
 
@@ -25,12 +25,12 @@ CPU_BATCH_PAIRS, ACCELERATOR_BATCH_PAIRS = 2**17, 2**25
 def episode(rule: Rule, env: Env, key: Array, params: Params) -> LiveState:
     """The final state. `params` must have noise, if only `Noise()`."""
 
-    def advance(carry: tuple[Any, Any]) -> tuple[Any, Any]:
+    def advance(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         memory, action = rule.decide(*carry, params)
         return memory, env.step(carry[1], action, params)[0]
 
     first: tuple[Any, Any] = rule.begin(params), env.reset(key, params)[0]
-    return lax.while_loop(lambda carry: batch_any(~carry[1].done), advance, first)[1]
+    return loop(lambda _, carry: ~carry[1].done, advance, first, env.max_steps, params.is_small)[1]
 
 
 def final_states(rule: Rule, env: Env, params: Params, key: Array, draws: int) -> Iterator[Any]:

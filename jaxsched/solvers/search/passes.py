@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env import analysis, plan
+from jaxsched.env import analysis
+from jaxsched.env.dynamics import plan
 from jaxsched.env.params import Params
 from jaxsched.env.times import greatest, least
 from jaxsched.solvers.search.scalar import get, put
@@ -70,7 +71,7 @@ def two_way(params: Params) -> TwoWayGraph:
         latency=jnp.stack([params.latency, params.latency.T]),
         slowness=jnp.stack([params.slowness, params.slowness.T]),
         waste=jnp.where(params.eligible, costs - costs.min(axis=1, keepdims=True), 0),
-        mean_delay=jnp.where(real, analysis.mean_delays(params), 0).sum()
+        mean_delay=jnp.where(real, analysis.mean_delay(params, params.data), 0).sum()
         / jnp.maximum(params.num_edges, 1),
         rank=params.rank,
         order=params.order,

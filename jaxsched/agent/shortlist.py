@@ -1,14 +1,15 @@
 """A small action space over the most urgent ready tasks, in which every action is legal."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.env.features import Options, describe
-from jaxsched.env.guide import Guide, make_guide
+from jaxsched.agent.features.graph import GraphFeatures, graph_features
+from jaxsched.agent.features.options import Options, describe
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
 from jaxsched.env.wrapper import Wrapper, core_state
@@ -25,7 +26,7 @@ class ShortlistState(struct.PyTreeNode):
     """
 
     inner: Any
-    guide: Guide
+    graph: GraphFeatures
     demand: Array
     actions: Array
 
@@ -43,6 +44,7 @@ class Shortlist(Wrapper):
 
     tasks: int = 8
     devices: int = 4
+    replaces_actions: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_single_episodes(self.env, "Shortlist")
@@ -60,41 +62,41 @@ class Shortlist(Wrapper):
         return self.tasks * self.devices + (self.unwrapped.mode == "dispatch")
 
     def reset(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:
-        guide = make_guide(params)
-        return self._offer(*self.env.reset(key, params), guide, guide.demand.sum(axis=0), params)
+        graph = graph_features(params)
+        return self._offer(*self.env.reset(key, params), graph, graph.demand.sum(axis=0), params)
 
     def step(
         self, state: ShortlistState, action: Array, params: Params
     ) -> tuple[ShortlistState, Step]:
         illegal = (action < 0) | (action >= self.num_actions)
-        meant = state.actions[jnp.where(illegal, 0, action)]
+        meant = take(state.actions, jnp.where(illegal, 0, action))
         inner, step = self.env.step(state.inner, meant, params)
-        demand = self.demand_after(meant, state.guide, state.demand)
+        demand = self.demand_after(meant, state.graph, state.demand)
         step = step.replace(info=step.info | {"illegal": illegal & ~core_state(state).done})
-        return self._offer(inner, step, state.guide, demand, params)
+        return self._offer(inner, step, state.graph, demand, params)
 
-    def demand_after(self, meant: Array, guide: Guide, demand: Array) -> Array:
+    def demand_after(self, meant: Array, graph: GraphFeatures, demand: Array) -> Array:
         """An aborted task is not put back: a few tasks matter little to this sum."""
-        taken = guide.demand[(meant - 1) // self.unwrapped.max_devices]
+        taken = take(graph.demand, self.unwrapped.pair(meant)[0])
         return jnp.maximum(demand - jnp.where(meant > 0, taken, 0), 0)
 
     def options(
-        self, core: Any, guide: Guide, demand: Array, params: Params
+        self, core: Any, graph: GraphFeatures, demand: Array, params: Params
     ) -> tuple[Options, Array, Array]:
         """The observation, the mask, and what each action means to the wrapped environment."""
         options, task, device, exists = describe(
-            core, params, guide, demand, self.tasks, self.devices
+            core, params, graph, demand, self.tasks, self.devices
         )
         actions, mask = (1 + task * self.unwrapped.max_devices + device).ravel(), exists.ravel()
         if self.unwrapped.mode == "dispatch":
-            actions = jnp.append(jnp.where(core.idle[device].ravel(), actions, 0), 0)
+            actions = jnp.append(jnp.where(take(core.idle, device).ravel(), actions, 0), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
         return options, mask | (jnp.arange(len(mask)) == 0), actions
 
     def _offer(
-        self, inner: Any, step: Step, guide: Guide, demand: Array, params: Params
+        self, inner: Any, step: Step, graph: GraphFeatures, demand: Array, params: Params
     ) -> tuple[ShortlistState, Step]:
-        options, mask, actions = self.options(core_state(inner), guide, demand, params)
+        options, mask, actions = self.options(core_state(inner), graph, demand, params)
         step = step.replace(observation=options, action_mask=mask)
-        return ShortlistState(inner, guide, demand, actions), step
+        return ShortlistState(inner, graph, demand, actions), step

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.env import bits, plan
-from jaxsched.env.guide import Guide
+from jaxsched.agent.features.graph import GraphFeatures
+from jaxsched.env import bits
+from jaxsched.env.dynamics import plan
+from jaxsched.env.dynamics.plan import PlanState
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.plan import PlanState
 from jaxsched.env.times import first_least, greatest, least
 from jaxsched.env.view import RunState, View
 
@@ -38,33 +40,37 @@ class Candidates(NamedTuple):
     cost: Array
 
 
-def to_plan(state: PlanState, params: Params, guide: Guide, count: int) -> Candidates:
+def to_plan(state: PlanState, params: Params, graph: GraphFeatures, count: int) -> Candidates:
     nth = jnp.arange(count, dtype=jnp.int32)
-    task = params.order.at[bits.nth_member(state.ready, nth)].get(mode="clip")
+    task = take(params.order, bits.nth_member(state.ready, nth))
 
     def of_child(child: Array) -> tuple[Array, Array]:
-        return params.times[child], jnp.maximum(state.arrival[child], state.free)
+        return take(params.times, child), jnp.maximum(take(state.arrival, child), state.free)
 
-    timing = params.times[task], state.arrival[task], plan.earliest_starts(state, params, task)
-    return _estimates(params, guide, task, nth < bits.count(state.ready), timing, of_child)
+    timing = (
+        take(params.times, task),
+        take(state.arrival, task),
+        plan.earliest_starts(state, params, task),
+    )
+    return _estimates(params, graph, task, nth < bits.count(state.ready), timing, of_child)
 
 
 def to_dispatch(
-    state: RunState, view: View, params: Params, guide: Guide, ready: Array, count: int
+    state: RunState, view: View, params: Params, graph: GraphFeatures, ready: Array, count: int
 ) -> Candidates:
     """Half are the tasks of highest rank. For the rest, those that suit an idle device go first."""
     nth, urgent = jnp.arange(count, dtype=jnp.int32), (count + 1) // 2
     top = bits.nth_member(ready, nth[:urgent])
     rest = ready & ~bits.up_to(top[-1], len(ready))
-    suited = rest & bits.for_any(guide.suited, view.idle)
+    suited = rest & bits.for_any(graph.suited, view.idle)
     more, many = nth[: count - urgent], bits.count(suited)
     others = bits.nth_member(rest & ~suited, jnp.maximum(more - many, 0))
     places = jnp.append(top, jnp.where(more < many, bits.nth_member(suited, more), others))
-    task = params.order.at[places].get(mode="clip")
+    task = take(params.order, places)
 
     running = jnp.maximum(state.running, 0)
-    awaited = jnp.where(state.running[:, None] >= 0, guide.key_child[running], -1).T
-    sent = view.free + guide.key_delay[running].T
+    awaited = jnp.where(state.running[:, None] >= 0, take(graph.key_child, running), -1).T
+    sent = view.free + take(graph.key_delay, running).T
 
     def of_child(child: Array) -> tuple[Array, Array]:
         fed = [
@@ -75,19 +81,19 @@ def to_dispatch(
         # The running parent whose data comes last sends none to its own device.
         but_last = greatest(jnp.where(arrives < last, arrives, 0), 1)[:, None]
         start = jnp.maximum(
-            view.starts(state.arrival[child]), jnp.where(arrives < last, last, but_last)
+            view.starts(take(state.arrival, child)), jnp.where(arrives < last, last, but_last)
         )
-        return view.durations(params.times[child]), start
+        return view.durations(take(params.times, child)), start
 
-    arrival = state.arrival[task]
+    arrival = take(state.arrival, task)
     here = view.starts(arrival, jnp.where(view.on_assignment, view.time, 0))
-    timing = view.durations(params.times[task]), here, view.starts(arrival)
-    return _estimates(params, guide, task, nth < bits.count(ready), timing, of_child)
+    timing = view.durations(take(params.times, task)), here, view.starts(arrival)
+    return _estimates(params, graph, task, nth < bits.count(ready), timing, of_child)
 
 
 def _estimates(
     params: Params,
-    guide: Guide,
+    graph: GraphFeatures,
     task: Array,
     real: Array,
     timing: tuple[Array, Array, Array],
@@ -96,22 +102,32 @@ def _estimates(
     """`of_child` gives tasks' times, and their starts as far as other inputs and devices allow."""
     time, arrival, start = timing
     usable, finish = real[:, None] & (time < jnp.inf), start + time
-    lookahead = path = finish + guide.tail[task]
-    for child, delay in zip(guide.key_child[task].T, guide.key_delay[task].T, strict=True):
+    lookahead = path = finish + take(graph.tail, task)
+    for child, delay in zip(
+        take(graph.key_child, task).T, take(graph.key_delay, task).T, strict=True
+    ):
         child_time, child_start = of_child(child)
-        rest = child_time + guide.tail[child]
+        rest = child_time + take(graph.tail, child)
         held = child_start + rest
         least_rest, least_held = least(rest, 1), least(held, 1)
         away = jnp.maximum(finish + (delay + least_rest)[:, None], least_held[:, None])
         through = jnp.minimum(jnp.maximum(finish + rest, held), away)
         counts = (child != task) & (least_rest < jnp.inf)  # a child's last device may be lost
         lookahead = jnp.maximum(lookahead, jnp.where(counts[:, None], through, 0))
-    estimates = time, arrival, start, finish, path, lookahead, params.times[task] * guide.prices
+    estimates = (
+        time,
+        arrival,
+        start,
+        finish,
+        path,
+        lookahead,
+        take(params.times, task) * graph.prices,
+    )
     return Candidates(task, usable, *(jnp.where(usable, e, NEVER) for e in estimates))
 
 
 def pick_devices(found: Candidates, idle: Array, count: int) -> tuple[Array, Array]:
-    """For each task, distinct devices by turns: quickest, best for the path, and most thrifty."""
+    """For each task, distinct devices by turns: quickest, best for the path, and cheapest."""
     criteria = [
         found.finish + found.cost,
         found.lookahead,

@@ -6,13 +6,14 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env import analysis, bits
+from jaxsched.env.ops import add_at, max_at, take
 from jaxsched.env.params import Params
 
 KEY_CHILDREN = 2
 SUITED_COST = 1.2
 
 
-class Guide(struct.PyTreeNode):
+class GraphFeatures(struct.PyTreeNode):
     """Static features of one problem, in units of `params.scale`.
 
     Attributes:
@@ -39,31 +40,32 @@ class Guide(struct.PyTreeNode):
 
 
 @jax.jit
-def make_guide(params: Params) -> Guide:
+def graph_features(params: Params) -> GraphFeatures:
     n, edges = len(params.times), jnp.arange(len(params.source))
     real = edges < params.num_edges
-    delays = jnp.where(real, analysis.mean_delays(params), 0)
+    delays = jnp.where(real, analysis.mean_delay(params, params.data), 0)
     prices, _ = analysis.device_prices(params)
 
     children, child_delays = [], []
-    urgency = jnp.where(real, delays + params.rank[params.target], -1)
+    urgency = jnp.where(real, delays + take(params.rank, params.target), -1)
     for _ in range(KEY_CHILDREN):
-        most = jnp.zeros(n, jnp.float32).at[params.source].max(urgency)
-        winners = jnp.where(urgency >= most[params.source], edges, -1)
-        edge = jnp.full(n, -1, edges.dtype).at[params.source].max(winners)
-        children.append(jnp.where(edge >= 0, params.target[edge], jnp.arange(n, dtype=jnp.int32)))
-        child_delays.append(jnp.where(edge >= 0, delays[edge], 0))
-        urgency = jnp.where(edge[params.source] == edges, -1, urgency)
+        most = max_at(jnp.zeros(n, jnp.float32), params.source, urgency)
+        winners = jnp.where(urgency >= take(most, params.source), edges, -1)
+        edge = max_at(jnp.full(n, -1, jnp.int32), params.source, winners)
+        child, delay = (take(a, jnp.maximum(edge, 0)) for a in (params.target, delays))
+        children.append(jnp.where(edge >= 0, child, jnp.arange(n, dtype=jnp.int32)))
+        child_delays.append(jnp.where(edge >= 0, delay, 0))
+        urgency = jnp.where(take(edge, params.source) == edges, -1, urgency)
 
-    sent = jnp.zeros(n, jnp.float32).at[params.source].add(delays)
+    sent = add_at(jnp.zeros(n, jnp.float32), params.source, delays)
     traits = [params.num_children, sent / jnp.maximum(params.num_children, 1), params.num_parents]
     costs = params.times * prices
     suited = params.eligible & (costs <= SUITED_COST * costs.min(axis=1, keepdims=True))
-    return Guide(
+    return GraphFeatures(
         tail=analysis.optimistic_costs(params),
         prices=prices,
         demand=analysis.cheapest_loads(params, costs),
-        suited=bits.pack_bits(suited[params.order].T),
+        suited=bits.pack_bits(take(suited, params.order).T),
         key_child=jnp.stack(children, axis=1),
         key_delay=jnp.stack(child_delays, axis=1),
         traits=jnp.stack(traits, axis=1, dtype=jnp.float32),

@@ -1,19 +1,23 @@
 """Dispatch one event at a time: a task ends, a device fails, or a repair is done."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxsched.env import future, live
-from jaxsched.env.batching import batch_any
-from jaxsched.env.live import LiveState
+from jaxsched.env import ops
+from jaxsched.env.dynamics import live
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.noise import draws
+from jaxsched.env.ops import take
 from jaxsched.env.params import TIE, Params
 from jaxsched.problem.noise import Noise, Transfers
+
+DENSE_EVENTS = 64  # the longest loop over events that is run whole in every step
 
 
 def initial(key: Array, params: Params, transfers: Transfers, max_failures: int) -> LiveState:
     params = noisy(params)
-    drawn = future.draw_future(key, params, max_failures)
-    on_assignment = future.coin(drawn) if transfers == "either" else transfers == "on_assignment"
+    drawn = draws.draw(key, params, max_failures)
+    on_assignment = draws.coin(drawn) if transfers == "either" else transfers == "on_assignment"
     repair_time = params.noise.repair_time * params.horizon
     state = live.initial(key, params, params.noise.cv, on_assignment, repair_time)
     return state.replace(future=drawn)
@@ -23,26 +27,25 @@ def act(state: LiveState, params: Params, task: Array, device: Array, wait: Arra
     """Take a legal action, and move on to the next moment at which a task can be assigned."""
     params, active, drawn = noisy(params), ~wait & ~state.done, state.future
     state = live.assign(state, params, task, device, active)
-    work = future.work(drawn, params, task, device, (drawn.aborted == task).sum())
-    end = future.end_of(drawn, params, device, state.start[task], work)
+    work = draws.work(drawn, params, task, device, (drawn.aborted == task).sum())
+    end = draws.end_of(drawn, params, device, take(state.start, task), work)
     chosen = active & (jnp.arange(len(drawn.wake)) == device)
     state = state.replace(future=drawn.replace(wake=jnp.where(chosen, end, drawn.wake)))
 
-    def advance(carry: tuple[LiveState, Array]) -> tuple[LiveState, Array]:
+    def advance(_: Array, carry: tuple[LiveState, Array]) -> tuple[LiveState, Array]:
         state = _next_event(carry[0], params, carry[1])
         tied = _next_moment(state) <= state.time * (1 + TIE)
         return state, carry[1] & _can_move(state, params) & (tied | ~live.has_choice(state, params))
 
     moves = ~state.done & (wait | ~live.has_choice(state, params)) & _can_move(state, params)
-    state, _ = lax.while_loop(lambda carry: batch_any(carry[1]), advance, (state, moves))
+    # Each device wakes once, and each failure adds itself and its repair.
+    most = len(drawn.wake) + 2 * len(drawn.fail_at)
+    small, accelerators = params.is_small and most <= DENSE_EVENTS, ops.GPUS + ops.TPUS
+    state, _ = ops.loop(lambda _, c: c[1], advance, (state, moves), most, small, accelerators)
 
     complete = _complete(state, params)
     failed = ~complete & ~_can_move(state, params) & ~live.has_choice(state, params)
-    time = lax.cond(
-        batch_any(failed & ~state.done),
-        lambda: jnp.where(failed, future.ceiling(drawn, params), state.time),
-        lambda: state.time,
-    )
+    time = ops.when(failed & ~state.done, lambda: draws.ceiling(drawn, params), state.time, small)
     return live.estimate(state.replace(time=time, done=complete | failed, failed=failed), params)
 
 
@@ -73,19 +76,20 @@ def _next_moment(state: LiveState) -> Array:
 def _next_event(state: LiveState, params: Params, active: Array) -> LiveState:
     drawn, coming = state.future, _coming_failures(state)
     nth, fails = coming.argmin(), active & (coming.min() < drawn.wake.min())
-    device = jnp.where(fails, drawn.fail_device[nth], drawn.wake.argmin())
-    task, wakes = state.running[device], active & ~fails
+    device = jnp.where(fails, take(drawn.fail_device, nth), drawn.wake.argmin())
+    task, wakes = take(state.running, device), active & ~fails
+    repair_at, ran = take(drawn.repair_at, nth), jnp.maximum(task, 0)
     state = state.replace(time=jnp.where(active, _next_moment(state), state.time))
 
     this = fails & (jnp.arange(len(coming)) == nth)
     there = active & (jnp.arange(len(drawn.wake)) == device)
-    began = jnp.stack([state.given[task], state.start[task]])
+    began = jnp.stack([take(state.given, ran), take(state.start, ran)])
     drawn = drawn.replace(
-        wake=jnp.where(there, jnp.where(fails, drawn.repair_at[nth], jnp.inf), drawn.wake),
+        wake=jnp.where(there, jnp.where(fails, repair_at, jnp.inf), drawn.wake),
         struck=drawn.struck | this,
         aborted=jnp.where(this, task, drawn.aborted),
         aborted_times=jnp.where(this[:, None], began, drawn.aborted_times),
     )
-    state = live.fail(state, params, device, drawn.repair_at[nth] == jnp.inf, fails)
+    state = live.fail(state, params, device, repair_at == jnp.inf, fails)
     state = live.restore(state, device, wakes & (task < 0))
     return live.finish(state, params, device, wakes & (task >= 0)).replace(future=drawn)

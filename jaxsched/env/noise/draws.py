@@ -10,15 +10,16 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxsched.env import hashing
+from jaxsched.env.noise.speeds import log_deviation
+from jaxsched.env.ops import put, take
 from jaxsched.env.params import Params
-from jaxsched.env.speeds import log_deviation
 from jaxsched.problem.noise import Noise
 
 TASKS, STRAGGLERS, ONSETS, FAILURES, SINGLES = range(5)  # independent streams
 EDGE = 2.0**-24  # keeps uniform numbers off 0 and 1
 
 
-class Future(struct.PyTreeNode):
+class Draws(struct.PyTreeNode):
     """`f` is the most failures an episode may have.
 
     Attributes:
@@ -43,10 +44,10 @@ class Future(struct.PyTreeNode):
     aborted_times: Array
 
 
-def draw_future(key: Array, params: Params, max_failures: int) -> Future:
+def draw(key: Array, params: Params, max_failures: int) -> Draws:
     seed, slots = hashing.seed_of(key), max(max_failures, 1)
     fail_at, fail_device, repair_at = _failures(seed, params, slots)
-    return Future(
+    return Draws(
         seed=seed,
         wake=jnp.full(params.device_class.shape, jnp.inf, jnp.float32),
         slowed_at=_stragglers(seed, params),
@@ -59,25 +60,26 @@ def draw_future(key: Array, params: Params, max_failures: int) -> Future:
     )
 
 
-def coin(future: Future) -> Array:
-    return _uniform(future.seed, SINGLES, 1) < 0.5
+def coin(drawn: Draws) -> Array:
+    return _uniform(drawn.seed, SINGLES, 1) < 0.5
 
 
-def work(future: Future, params: Params, task: Array, device: Array, attempt: Array) -> Array:
+def work(drawn: Draws, params: Params, task: Array, device: Array, attempt: Array) -> Array:
     """How long an attempt at a task takes on a device at its full speed."""
-    quantile = _uniform(hashing.mix(future.seed, attempt), TASKS, task)
-    return params.times[task, device] * _factor(params.noise, params.noise.cv[device], quantile)
+    quantile = _uniform(hashing.mix(drawn.seed, attempt), TASKS, task)
+    factor = _factor(params.noise, take(params.noise.cv, device), quantile)
+    return take(params.times, task, device) * factor
 
 
-def end_of(future: Future, params: Params, device: Array, start: Array, work: Array) -> Array:
+def end_of(drawn: Draws, params: Params, device: Array, start: Array, work: Array) -> Array:
     """When that work is done. A straggler also slows the task that it is running."""
-    slowed = jnp.clip(start + work - future.slowed_at[device], 0, work)
+    slowed = jnp.clip(start + work - take(drawn.slowed_at, device), 0, work)
     return start + work + slowed * (params.noise.straggler_factor - 1)
 
 
-def ceiling(future: Future, params: Params) -> Array:
+def ceiling(drawn: Draws, params: Params) -> Array:
     """A time past the end of every episode that can be completed, whatever its draws."""
-    noise, failures = params.noise, len(future.fail_at)
+    noise, failures = params.noise, len(drawn.fail_at)
     longest = jnp.where(params.eligible, params.times, 0).max(axis=1)
     longest *= _factor(noise, noise.cv, 1 - EDGE).max()
     longest *= jnp.where(noise.stragglers > 0, noise.straggler_factor, 1)
@@ -114,8 +116,8 @@ def _failures(seed: Array, params: Params, slots: int) -> tuple[Array, Array, Ar
 
     def strike(up_at: Array, failure: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         moment, device, repair = failure
-        real = moment > up_at[device]
-        return up_at.at[device].max(jnp.where(real, repair, 0)), jnp.where(real, moment, jnp.inf)
+        real = moment > take(up_at, device)
+        return put(up_at, device, repair, real), jnp.where(real, moment, jnp.inf)
 
     up_at = jnp.zeros(params.device_class.shape, jnp.float32)
     return lax.scan(strike, up_at, (moment, device, repair))[1], device, repair

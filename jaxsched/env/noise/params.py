@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.env.affinity import heft
+from jaxsched.env.dynamics.affinity import heft
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
 
@@ -30,7 +31,7 @@ def with_noise(params: Params, noise: Noise, horizon: float | None = None) -> Pa
 @jax.jit
 def _with_noise(params: Params, noise: Noise, horizon: Array | None) -> Params:
     by_class = jnp.atleast_1d(jnp.asarray(noise.cv, jnp.float32))
-    cv: Any = by_class[jnp.clip(params.device_class, 0, len(by_class) - 1)]
+    cv: Any = take(by_class, jnp.maximum(params.device_class, 0))
     cv = jnp.where(noise.exponential > 0, 1, cv)
     noise = jax.tree.map(jnp.float32, replace(noise, cv=cv))
     horizon = (

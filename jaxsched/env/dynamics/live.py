@@ -8,9 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.env import bits, speeds
+from jaxsched.env.noise import speeds
+from jaxsched.env.ops import put, take, take_along
 from jaxsched.env.params import Params
-from jaxsched.env.state import State, initial_fields, make_ready, send
+from jaxsched.env.state import State, initial_fields, make_ready, only, send
 
 UP, UNDER_REPAIR, LOST = 0, 1, 2
 
@@ -53,6 +54,13 @@ class LiveState(State):
     def can_wait(self) -> Array:
         return self.done | ((self.running >= 0) | (self.status == UNDER_REPAIR)).any()
 
+    @property
+    def has_failed(self) -> Array:
+        return self.failed
+
+    def speed(self, params: Params) -> Array:
+        return (self.status == UP) / self.slowness
+
 
 def initial(
     key: Array, params: Params, cv: Any, on_assignment: Any, repair_time: Any = 0.0
@@ -81,13 +89,13 @@ def assign(
     state: LiveState, params: Params, task: Array, device: Array, active: Array
 ) -> LiveState:
     """Give a ready task to an idle device. Here and below, nothing changes unless `active`."""
-    arrival, slot = state.arrival[task, device], jnp.where(active, task, len(state.device))
+    arrival = take(state.arrival, task, device)
     start = jnp.where(state.on_assignment, state.time + arrival, jnp.maximum(state.time, arrival))
     return state.replace(
-        device=state.device.at[slot].set(device, mode="drop"),
-        given=state.given.at[slot].set(state.time, mode="drop"),
-        start=state.start.at[slot].set(start, mode="drop"),
-        ready=state.ready & ~_only(state, params, task, active),
+        device=put(state.device, task, device, active),
+        given=put(state.given, task, state.time, active),
+        start=put(state.start, task, start, active),
+        ready=state.ready & ~only(task, params, active),
         assigned=state.assigned + active,
         running=jnp.where(_at(state, device, active), task, state.running),
     )
@@ -95,15 +103,14 @@ def assign(
 
 def finish(state: LiveState, params: Params, device: Array, active: Array) -> LiveState:
     """The task on `device` ends now."""
-    task, there = jnp.maximum(state.running[device], 0), _at(state, device, active)
-    mean = params.times[task, device]
-    ratio = (state.time - state.start[task]) / mean
-    learnt = speeds.observe(state.belief[device], ratio, state.cv[device])
+    task, there = jnp.maximum(take(state.running, device), 0), _at(state, device, active)
+    mean = take(params.times, task, device)
+    ratio = (state.time - take(state.start, task)) / mean
+    learnt = speeds.observe(take(state.belief, device), ratio, take(state.cv, device))
     # A task that is lost in the clock's rounding says nothing about its device.
     telling = there & (mean > 1e-5 * state.time)
-    slot = jnp.where(active, task, len(state.device))
     state = state.replace(
-        finish=state.finish.at[slot].set(state.time, mode="drop"),
+        finish=put(state.finish, task, state.time, active),
         running=jnp.where(there, -1, state.running),
         belief=jnp.where(telling[:, None], learnt, state.belief),
     )
@@ -115,12 +122,11 @@ def fail(
     state: LiveState, params: Params, device: Array, for_good: Array, active: Array
 ) -> LiveState:
     """`device` goes down now, and its task is ready again."""
-    task, there = state.running[device], _at(state, device, active)
+    task, there = take(state.running, device), _at(state, device, active)
     aborted = active & (task >= 0)
-    slot = jnp.where(aborted, task, len(state.device))
     return state.replace(
-        device=state.device.at[slot].set(-1, mode="drop"),
-        ready=state.ready | _only(state, params, task, aborted),
+        device=put(state.device, task, -1, aborted),
+        ready=state.ready | only(jnp.maximum(task, 0), params, aborted),
         assigned=state.assigned - aborted,
         running=jnp.where(there, -1, state.running),
         status=jnp.where(there, jnp.where(for_good, LOST, UNDER_REPAIR), state.status),
@@ -134,8 +140,8 @@ def restore(state: LiveState, device: Array, active: Array) -> LiveState:
 def estimate(state: LiveState, params: Params) -> LiveState:
     """Bring `slowness` and `free` up to the clock."""
     busy, task = state.running >= 0, jnp.maximum(state.running, 0)
-    mean = jnp.where(busy, params.times[task, jnp.arange(len(task))], 0)
-    start = jnp.where(busy, state.start[task], state.time)
+    mean = jnp.where(busy, take_along(params.times.T, task), 0)
+    start = jnp.where(busy, take(state.start, task), state.time)
     ratio = jnp.maximum(state.time - start, 0) / jnp.where(mean > 0, mean, jnp.inf)
     slowness, end = speeds.estimate(state.belief, ratio, state.cv)
     free = start + mean * end + jnp.where(state.status == UNDER_REPAIR, state.repair_time, 0)
@@ -144,10 +150,3 @@ def estimate(state: LiveState, params: Params) -> LiveState:
 
 def _at(state: LiveState, device: Array, active: Array) -> Array:
     return active & (jnp.arange(len(state.running)) == device)
-
-
-def _only(state: LiveState, params: Params, task: Array, active: Array) -> Array:
-    """The set that holds `task` alone; the empty one unless `active`."""
-    place = params.position[task]
-    there = active & (jnp.arange(len(state.ready)) == bits.word_of(place))
-    return jnp.where(there, bits.bit_of(place), 0)

@@ -1,11 +1,17 @@
 """Plan: place each task, ahead of time, into the earliest gap that fits on a device."""
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env.dynamics.pairs import PairActions
+from jaxsched.env.ops import put, take
 from jaxsched.env.params import TIE, Params
-from jaxsched.env.state import State, assign, initial_fields, make_ready
+from jaxsched.env.state import State, assign, initial_fields, make_ready, observation
+from jaxsched.env.step import Observation
 from jaxsched.env.times import greatest, least
+from jaxsched.problem import InputError
 
 
 class PlanState(State):
@@ -18,6 +24,32 @@ class PlanState(State):
 
     gap_start: Array
     gap_end: Array
+
+
+@dataclass(frozen=True)
+class Plan(PairActions):
+    max_gaps: int
+
+    @property
+    def max_steps(self) -> int:
+        return self.tasks
+
+    def reset(self, key: Array, params: Params) -> PlanState:
+        require_no_noise(params, "plan")
+        return initial(key, params, self.max_gaps)
+
+    def act(
+        self, state: PlanState, params: Params, task: Array, device: Array, wait: Array
+    ) -> PlanState:
+        return place(state, params, task, device)
+
+    def observe(self, state: PlanState, params: Params) -> Observation:
+        return observation(state, params, progress(state))
+
+
+def require_no_noise(params: Params, mode: str) -> None:
+    if params.noise is not None:
+        raise InputError(f"noise needs the mode 'dispatch', not {mode!r}")
 
 
 def initial(key: Array, params: Params, max_gaps: int) -> PlanState:
@@ -46,21 +78,22 @@ def earliest_fit(
 def earliest_starts(state: PlanState, params: Params, tasks: Array) -> Array:
     """`[..., k]` when each of some ready tasks would start on each device."""
     gaps = state.gap_start, state.gap_end
-    return earliest_fit(state.arrival[tasks], params.times[tasks], *gaps, state.free)
+    return earliest_fit(take(state.arrival, tasks), take(params.times, tasks), *gaps, state.free)
 
 
 def place(state: PlanState, params: Params, task: Array, device: Array) -> PlanState:
     """Put a ready task on a device that can run it. A finished plan stays as it is."""
-    active, time, free = ~state.done, params.times[task, device], state.free[device]
-    gap_start, gap_end = state.gap_start[device], state.gap_end[device]
-    start = earliest_fit(state.arrival[task, device], time, gap_start, gap_end, free)
+    active, time, free = ~state.done, take(params.times, task, device), take(state.free, device)
+    gap_start, gap_end = take(state.gap_start, device), take(state.gap_end, device)
+    start = earliest_fit(take(state.arrival, task, device), time, gap_start, gap_end, free)
     finish = start + time
     gap_start, gap_end = occupy(gap_start, gap_end, free, start, finish)
-    row = jnp.where(active & (time > 0), device, len(state.free))
+    occupies = active & (time > 0)
+    there = occupies & (jnp.arange(len(state.free)) == device)
     state = state.replace(
-        gap_start=state.gap_start.at[row].set(gap_start, mode="drop"),
-        gap_end=state.gap_end.at[row].set(gap_end, mode="drop"),
-        free=jnp.where(jnp.arange(len(state.free)) == row, jnp.maximum(free, finish), state.free),
+        gap_start=put(state.gap_start, device, gap_start, occupies),
+        gap_end=put(state.gap_end, device, gap_end, occupies),
+        free=jnp.where(there, jnp.maximum(free, finish), state.free),
         time=jnp.where(active, jnp.maximum(state.time, finish), state.time),
     )
     state = assign(state, params, task, device, start, finish, active, make_ready(params))

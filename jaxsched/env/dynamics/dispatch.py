@@ -2,18 +2,24 @@
 
 A task's finish is worked out when it is assigned, and each child is then parked behind the
 device that runs its last parent. The next moment with a choice follows from that in closed form,
-so a step has no loop over events and never reads all `n` tasks.
+so a step has no loop over events. Under noise it does not, and `events.py` takes over.
 """
+
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsched.env import bits
-from jaxsched.env.live import LiveState
+from jaxsched.env import bits, ops
+from jaxsched.env.dynamics import events
+from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.dynamics.pairs import PairActions
 from jaxsched.env.params import TIE, Params
-from jaxsched.env.state import State, assign, initial_fields
+from jaxsched.env.state import State, assign, initial_fields, observation
+from jaxsched.env.step import Observation
 from jaxsched.env.times import from_bits, to_bits
+from jaxsched.problem.noise import Transfers
 
 EPSILON = 1e-3
 
@@ -42,6 +48,35 @@ class DispatchState(State):
         return self.done | (self.running.max() >= 0)
 
 
+RunState = DispatchState | LiveState
+
+
+@dataclass(frozen=True)
+class Dispatch(PairActions):
+    transfers: Transfers
+    max_failures: int
+
+    @property
+    def max_steps(self) -> int:
+        """A failure can add an assignment and two waits."""
+        return 2 * self.tasks + 3 * self.max_failures
+
+    def reset(self, key: Array, params: Params) -> RunState:
+        if params.noise is None and self.transfers == "on_finish":
+            return initial(key, params)
+        return events.initial(key, params, self.transfers, self.max_failures)
+
+    def act(
+        self, state: RunState, params: Params, task: Array, device: Array, wait: Array
+    ) -> RunState:
+        if isinstance(state, LiveState):
+            return events.act(state, params, task, device, wait)
+        return act(state, params, task, device, wait)
+
+    def observe(self, state: RunState, params: Params) -> Observation:
+        return observation(state, params, progress(state, params))
+
+
 def initial(key: Array, params: Params) -> DispatchState:
     n, k = params.times.shape
     return DispatchState(
@@ -58,25 +93,27 @@ def act(
 ) -> DispatchState:
     """Take a legal action, and move on to the next moment at which a task can be assigned."""
     active = ~wait & ~state.done
-    start = jnp.maximum(state.arrival[task, device], state.time)
-    finish = start + params.times[task, device]
+    start = jnp.maximum(ops.take(state.arrival, task, device), state.time)
+    finish = start + ops.take(params.times, task, device)
     chosen = active & (jnp.arange(len(state.free)) == device)
     state = state.replace(
         running=jnp.where(chosen, task, state.running), free=jnp.where(chosen, finish, state.free)
     )
 
-    def park(state: DispatchState, children: Array, freed: Array) -> DispatchState:
-        child = jnp.minimum(children, len(state.device) - 1)
-        other = state.last_parent[child]
-        last = jnp.where((other >= 0) & (state.finish[other] > finish), other, task)
-        behind = jnp.where(freed, state.device[last], len(state.free))
-        place, there = params.position[child], behind[:, None] == jnp.arange(len(state.free))
-        usable = bits.pack_bits(params.times[child] < jnp.inf)[:, None]
+    def park(state: DispatchState, children: ops.Children, freed: Array) -> DispatchState:
+        other, k = children.read(state.last_parent), len(state.free)
+        # A parent that is no longer running finished before this one starts.
+        later = (other[:, None] == state.running) & (state.free > finish)
+        stays = later.any(axis=1)
+        there = freed[:, None] & jnp.where(stays[:, None], later, chosen)
+        behind = jnp.where(there, jnp.arange(k, dtype=jnp.int32), k).min(axis=1)
+        place = children.read(params.position)
+        word = behind * state.parked.shape[1] + bits.word_of(place)
+        parked = ops.add_at(state.parked.ravel(), word, bits.bit_of(place))
+        usable = bits.pack_bits(children.read(params.times) < jnp.inf)[:, None]
         return state.replace(
-            last_parent=state.last_parent.at[children].set(last, mode="drop"),
-            parked=state.parked.at[behind, bits.word_of(place)].add(
-                bits.bit_of(place), mode="drop"
-            ),
+            last_parent=children.set(state.last_parent, jnp.where(stays, other, task)),
+            parked=parked.reshape(state.parked.shape),
             unlocks=state.unlocks | jnp.bitwise_or.reduce(jnp.where(there[..., None], usable, 0)),
         )
 
@@ -112,13 +149,14 @@ def _advance(state: DispatchState, params: Params, wait: Array) -> DispatchState
     )
 
 
-def progress(state: DispatchState | LiveState, params: Params) -> Array:
+def progress(state: RunState, params: Params) -> Array:
     """`[n + k]` the state vector: how far each task is, and how much each device has left."""
-    n, k = params.times.shape
     busy, task = state.running >= 0, jnp.maximum(state.running, 0)
-    elapsed, expected = state.time - state.start[task], params.times[task, jnp.arange(k)]
+    elapsed = state.time - ops.take(state.start, task)
+    expected = ops.take_along(params.times.T, task)
     share = jnp.clip(elapsed / jnp.where(expected > 0, expected, jnp.inf), EPSILON, 1 - EPSILON)
     down = params.device_mask & ~state.idle
-    tasks = (state.device >= 0).astype(jnp.float32)
-    tasks = tasks.at[jnp.where(busy, task, n)].set(share, mode="drop")
+    n = len(state.device)
+    running = ops.max_at(jnp.zeros(n, jnp.float32), jnp.where(busy, task, n), share)
+    tasks = jnp.where(running > 0, running, state.device >= 0)
     return jnp.concatenate([tasks, jnp.where(busy, 1 - share, down)])

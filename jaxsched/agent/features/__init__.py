@@ -1,0 +1,1 @@
+"""What only the graph policy reads. `columns.py` names every number."""

@@ -1,0 +1,83 @@
+"""The name of each number in `Options`, in order.
+
+Saved policies were trained on exactly these, so a change to them needs a new policy format.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+PAIRS = (
+    "time",
+    "time_over_best",  # "best" is over the devices of the same task
+    "cost_over_best",
+    "finish_over_best",
+    "path_over_best",
+    "lookahead_over_best",
+    "arrival_over_best",
+    "start_over_earliest",  # of all pairs
+    "wait_for_device",
+    "idle_before",
+    "fills_gap_or_busy",
+    "path_over_horizon",
+    "finish_plus_rank",
+    "lookahead_over_path",
+    "free_over_mean",
+    "load_over_mean",
+    "price",
+    "delay_to_others",
+    "worst_delay_to_others",
+    "regret",
+    "rank_under_top",
+    "children",
+    "mean_transfer_out",
+    "parents",
+)
+DISPATCH_PAIRS = (
+    *PAIRS,
+    "backlog",
+    "finish_over_elsewhere",
+    "lookahead_over_elsewhere",
+    "path_elsewhere_over_horizon",
+    "delay_to_coming",
+    "delay_to_coming_past_slack",
+    "slowness",
+    "deviation",
+)
+CONTEXT = (
+    "load_over_horizon",
+    "relative_load_over_horizon",
+    "work_left_to_rank",
+    "work_left",
+    "ready_per_device",
+    "inverse_devices",
+    "mean_delay",
+    "heterogeneity",
+)
+DISPATCH_CONTEXT = (
+    *CONTEXT,
+    "next_event",
+    "horizon_ahead",
+    "idle_share",
+    "capacity_lost",
+    "mean_cv",
+    "transfers_on_assignment",
+)
+ESTIMATES = (
+    "last_finish",
+    "horizon",
+    "load",
+    "horizon_or_load",
+    "start_plus_rank",
+    "work_left",
+    "top_rank",
+    "share_unassigned",
+)
+
+
+def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array:
+    """The named columns, broadcast to one shape, along a new last axis."""
+    assert columns.keys() == set(names), columns.keys() ^ set(names)
+    ordered = jnp.broadcast_arrays(*(columns[name] for name in names))
+    return jnp.stack(ordered, axis=-1, dtype=jnp.float32)

@@ -1,0 +1,174 @@
+"""The few (task, device) pairs worth a look, described relative to each other.
+
+Nothing here depends on the padded sizes or on the unit of time.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxsched.agent.features import columns, waiting
+from jaxsched.agent.features.candidates import NEVER, Candidates, pick_devices, to_dispatch, to_plan
+from jaxsched.agent.features.graph import GraphFeatures
+from jaxsched.env import bits
+from jaxsched.env.dynamics.plan import PlanState
+from jaxsched.env.ops import take, take_along
+from jaxsched.env.params import Params
+from jaxsched.env.times import first_least, least
+from jaxsched.env.view import RunState, view_of
+
+
+class Options(struct.PyTreeNode):
+    """What a graph policy sees. Times are in mean task times, on a signed log scale.
+
+    `columns.py` names each number.
+
+    Attributes:
+        pairs: `[tasks * devices, 24]` one row for each pair on the shortlist; 0 on an empty one.
+            Dispatch has 32 columns.
+        context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
+        estimates: `[8]` of the makespan over the lower bound, for a critic.
+    """
+
+    pairs: Array
+    context: Array
+    estimates: Array
+
+
+@partial(jax.jit, static_argnames=("tasks", "devices"))  # traced once for reset and step
+def describe(
+    state: PlanState | RunState,
+    params: Params,
+    graph: GraphFeatures,
+    demand: Array,
+    tasks: int,
+    devices: int,
+) -> tuple[Options, Array, Array, Array]:
+    """The options, and `[tasks, devices]` each one's task, device and whether it exists.
+
+    `demand` is `[k]` the sum of `graph.demand` over the unassigned tasks.
+    """
+    if isinstance(state, PlanState):
+        ready, free, idle, worth = state.ready, state.free, params.device_mask, graph.prices
+        found = to_plan(state, params, graph, tasks)
+    else:
+        view = view_of(state, params)
+        ready, free, idle = (
+            bits.for_any(state.ready & params.runnable, view.idle),
+            view.free,
+            view.idle,
+        )
+        worth = view.alive * graph.prices / view.slowness
+        found = to_dispatch(state, view, params, graph, ready, tasks)
+    device, exists = pick_devices(found, idle, devices)
+
+    def mean(per_device: Array) -> Array:
+        return jnp.where(params.device_mask, per_device, 0).sum() / params.num_devices
+
+    best_path = least(found.path, 1)
+    horizon = jnp.maximum(jnp.where(exists[:, 0], best_path, 0).max(), free.max())
+    capacity = jnp.maximum(mean(worth), 1e-3)
+    work_left = mean(graph.prices * demand) / capacity
+    load = mean(worth * free) / capacity + work_left
+    rank = take(params.rank, found.task)
+
+    def at(values: Array) -> Array:
+        return take_along(values, device)
+
+    def over_best(values: Array) -> Array:
+        return at(values) - least(values, 1)[:, None]
+
+    start, finish, path, free_there = (
+        at(found.start),
+        at(found.finish),
+        at(found.path),
+        take(free, device),
+    )
+    regret, delay, worst_delay = _contention(found, device, start, finish, exists[:, 0], horizon)
+    children, transfer_out, parents = take(graph.traits, found.task).T[:, :, None]
+    pairs = {
+        "time": at(found.time),
+        "time_over_best": over_best(found.time),
+        "cost_over_best": over_best(found.cost),
+        "finish_over_best": over_best(found.finish),
+        "path_over_best": over_best(found.path),
+        "lookahead_over_best": over_best(found.lookahead),
+        "arrival_over_best": over_best(found.arrival),
+        "start_over_earliest": start - least(found.start),
+        "wait_for_device": start - at(found.arrival),
+        "idle_before": start - free_there,
+        "fills_gap_or_busy": (start < free_there) | ~take(idle, device),
+        "path_over_horizon": path - horizon,
+        "finish_plus_rank": finish + (rank - rank[0])[:, None] - least(found.finish[0]),
+        "lookahead_over_path": at(found.lookahead) - path,
+        "free_over_mean": free_there - mean(free),
+        "load_over_mean": take(free + demand - mean(free + demand), device),
+        "price": take(graph.prices, device) - 1,
+        "delay_to_others": delay,
+        "worst_delay_to_others": worst_delay,
+        "regret": regret[:, None],
+        "rank_under_top": (rank - rank[0])[:, None],
+        "children": children,
+        "mean_transfer_out": transfer_out,
+        "parents": parents,
+    }
+    top_rank = jnp.where(exists[0, 0], rank[0], 0)
+    context = {
+        "load_over_horizon": load - horizon,
+        "relative_load_over_horizon": 4 * (load - horizon) / (work_left + top_rank + 1),
+        "work_left_to_rank": 4 * work_left / (top_rank + 1),
+        "work_left": work_left / 4,
+        "ready_per_device": bits.count(ready) / params.num_devices,
+        "inverse_devices": 4 / params.num_devices,
+        "mean_delay": graph.mean_delay,
+        "heterogeneity": graph.spread - 1,
+    }
+    pair_names: tuple[str, ...] = columns.PAIRS
+    context_names: tuple[str, ...] = columns.CONTEXT
+    if not isinstance(state, PlanState):
+        pairs |= waiting.columns(state, view, params, graph, found, device, horizon)
+        context |= waiting.context(view, params, capacity, horizon)
+        pair_names, context_names = columns.DISPATCH_PAIRS, columns.DISPATCH_CONTEXT
+    times = {
+        "last_finish": free.max(),
+        "horizon": horizon,
+        "load": load,
+        "horizon_or_load": jnp.maximum(horizon, load),
+        "start_plus_rank": jnp.where(exists[:, 0], least(found.start, 1) + rank, 0).max(),
+        "work_left": work_left,
+        "top_rank": top_rank,
+    }
+    bound = jnp.maximum(params.lower_bound, 1e-6)
+    estimates = {name: jnp.minimum(time / bound, 20) - 1 for name, time in times.items()}
+    estimates["share_unassigned"] = 1 - state.assigned / params.num_tasks
+
+    rows = jnp.where(exists[..., None], _signed_log(columns.stacked(pairs, pair_names)), 0)
+    options = Options(
+        rows.reshape(tasks * devices, -1),
+        _signed_log(columns.stacked(context, context_names)),
+        columns.stacked(estimates, columns.ESTIMATES),
+    )
+    return options, jnp.broadcast_to(found.task[:, None], device.shape), device, exists
+
+
+def _contention(
+    found: Candidates, device: Array, start: Array, finish: Array, real: Array, horizon: Array
+) -> tuple[Array, Array, Array]:
+    """What a task loses without its best device, and what each pair costs the other tasks."""
+    wanted = first_least(found.path)
+    chosen = jnp.arange(found.path.shape[1]) == wanted[:, None]
+    best = least(found.path, 1)
+    regret = jnp.minimum(least(jnp.where(chosen, NEVER, found.path), 1) - best, 8)
+    begins, ends = (jnp.where(chosen, t, 0).sum(axis=1) for t in (found.start, found.finish))
+    others = real & ~jnp.eye(len(real), dtype=bool)[:, None]
+    clash = others & (device[..., None] == wanted) & (start[..., None] < ends)
+    delay = jnp.where(clash, jnp.clip(finish[..., None] - begins, 0, regret), 0)
+    slack = jnp.maximum(horizon - best, 0)
+    return regret, delay.sum(axis=-1), jnp.maximum(delay - slack / 2, 0).max(axis=-1)
+
+
+def _signed_log(values: Array) -> Array:
+    return jnp.sign(values) * jnp.log(1 + jnp.minimum(jnp.abs(values), 1e3))

@@ -1,0 +1,1 @@
+"""The rules of the three action spaces, each behind the protocol `Dynamics`."""

@@ -1,0 +1,91 @@
+"""Affinity: tasks come in priority order, and an action says which cores each may use."""
+
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsched.env.dynamics import plan
+from jaxsched.env.dynamics.plan import PlanState
+from jaxsched.env.ops import loop, take
+from jaxsched.env.params import Params
+from jaxsched.env.state import observation
+from jaxsched.env.step import Observation
+from jaxsched.env.times import first_least
+
+DEFAULT_MAX_GAPS = 128
+
+
+@dataclass(frozen=True)
+class Affinity:
+    tasks: int
+    devices: int
+    max_gaps: int
+
+    @property
+    def num_actions(self) -> int:
+        return self.devices
+
+    @property
+    def max_steps(self) -> int:
+        return self.tasks
+
+    def reset(self, key: Array, params: Params) -> PlanState:
+        plan.require_no_noise(params, "affinity")
+        return plan.initial(key, params, self.max_gaps)
+
+    def step(self, state: PlanState, action: Array, params: Params) -> tuple[PlanState, Array]:
+        chex.assert_shape(action, (self.devices,))
+        return place_next(state, params, jnp.asarray(action, bool)), jnp.bool_(False)
+
+    def mask(self, state: PlanState, params: Params) -> Array:
+        return take(params.times, current_task(state, params)) < jnp.inf
+
+    def observe(self, state: PlanState, params: Params) -> Observation:
+        seen = observation(state, params, plan.progress(state))
+        current = jnp.arange(self.tasks) == current_task(state, params)
+        return seen.replace(ready=seen.ready & current, features=task_features(state, params))
+
+    def sample_action(self, key: Array, state: PlanState, params: Params) -> Array:
+        return jax.random.bernoulli(key, shape=(self.devices,))
+
+
+def current_task(state: PlanState, params: Params) -> Array:
+    return take(params.order, jnp.minimum(state.assigned, params.num_tasks - 1))
+
+
+def place_next(state: PlanState, params: Params, allowed: Array) -> PlanState:
+    """Give the current task to the allowed core that finishes it first; if none can, to any."""
+    task = current_task(state, params)
+    finish = plan.earliest_starts(state, params, task) + take(params.times, task)
+    allowed &= finish < jnp.inf
+    device = first_least(jnp.where(allowed | ~allowed.any(), finish, jnp.inf))
+    return plan.place(state, params, task, device)
+
+
+def task_features(state: PlanState, params: Params) -> Array:
+    """`[2k]` the current task's time on each core, then the wait for its data there.
+
+    A wait counts from the core that has the data first. Each time `t` is given as `t / (1 + t)`.
+    """
+    task = current_task(state, params)
+    arrival = jnp.where(params.device_mask, take(state.arrival, task), jnp.inf)
+    times = jnp.concatenate([take(params.times, task), arrival - arrival.min()])
+    return 1 - 1 / (1 + times)
+
+
+def heft(params: Params, max_gaps: int = DEFAULT_MAX_GAPS) -> PlanState:
+    """Insertion HEFT, for `jit` and `vmap`: Affinity with every core allowed.
+
+    The makespan is `state.time * params.scale`.
+    """
+    params = jax.tree.map(jnp.asarray, params)
+    return loop(
+        lambda nth, _: nth < params.num_tasks,
+        lambda _, state: place_next(state, params, params.device_mask),
+        plan.initial(jax.random.key(0), params, max_gaps),
+        len(params.times),
+        params.is_small,
+    )

@@ -1,0 +1,75 @@
+"""The actions that Plan and Dispatch share: 0 waits, and `1 + i * k + j` gives task `i` to `j`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsched.env import bits, ops
+from jaxsched.env.hashing import seed_of
+from jaxsched.env.params import Params
+from jaxsched.env.state import State, ready_tasks
+
+
+def pair(action: Array, tasks: int, devices: int) -> tuple[Array, Array]:
+    """The task and the device of an action other than 0."""
+    nth = jnp.clip(action - 1, 0, tasks * devices - 1)
+    return lax.div(nth, jnp.int32(devices)), lax.rem(nth, jnp.int32(devices))
+
+
+@dataclass(frozen=True)
+class PairActions(ABC):
+    tasks: int
+    devices: int
+
+    @abstractmethod
+    def act(self, state: Any, params: Params, task: Array, device: Array, wait: Array) -> State:
+        """Take a legal action."""
+
+    @property
+    def num_actions(self) -> int:
+        return 1 + self.tasks * self.devices
+
+    def step(self, state: State, action: Array, params: Params) -> tuple[State, Array]:
+        chex.assert_shape(action, ())
+        action = jnp.asarray(action, jnp.int32)
+        illegal = ~self._is_legal(state, action, params) & ~state.done
+        action = ops.when(
+            illegal, lambda: self._first_legal(state, params), action, params.is_small
+        )
+        task, device = pair(action, self.tasks, self.devices)
+        return self.act(state, params, task, device, action == 0), illegal
+
+    def mask(self, state: State, params: Params) -> Array:
+        return jnp.append(state.can_wait, self._legal_pairs(state, params))
+
+    def sample_action(self, key: Array, state: State, params: Params) -> Array:
+        legal = state.ready & params.runnable
+        counts = bits.count(legal) * (state.idle & params.device_mask)
+        total = counts.sum(dtype=jnp.int32)
+        nth = lax.rem(seed_of(key), (total + state.can_wait).astype(jnp.uint32)).astype(jnp.int32)
+        device, within = bits.locate(counts, nth)
+        device = jnp.minimum(device, self.devices - 1)
+        task = ops.take(params.order, bits.nth_member(ops.take(legal, device), within))
+        return jnp.where(nth < total, 1 + task * self.devices + device, 0)
+
+    def _legal_pairs(self, state: State, params: Params) -> Array:
+        return ready_tasks(state, params)[:, None] & state.idle & params.eligible
+
+    def _is_legal(self, state: State, action: Array, params: Params) -> Array:
+        task, device = pair(action, self.tasks, self.devices)
+        fits = (
+            bits.contains(state.ready, ops.take(params.position, task))
+            & ops.take(state.idle, device)
+            & (ops.take(params.times, task, device) < jnp.inf)
+        )
+        in_range = (action > 0) & (action < self.num_actions)
+        return jnp.where(action == 0, state.can_wait, in_range & fits)
+
+    def _first_legal(self, state: State, params: Params) -> Array:
+        actions = jnp.arange(1, self.num_actions, dtype=jnp.int32).reshape(self.tasks, -1)
+        first = jnp.where(self._legal_pairs(state, params), actions, self.num_actions).min()
+        return jnp.where(state.can_wait, 0, first)

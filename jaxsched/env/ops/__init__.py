@@ -1,0 +1,33 @@
+"""The few operations that differ between a CPU and an accelerator. The rules stand above them.
+
+Each has two forms with equal results. The indexed one touches only the entries that it needs, by
+gathers, scatters and loops that end when the data says so. The dense one goes over whole arrays
+with masks, in loops of a fixed length. `choice.py` picks between them.
+"""
+
+from jaxsched.env.ops.choice import DENSE_TASKS, GPUS, TPUS, dense_or_indexed, use_ops
+from jaxsched.env.ops.control import batch_any, batch_max, loop, repeat, when
+from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
+from jaxsched.env.ops.rows import add_at, max_at, put, take, take_along
+
+__all__ = [
+    "DENSE_TASKS",
+    "GPUS",
+    "TPUS",
+    "Children",
+    "add_at",
+    "batch_any",
+    "batch_max",
+    "dense_or_indexed",
+    "edge_row",
+    "for_children",
+    "has_dense_edges",
+    "loop",
+    "max_at",
+    "put",
+    "repeat",
+    "take",
+    "take_along",
+    "use_ops",
+    "when",
+]

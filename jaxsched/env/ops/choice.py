@@ -1,0 +1,51 @@
+"""Which form of an operation a program gets.
+
+The choice falls when the program is compiled, not when it is traced. So it follows the device that
+a program is compiled for, which need not be JAX's default one.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Literal, TypeVar, get_args
+
+import jax
+from jax import lax
+
+from jaxsched.problem import InputError
+from jaxsched.problem.errors import suggestion
+
+Form = Literal["auto", "dense", "indexed"]
+GPUS, TPUS = ("cuda", "rocm"), ("tpu",)
+DENSE_TASKS = 512  # a dense step costs up to the square of this
+T = TypeVar("T")
+
+
+def _checked(form: str, name: str) -> str:
+    if form not in get_args(Form):
+        raise InputError(f"{name} is {form!r}: {suggestion(form, get_args(Form))}")
+    return form
+
+
+# It is part of the key of `jit`'s caches, so no program outlives a change of it.
+_form = jax.make_user_context(_checked(os.environ.get("JAXSCHED_OPS") or "auto", "JAXSCHED_OPS"))
+
+
+def use_ops(form: Form) -> AbstractContextManager[Any]:
+    """A context in which this thread's programs are all `dense` or all `indexed`, at any size."""
+    return _form(_checked(form, "the form of operations"))
+
+
+def dense_or_indexed(
+    dense: Callable[..., T],
+    indexed: Callable[..., T],
+    *operands: Any,
+    small: bool = True,
+    on: tuple[str, ...] = GPUS + TPUS,
+) -> T:
+    """`dense(*operands)` if they are `small` and the platform is one of `on`; else `indexed`."""
+    if _form.value == "dense":
+        return dense(*operands)
+    if _form.value == "indexed" or not small:
+        return indexed(*operands)
+    return lax.platform_dependent(*operands, default=indexed, **dict.fromkeys(on, dense))

@@ -1,0 +1,107 @@
+"""Read and write rows by index. Indices are never negative.
+
+A GPU fuses a gather into the work that follows it, so there only writes are dense.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsched.env.ops.choice import DENSE_TASKS, TPUS, dense_or_indexed
+
+MOST_COMPARISONS = 2**22
+
+
+def take(array: Array, *indices: Any) -> Array:
+    """`array[indices]`. An index past the end reads the last row."""
+    indices = tuple(jnp.asarray(index, jnp.int32) for index in indices)
+    return _take(array, indices)
+
+
+def take_along(array: Array, columns: Array) -> Array:
+    """`array[i, columns[i]]` for each row `i`."""
+    return jax.vmap(take)(array, columns)
+
+
+def put(array: Array, index: Any, value: Any, active: Array | None = None) -> Array:
+    """`array` with one row replaced. Nothing changes unless `active`."""
+    row = jnp.broadcast_to(jnp.asarray(value, array.dtype), array.shape[1:])
+    return _put(array, jnp.asarray(index, jnp.int32), row, active)
+
+
+def add_at(array: Array, index: Array, values: Any) -> Array:
+    """A vector with each of `values` added at its `index`. One past the end is dropped."""
+    return _combine_at(array, index, jnp.broadcast_to(values, index.shape), "add")
+
+
+def max_at(array: Array, index: Array, values: Any) -> Array:
+    """Likewise, keeping the greatest."""
+    return _combine_at(array, index, jnp.broadcast_to(values, index.shape), "max")
+
+
+def _is_small(array: Array, index: Array) -> bool:
+    return len(array) <= DENSE_TASKS * index.size and len(array) * index.size <= MOST_COMPARISONS
+
+
+def _one_hot(index: Array, array: Array) -> Array:
+    """`[*index.shape, len(array), 1, ...]`, to broadcast against `array`."""
+    chosen = index[..., None] == jnp.arange(len(array), dtype=jnp.int32)
+    return chosen.reshape(*chosen.shape, *[1] * (array.ndim - 1))
+
+
+# Each operation is jitted, so that both of its forms are traced and batched once for each shape.
+@jax.jit
+def _take(array: Array, indices: tuple[Array, ...]) -> Array:
+    def dense(array: Array) -> Array:
+        # Never a matrix product, which would round times to bfloat16.
+        for index in indices:
+            chosen = _one_hot(jnp.minimum(index, len(array) - 1), array)
+            array = jnp.where(chosen, array, 0).sum(axis=index.ndim).astype(array.dtype)
+        return array
+
+    def indexed(array: Array) -> Array:
+        if indices[0].ndim:
+            return array.at[indices].get(mode="clip", wrap_negative_indices=False)
+        rest = array.shape[len(indices) :]
+        starts, sizes = [*indices, *[jnp.int32(0)] * len(rest)], (1,) * len(indices) + rest
+        return lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False).reshape(rest)
+
+    assert len(indices) == 1 or not any(index.ndim for index in indices)
+    return dense_or_indexed(dense, indexed, array, small=_is_small(array, indices[0]), on=TPUS)
+
+
+@jax.jit
+def _put(array: Array, index: Array, row: Array, active: Array | None) -> Array:
+    slot = index if active is None else jnp.where(active, index, len(array))
+
+    def indexed(array: Array) -> Array:
+        if active is None:
+            return lax.dynamic_update_index_in_dim(
+                array, row, slot, 0, allow_negative_indices=False
+            )
+        return array.at[slot].set(row, mode="drop", wrap_negative_indices=False)
+
+    def dense(array: Array) -> Array:
+        return jnp.where(_one_hot(slot, array), row, array)
+
+    return dense_or_indexed(dense, indexed, array, small=_is_small(array, index))
+
+
+@partial(jax.jit, static_argnames="how")
+def _combine_at(array: Array, index: Array, values: Array, how: str) -> Array:
+    values = values.astype(array.dtype)
+
+    def dense(array: Array) -> Array:
+        chosen = _one_hot(index, array)
+        if how == "add":
+            return array + jnp.where(chosen, values[:, None], 0).sum(axis=0, dtype=array.dtype)
+        return jnp.where(chosen, jnp.maximum(values[:, None], array), array).max(axis=0)
+
+    def indexed(array: Array) -> Array:
+        return getattr(array.at[index], how)(values, mode="drop", wrap_negative_indices=False)
+
+    small = len(array) * len(index) <= MOST_COMPARISONS
+    return dense_or_indexed(dense, indexed, array, small=small)

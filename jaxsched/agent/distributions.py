@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env.ops import running_sum
+
 
 class Categorical(NamedTuple):
     """One of the legal actions."""
@@ -24,7 +26,7 @@ class Categorical(NamedTuple):
         """By the inverse of the cumulative sum, at one number in `[0, 1)`."""
         logits = self._masked()
         weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
-        sums = jnp.cumsum(weights, axis=-1)
+        sums = running_sum(weights)
         # The last legal action whose span starts by then. Rounding can never give an illegal one.
         reached = self.mask & (sums - weights <= uniform[..., None] * sums[..., -1:])
         return jnp.where(reached, jnp.arange(sums.shape[-1], dtype=jnp.int32), 0).max(axis=-1)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxsched.agent.distributions import distribution
-from jaxsched.env.ops import loop
+from jaxsched.env.ops import log_at, loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Environment, Step
 
@@ -69,9 +69,7 @@ def _run(
     def advance(time: Array, carry: tuple[Any, Step, Any]) -> tuple[Any, Step, Any]:
         state, step, decision = decide(time, *carry[:2])
         log = carry[2] and jax.tree.map(
-            lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, time, 0),
-            carry[2],
-            decision,
+            lambda rows, row: log_at(rows, time, row), carry[2], decision
         )
         return state, step, log
 

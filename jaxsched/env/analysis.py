@@ -29,14 +29,13 @@ def longest_after(
     zeros = jnp.zeros(own.shape, jnp.float32)
 
     def by_task() -> Array:
-        def relax(after: Array, row: tuple[Array, Array, Array]) -> tuple[Array, None]:
-            task, first, count = row
-            delay = ops.edge_row(first, count, params.target, delays, n)
+        def relax(after: Array, task: Array) -> tuple[Array, None]:
+            leaving = params.edge_mask & (params.source == task)
+            delay = ops.edge_row(leaving, params.target, delays, n)
             paths = jnp.where(delay[:, None] >= 0, jax.vmap(through)(delay, own, after), 0)
             return ops.put(after, task, paths.max(axis=0)), None
 
-        spans = (ops.take(a, params.order) for a in (params.first_edge, params.num_children))
-        return lax.scan(relax, zeros, (params.order, *spans), reverse=True)[0]
+        return lax.scan(relax, zeros, params.order, reverse=True)[0]
 
     def by_edge() -> Array:
         def relax(done: Array, after: Array) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsched.env.ops import take
+from jaxsched.env.ops import reduce, running_sum, take
 
 WORD = 32
 BLOCK = 32
@@ -21,7 +21,8 @@ def pack_bits(flags: Array | np.ndarray) -> Array:
     width = min(size, WORD)
     padded = xp.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, words * width - size)])
     bits = padded.reshape(*flags.shape[:-1], words, width).astype(np.uint32)
-    return (bits << np.arange(width, dtype=np.uint32)).sum(axis=-1, dtype=np.uint32)
+    bits <<= np.arange(width, dtype=np.uint32)
+    return bits.sum(axis=-1, dtype=np.uint32) if xp is np else reduce(jnp.add, bits)
 
 
 def unpack_bits(words: Array, size: int) -> Array:
@@ -46,7 +47,7 @@ def contains(words: Array, place: Array) -> Array:
 
 def for_any(sets: Array, chosen: Array) -> Array:
     """The union of the `chosen` rows of `[k, words]`."""
-    return jnp.bitwise_or.reduce(jnp.where(chosen[:, None], sets, 0), axis=0)
+    return reduce(jnp.bitwise_or, jnp.where(chosen[:, None], sets, 0), 0)
 
 
 def up_to(place: Array, words: int) -> Array:
@@ -57,7 +58,7 @@ def up_to(place: Array, words: int) -> Array:
 
 
 def count(words: Array) -> Array:
-    return lax.population_count(words).sum(axis=-1, dtype=jnp.int32)
+    return reduce(jnp.add, lax.population_count(words).astype(jnp.int32))
 
 
 def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
@@ -67,9 +68,9 @@ def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
         block, nth = locate(blocks.sum(axis=1, dtype=jnp.int32), nth)
         index, nth = locate(take(blocks, block), nth)
         return block * BLOCK + index, nth
-    passed = jnp.cumsum(counts, axis=-1) <= nth[..., None]
-    before = jnp.where(passed, counts, 0).sum(axis=-1, dtype=jnp.int32)
-    return passed.sum(axis=-1, dtype=jnp.int32), nth - before
+    passed = running_sum(counts) <= nth[..., None]
+    before = reduce(jnp.add, jnp.where(passed, counts, 0))
+    return reduce(jnp.add, passed.astype(jnp.int32)), nth - before
 
 
 def nth_member(words: Array, nth: Array) -> Array:

@@ -14,6 +14,7 @@ from jaxsched.env.dynamics.dispatch import Dispatch
 from jaxsched.env.dynamics.pairs import pair
 from jaxsched.env.dynamics.plan import Plan
 from jaxsched.env.dynamics.protocol import Dynamics
+from jaxsched.env.ops import materialize
 from jaxsched.env.params import Params, pack_on_host
 from jaxsched.env.state import State
 from jaxsched.env.step import Step
@@ -127,7 +128,10 @@ class Env:
     def step(self, state: Any, action: chex.Numeric, params: Params) -> tuple[State, Step]:
         """Take an action. An illegal one is flagged, and replaced by the first legal one."""
         after, illegal = self.dynamics.step(state, jnp.asarray(action), params)
-        return after, self._report(after, params, self._reward(state, after, params), illegal)
+        reward = self._reward(state, after, params)
+        done, time, reward = materialize((after.done, after.time, reward))
+        after = after.replace(done=done, time=time)
+        return after, self._report(after, params, reward, illegal)
 
     def sample_action(self, key: Array, state: State, params: Params) -> Array:
         """A uniformly random legal action, without building the mask."""

@@ -83,6 +83,11 @@ class Params(struct.PyTreeNode):
         return self.device_class >= 0
 
     @property
+    def edge_mask(self) -> Array:
+        """`[e]` which edges are real."""
+        return jnp.arange(self.source.shape[-1]) < self.num_edges[..., None]
+
+    @property
     def is_small(self) -> bool:
         """Whether the padded size lets an accelerator use dense operations."""
         return has_dense_edges(self.rank.shape[-1], self.source.shape[-1])

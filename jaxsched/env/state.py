@@ -133,9 +133,12 @@ def make_ready(params: Params) -> Release[S]:
     """A `release` under which a child is ready as soon as all its data is sent."""
 
     def release(state: S, children: ops.Children, freed: Array) -> S:
-        places = children.read(params.position)
+        places, ready = children.read(params.position), state.ready
+        if children.spans_all_tasks:  # building the set anew then takes one kernel fewer
+            freed = (state.pending == 0) & (state.device < 0) & params.task_mask
+            ready = jnp.zeros_like(ready)
         added = jnp.where(freed, bits.bit_of(places), 0)
-        return state.replace(ready=ops.add_at(state.ready, bits.word_of(places), added))
+        return state.replace(ready=ops.add_at(ready, bits.word_of(places), added))
 
     return release
 

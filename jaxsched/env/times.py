@@ -7,9 +7,8 @@ as fast as one of floats, and fuses the work that comes before.
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsched.env.ops import reduce
 from jaxsched.env.params import TIE
-
-Axis = int | tuple[int, ...] | None
 
 
 def to_bits(times: Array) -> Array:
@@ -20,16 +19,16 @@ def from_bits(bits: Array) -> Array:
     return lax.bitcast_convert_type(bits, jnp.float32)
 
 
-def least(times: Array, axis: Axis = None) -> Array:
-    return from_bits(to_bits(times).min(axis))
+def least(times: Array, axis: int = -1) -> Array:
+    return from_bits(reduce(jnp.minimum, to_bits(times), axis))
 
 
-def greatest(times: Array, axis: Axis = None) -> Array:
-    return from_bits(to_bits(times).max(axis))
+def greatest(times: Array, axis: int = -1) -> Array:
+    return from_bits(reduce(jnp.maximum, to_bits(times), axis))
 
 
 def first_least(times: Array) -> Array:
     """The first index along the last axis whose time ties with the least."""
     size = times.shape[-1]
     tied = times <= least(times, -1)[..., None] * (1 + TIE)
-    return jnp.where(tied, jnp.arange(size, dtype=jnp.int32), size - 1).min(axis=-1)
+    return reduce(jnp.minimum, jnp.where(tied, jnp.arange(size, dtype=jnp.int32), size - 1))

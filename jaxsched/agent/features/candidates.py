@@ -1,9 +1,9 @@
 """The ready tasks most worth a look, with estimates for each on every device."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +11,7 @@ from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import bits
 from jaxsched.env.dynamics import plan
 from jaxsched.env.dynamics.plan import PlanState
-from jaxsched.env.ops import take
+from jaxsched.env.ops import reduce, take
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least, greatest, least
 from jaxsched.env.view import RunState, View
@@ -73,10 +73,7 @@ def to_dispatch(
     sent = view.free + take(graph.key_delay, running).T
 
     def of_child(child: Array) -> tuple[Array, Array]:
-        fed = [
-            jnp.where(one == child[:, None], at, 0) for one, at in zip(awaited, sent, strict=True)
-        ]
-        arrives = reduce(jnp.maximum, fed)
+        arrives = greatest(jnp.where(awaited[:, None] == child[:, None], sent[:, None], 0), 0)
         last = greatest(arrives, 1)[:, None]
         # The running parent whose data comes last sends none to its own device.
         but_last = greatest(jnp.where(arrives < last, arrives, 0), 1)[:, None]
@@ -102,18 +99,16 @@ def _estimates(
     """`of_child` gives tasks' times, and their starts as far as other inputs and devices allow."""
     time, arrival, start = timing
     usable, finish = real[:, None] & (time < jnp.inf), start + time
-    lookahead = path = finish + take(graph.tail, task)
-    for child, delay in zip(
-        take(graph.key_child, task).T, take(graph.key_delay, task).T, strict=True
-    ):
-        child_time, child_start = of_child(child)
-        rest = child_time + take(graph.tail, child)
-        held = child_start + rest
-        least_rest, least_held = least(rest, 1), least(held, 1)
-        away = jnp.maximum(finish + (delay + least_rest)[:, None], least_held[:, None])
-        through = jnp.minimum(jnp.maximum(finish + rest, held), away)
-        counts = (child != task) & (least_rest < jnp.inf)  # a child's last device may be lost
-        lookahead = jnp.maximum(lookahead, jnp.where(counts[:, None], through, 0))
+    path = finish + take(graph.tail, task)
+    child, delay = take(graph.key_child, task), take(graph.key_delay, task)
+    child_time, child_start = jax.vmap(of_child, 1, 1)(child)  # [tasks, children, k]
+    rest = child_time + take(graph.tail, child)
+    held = child_start + rest
+    least_rest, least_held = least(rest), least(held)
+    away = jnp.maximum(finish[:, None] + (delay + least_rest)[..., None], least_held[..., None])
+    through = jnp.minimum(jnp.maximum(finish[:, None] + rest, held), away)
+    counts = (child != task[:, None]) & (least_rest < jnp.inf)  # its last device may be lost
+    lookahead = jnp.maximum(path, greatest(jnp.where(counts[..., None], through, 0), 1))
     estimates = (
         time,
         arrival,
@@ -140,4 +135,6 @@ def pick_devices(found: Candidates, idle: Array, count: int) -> tuple[Array, Arr
         among = left & idle if turn == 0 else left
         picks.append(first_least(jnp.where(among, criteria[min(turn, 3)], jnp.inf)))
         left &= jnp.arange(len(idle)) != picks[-1][:, None]
-    return jnp.stack(picks, axis=1), jnp.arange(count) < found.usable.sum(axis=1, keepdims=True)
+    return jnp.stack(picks, axis=1), jnp.arange(count) < reduce(
+        jnp.add, found.usable.astype(jnp.int32)
+    )[:, None]

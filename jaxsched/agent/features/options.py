@@ -15,9 +15,9 @@ from jaxsched.agent.features.candidates import NEVER, Candidates, pick_devices, 
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import bits
 from jaxsched.env.dynamics.plan import PlanState
-from jaxsched.env.ops import take, take_along
+from jaxsched.env.ops import reduce, take, take_along
 from jaxsched.env.params import Params
-from jaxsched.env.times import first_least, least
+from jaxsched.env.times import first_least, greatest, least
 from jaxsched.env.view import RunState, view_of
 
 
@@ -66,10 +66,10 @@ def describe(
     device, exists = pick_devices(found, idle, devices)
 
     def mean(per_device: Array) -> Array:
-        return jnp.where(params.device_mask, per_device, 0).sum() / params.num_devices
+        return reduce(jnp.add, jnp.where(params.device_mask, per_device, 0)) / params.num_devices
 
     best_path = least(found.path, 1)
-    horizon = jnp.maximum(jnp.where(exists[:, 0], best_path, 0).max(), free.max())
+    horizon = jnp.maximum(greatest(jnp.where(exists[:, 0], best_path, 0)), greatest(free))
     capacity = jnp.maximum(mean(worth), 1e-3)
     work_left = mean(graph.prices * demand) / capacity
     load = mean(worth * free) / capacity + work_left
@@ -97,7 +97,7 @@ def describe(
         "path_over_best": over_best(found.path),
         "lookahead_over_best": over_best(found.lookahead),
         "arrival_over_best": over_best(found.arrival),
-        "start_over_earliest": start - least(found.start),
+        "start_over_earliest": start - least(least(found.start)),
         "wait_for_device": start - at(found.arrival),
         "idle_before": start - free_there,
         "fills_gap_or_busy": (start < free_there) | ~take(idle, device),
@@ -133,11 +133,11 @@ def describe(
         context |= waiting.context(view, params, capacity, horizon)
         pair_names, context_names = columns.DISPATCH_PAIRS, columns.DISPATCH_CONTEXT
     times = {
-        "last_finish": free.max(),
+        "last_finish": greatest(free),
         "horizon": horizon,
         "load": load,
         "horizon_or_load": jnp.maximum(horizon, load),
-        "start_plus_rank": jnp.where(exists[:, 0], least(found.start, 1) + rank, 0).max(),
+        "start_plus_rank": greatest(jnp.where(exists[:, 0], least(found.start, 1) + rank, 0)),
         "work_left": work_left,
         "top_rank": top_rank,
     }
@@ -162,12 +162,12 @@ def _contention(
     chosen = jnp.arange(found.path.shape[1]) == wanted[:, None]
     best = least(found.path, 1)
     regret = jnp.minimum(least(jnp.where(chosen, NEVER, found.path), 1) - best, 8)
-    begins, ends = (jnp.where(chosen, t, 0).sum(axis=1) for t in (found.start, found.finish))
+    begins, ends = take_along(found.start, wanted), take_along(found.finish, wanted)
     others = real & ~jnp.eye(len(real), dtype=bool)[:, None]
     clash = others & (device[..., None] == wanted) & (start[..., None] < ends)
     delay = jnp.where(clash, jnp.clip(finish[..., None] - begins, 0, regret), 0)
     slack = jnp.maximum(horizon - best, 0)
-    return regret, delay.sum(axis=-1), jnp.maximum(delay - slack / 2, 0).max(axis=-1)
+    return regret, reduce(jnp.add, delay), greatest(jnp.maximum(delay - slack / 2, 0))
 
 
 def _signed_log(values: Array) -> Array:

@@ -6,7 +6,7 @@ from jax import Array
 from jaxsched.agent.features.candidates import NEVER, Candidates
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env.dynamics.live import LiveState
-from jaxsched.env.ops import take, take_along
+from jaxsched.env.ops import reduce, running_sum, take, take_along
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least, greatest, least
 from jaxsched.env.view import RunState, View
@@ -31,8 +31,8 @@ def columns(
     # Each task queues behind the likely load of those above it on the list.
     price = found.finish + found.cost
     likely = jnp.maximum(1 - (price - least(price, 1)[:, None]) / NEAR_BEST, 0) * found.usable
-    loads = likely * found.time / jnp.maximum(likely.sum(axis=1, keepdims=True), 1)
-    backlog = jnp.cumsum(loads, axis=0) - loads
+    loads = likely * found.time / jnp.maximum(reduce(jnp.add, likely)[:, None], 1)
+    backlog = running_sum(loads.T).T - loads
 
     def elsewhere(values: Array) -> Array:
         values = values + jnp.maximum(backlog, 0)
@@ -61,9 +61,9 @@ def context(view: View, params: Params, capacity: Array, horizon: Array) -> dict
     return {
         "next_event": jnp.minimum(next_event, 8),
         "horizon_ahead": (horizon - view.time) / 4,
-        "idle_share": view.idle.sum() / params.num_devices,
+        "idle_share": _count(view.idle) / params.num_devices,
         "capacity_lost": 4 * (1 - capacity),
-        "mean_cv": jnp.where(params.device_mask, view.cv, 0).sum() / params.num_devices,
+        "mean_cv": reduce(jnp.add, jnp.where(params.device_mask, view.cv, 0)) / params.num_devices,
         "transfers_on_assignment": view.on_assignment,
     }
 
@@ -82,9 +82,7 @@ def _delay_to_coming(
     child, delay = take(graph.key_child[:, 0], running), take(graph.key_delay[:, 0], running)
     coming = (state.running >= 0) & (child != running)
     same = coming & (child[:, None] == child)
-    unassigned = take(state.pending, child) - (
-        same.sum(axis=1) if isinstance(state, LiveState) else 0
-    )
+    unassigned = take(state.pending, child) - (_count(same) if isinstance(state, LiveState) else 0)
     last = view.free >= greatest(jnp.where(same, view.free, 0), 1)
 
     sent = view.free[:, None] + delay[:, None] * ~jnp.eye(len(running), dtype=bool)
@@ -95,7 +93,7 @@ def _delay_to_coming(
     best = least(path, 1)
     wanted = path <= best[:, None]
     regret = jnp.minimum(least(jnp.where(wanted, NEVER, path), 1) - best, 8)
-    wanted &= (coming & last & (unassigned <= 0) & (wanted.sum(axis=1) == 1))[:, None]
+    wanted &= (coming & last & (unassigned <= 0) & (_count(wanted) == 1))[:, None]
     # Each device looks ahead to the most critical of the tasks that want it.
     urgency = jnp.where(wanted, best[:, None], 0)
     wanted &= urgency == greatest(urgency, 0)
@@ -104,3 +102,7 @@ def _delay_to_coming(
     held = jnp.clip(finish - begins, 0, regret)
     slack = jnp.maximum(horizon - take(greatest(urgency, 0), device), 0)
     return held, jnp.maximum(held - slack / 2, 0)
+
+
+def _count(flags: Array) -> Array:
+    return reduce(jnp.add, flags.astype(jnp.int32))

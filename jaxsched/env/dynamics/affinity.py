@@ -62,7 +62,7 @@ def place_next(state: PlanState, params: Params, allowed: Array) -> PlanState:
     finish = plan.earliest_starts(state, params, task) + take(params.times, task)
     allowed &= finish < jnp.inf
     device = first_least(jnp.where(allowed | ~allowed.any(), finish, jnp.inf))
-    return plan.place(state, params, task, device)
+    return plan.place(state, params, task, device, ~state.done)
 
 
 def task_features(state: PlanState, params: Params) -> Array:

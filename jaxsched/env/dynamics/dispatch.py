@@ -45,7 +45,7 @@ class DispatchState(State):
 
     @property
     def can_wait(self) -> Array:
-        return self.done | (self.running.max() >= 0)
+        return self.done | (ops.reduce(jnp.maximum, self.running) >= 0)
 
 
 RunState = DispatchState | LiveState
@@ -92,9 +92,9 @@ def act(
     state: DispatchState, params: Params, task: Array, device: Array, wait: Array
 ) -> DispatchState:
     """Take a legal action, and move on to the next moment at which a task can be assigned."""
-    active = ~wait & ~state.done
+    active = ~wait
     start = jnp.maximum(ops.take(state.arrival, task, device), state.time)
-    finish = start + ops.take(params.times, task, device)
+    start, finish = ops.materialize((start, start + ops.take(params.times, task, device)))
     chosen = active & (jnp.arange(len(state.free)) == device)
     state = state.replace(
         running=jnp.where(chosen, task, state.running), free=jnp.where(chosen, finish, state.free)
@@ -102,19 +102,20 @@ def act(
 
     def park(state: DispatchState, children: ops.Children, freed: Array) -> DispatchState:
         other, k = children.read(state.last_parent), len(state.free)
+        devices = jnp.arange(k, dtype=jnp.int32)
         # A parent that is no longer running finished before this one starts.
         later = (other[:, None] == state.running) & (state.free > finish)
-        stays = later.any(axis=1)
-        there = freed[:, None] & jnp.where(stays[:, None], later, chosen)
-        behind = jnp.where(there, jnp.arange(k, dtype=jnp.int32), k).min(axis=1)
+        elsewhere = ops.reduce(jnp.minimum, jnp.where(later, devices, k))
+        behind = jnp.where(freed, jnp.where(elsewhere < k, elsewhere, device), k)
         place = children.read(params.position)
         word = behind * state.parked.shape[1] + bits.word_of(place)
         parked = ops.add_at(state.parked.ravel(), word, bits.bit_of(place))
         usable = bits.pack_bits(children.read(params.times) < jnp.inf)[:, None]
+        there = (behind[:, None] == devices)[..., None]
         return state.replace(
-            last_parent=children.set(state.last_parent, jnp.where(stays, other, task)),
+            last_parent=children.set(state.last_parent, jnp.where(elsewhere < k, other, task)),
             parked=parked.reshape(state.parked.shape),
-            unlocks=state.unlocks | jnp.bitwise_or.reduce(jnp.where(there[..., None], usable, 0)),
+            unlocks=state.unlocks | jnp.bitwise_or.reduce(jnp.where(there, usable, 0)),
         )
 
     return _advance(assign(state, params, task, device, start, finish, active, park), params, wait)
@@ -125,27 +126,27 @@ def _advance(state: DispatchState, params: Params, wait: Array) -> DispatchState
     # backend would turn each `where` into a branch that is mispredicted half the time.
     free, never = to_bits(state.free), to_bits(jnp.float32(jnp.inf))
     idle = state.running >> 31
-    shared = jnp.bitwise_or.reduce(state.ready & params.runnable, axis=1).astype(jnp.int32)
+    shared = ops.reduce(jnp.bitwise_or, state.ready & params.runnable).astype(jnp.int32)
     has_work = (shared | -shared) >> 31
-    moves = wait | ((has_work & idle).min() == 0)
+    moves = wait | (ops.reduce(jnp.minimum, has_work & idle) == 0)
     # A choice arises when a device is free and has work: work that is ready, or parked work.
     columns = np.arange(len(free), dtype=np.uint32)
     words = jnp.repeat(state.unlocks, bits.WORD, axis=1)[:, : len(free)]
     locked = (words >> columns % bits.WORD & 1).astype(jnp.int32) - 1
     work_at = jnp.maximum(free[:, None], locked & never) & ~has_work
-    choice_at = jnp.maximum(work_at, free).min()
-    first_event = jnp.maximum(free, idle & never).min()
+    choice_at = ops.reduce(jnp.minimum, ops.reduce(jnp.minimum, jnp.maximum(work_at, free)))
+    first_event = ops.reduce(jnp.minimum, jnp.maximum(free, idle & never))
     # With no choice left, `until` is infinite and every running task finishes.
     until = to_bits(from_bits(jnp.maximum(choice_at, first_event)) * (1 + TIE))
     ends = ~idle & ~((jnp.where(moves, until, -1) - free) >> 31)
     running, freed = state.running | ends, ends.astype(jnp.uint32)[:, None]
     return state.replace(
         running=running,
-        time=jnp.maximum(from_bits((free & ends).max()), state.time),
-        ready=state.ready | jnp.bitwise_or.reduce(state.parked & freed, axis=0),
+        time=jnp.maximum(from_bits(ops.reduce(jnp.maximum, free & ends)), state.time),
+        ready=state.ready | ops.reduce(jnp.bitwise_or, state.parked & freed, 0),
         parked=state.parked & ~freed,
         unlocks=state.unlocks & ~freed,
-        done=(state.assigned == params.num_tasks) & (running.max() < 0),
+        done=(state.assigned == params.num_tasks) & (ops.reduce(jnp.maximum, running) < 0),
     )
 
 

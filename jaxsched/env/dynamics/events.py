@@ -25,7 +25,7 @@ def initial(key: Array, params: Params, transfers: Transfers, max_failures: int)
 
 def act(state: LiveState, params: Params, task: Array, device: Array, wait: Array) -> LiveState:
     """Take a legal action, and move on to the next moment at which a task can be assigned."""
-    params, active, drawn = noisy(params), ~wait & ~state.done, state.future
+    params, active, drawn = noisy(params), ~wait, state.future
     state = live.assign(state, params, task, device, active)
     work = draws.work(drawn, params, task, device, (drawn.aborted == task).sum())
     end = draws.end_of(drawn, params, device, take(state.start, task), work)

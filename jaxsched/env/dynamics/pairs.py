@@ -27,7 +27,7 @@ class PairActions(ABC):
 
     @abstractmethod
     def act(self, state: Any, params: Params, task: Array, device: Array, wait: Array) -> State:
-        """Take a legal action."""
+        """Take a legal action. Once the episode is over, that is to wait."""
 
     @property
     def num_actions(self) -> int:
@@ -35,13 +35,19 @@ class PairActions(ABC):
 
     def step(self, state: State, action: Array, params: Params) -> tuple[State, Array]:
         chex.assert_shape(action, ())
-        action = jnp.asarray(action, jnp.int32)
-        illegal = ~self._is_legal(state, action, params) & ~state.done
-        action = ops.when(
-            illegal, lambda: self._first_legal(state, params), action, params.is_small
-        )
+        wanted = jnp.where(state.done, 0, jnp.asarray(action, jnp.int32))
+
+        def by_mask() -> Array:
+            first = self._first_pair(state, params, preferred=wanted)
+            return jnp.where(first < 0, wanted, jnp.where(state.can_wait, 0, first))
+
+        def by_lookup() -> Array:
+            illegal = ~self._is_legal(state, wanted, params)
+            return ops.when(illegal, by_mask, wanted, small=False)
+
+        action = ops.dense_or_indexed(by_mask, by_lookup, small=params.is_small)
         task, device = pair(action, self.tasks, self.devices)
-        return self.act(state, params, task, device, action == 0), illegal
+        return self.act(state, params, task, device, action == 0), action != wanted
 
     def mask(self, state: State, params: Params) -> Array:
         return jnp.append(state.can_wait, self._legal_pairs(state, params))
@@ -69,7 +75,8 @@ class PairActions(ABC):
         in_range = (action > 0) & (action < self.num_actions)
         return jnp.where(action == 0, state.can_wait, in_range & fits)
 
-    def _first_legal(self, state: State, params: Params) -> Array:
+    def _first_pair(self, state: State, params: Params, preferred: Array) -> Array:
+        """The least legal action but 0; or -1, if `preferred` is among those."""
         actions = jnp.arange(1, self.num_actions, dtype=jnp.int32).reshape(self.tasks, -1)
-        first = jnp.where(self._legal_pairs(state, params), actions, self.num_actions).min()
-        return jnp.where(state.can_wait, 0, first)
+        ranks = jnp.where(actions == preferred, -1, actions)
+        return jnp.where(self._legal_pairs(state, params), ranks, self.num_actions).min()

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.env.dynamics.pairs import PairActions
-from jaxsched.env.ops import put, take
+from jaxsched.env.ops import argmin, materialize, put, take
 from jaxsched.env.params import TIE, Params
 from jaxsched.env.state import State, assign, initial_fields, make_ready, observation
 from jaxsched.env.step import Observation
-from jaxsched.env.times import greatest, least
+from jaxsched.env.times import greatest, least, to_bits
 from jaxsched.problem import InputError
 
 
@@ -41,7 +41,7 @@ class Plan(PairActions):
     def act(
         self, state: PlanState, params: Params, task: Array, device: Array, wait: Array
     ) -> PlanState:
-        return place(state, params, task, device)
+        return place(state, params, task, device, ~wait)
 
     def observe(self, state: PlanState, params: Params) -> Observation:
         return observation(state, params, progress(state))
@@ -81,13 +81,14 @@ def earliest_starts(state: PlanState, params: Params, tasks: Array) -> Array:
     return earliest_fit(take(state.arrival, tasks), take(params.times, tasks), *gaps, state.free)
 
 
-def place(state: PlanState, params: Params, task: Array, device: Array) -> PlanState:
-    """Put a ready task on a device that can run it. A finished plan stays as it is."""
-    active, time, free = ~state.done, take(params.times, task, device), take(state.free, device)
+def place(state: PlanState, params: Params, task: Array, device: Array, active: Array) -> PlanState:
+    """Put a ready task on a device that can run it. Nothing changes unless `active`."""
+    arrival, time = take(state.arrival, task, device), take(params.times, task, device)
+    arrival, time, free = materialize((arrival, time, take(state.free, device)))
     gap_start, gap_end = take(state.gap_start, device), take(state.gap_end, device)
-    start = earliest_fit(take(state.arrival, task, device), time, gap_start, gap_end, free)
+    start = earliest_fit(arrival, time, gap_start, gap_end, free)
     finish = start + time
-    gap_start, gap_end = occupy(gap_start, gap_end, free, start, finish)
+    gap_start, gap_end = materialize(occupy(gap_start, gap_end, free, start, finish))
     occupies = active & (time > 0)
     there = occupies & (jnp.arange(len(state.free)) == device)
     state = state.replace(
@@ -113,8 +114,7 @@ def occupy(
     A full list forgets its shortest gap or, with `keep_latest`, its earliest.
     """
     slots, inside = jnp.arange(len(gap_start), dtype=jnp.int32), start < free
-    begun = jnp.where(gap_start <= start, gap_start, -1)
-    split = inside & (begun == greatest(begun)) & (begun >= 0)
+    split = inside & (gap_start <= start) & (finish <= gap_end * (1 + TIE))
     new_start = jnp.where(inside, finish, free)
     new_end = jnp.where(inside, greatest(jnp.where(split, gap_end, 0)), start)
     gap_end = jnp.where(split, start, gap_end)
@@ -123,7 +123,7 @@ def occupy(
         return jnp.where(end > start, end if keep_latest else end - start, 0)
 
     held = worth(gap_start, gap_end)
-    poorest = jnp.where(held == least(held), slots, len(slots)).min()
+    poorest = argmin(to_bits(held))
     replaced = (slots == poorest) & (worth(new_start, new_end) > held)
     return jnp.where(replaced, new_start, gap_start), jnp.where(replaced, new_end, gap_end)
 

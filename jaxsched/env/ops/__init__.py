@@ -6,9 +6,10 @@ with masks, in loops of a fixed length. `choice.py` picks between them.
 """
 
 from jaxsched.env.ops.choice import DENSE_TASKS, GPUS, TPUS, dense_or_indexed, use_ops
-from jaxsched.env.ops.control import batch_any, batch_max, loop, repeat, when
+from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, repeat, when
 from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
-from jaxsched.env.ops.rows import add_at, max_at, put, take, take_along
+from jaxsched.env.ops.reductions import argmin, reduce, running_sum
+from jaxsched.env.ops.rows import add_at, log_at, max_at, put, take, take_along
 
 __all__ = [
     "DENSE_TASKS",
@@ -16,16 +17,21 @@ __all__ = [
     "TPUS",
     "Children",
     "add_at",
+    "argmin",
     "batch_any",
     "batch_max",
     "dense_or_indexed",
     "edge_row",
     "for_children",
     "has_dense_edges",
+    "log_at",
     "loop",
+    "materialize",
     "max_at",
     "put",
+    "reduce",
     "repeat",
+    "running_sum",
     "take",
     "take_along",
     "use_ops",

@@ -18,6 +18,7 @@ from jaxsched.problem.errors import suggestion
 Form = Literal["auto", "dense", "indexed"]
 GPUS, TPUS = ("cuda", "rocm"), ("tpu",)
 DENSE_TASKS = 512  # a dense step costs up to the square of this
+SHORT_AXIS = 12  # an axis up to this long is written out, entry by entry
 T = TypeVar("T")
 
 

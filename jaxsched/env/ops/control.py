@@ -75,6 +75,15 @@ def when(flag: Array, rare: Callable[[], Array], usual: Array, small: bool) -> A
     return lax.cond(needed, lambda: jnp.where(flag, rare(), usual), lambda: usual)
 
 
+def materialize(values: T) -> T:
+    """`values`, which a GPU works out once and stores.
+
+    Its compiler would rather work them out again in each kernel that needs them. Where they come
+    from an array that the step also writes, it then has to copy that array first.
+    """
+    return dense_or_indexed(lax.optimization_barrier, lambda same: same, values, on=GPUS)
+
+
 def _or_always(flag: Array, small: bool, on: tuple[str, ...]) -> Array:
     anywhere = batch_any(flag)
     return dense_or_indexed(lambda: jnp.bool_(True), lambda: anywhere, small=small, on=on)

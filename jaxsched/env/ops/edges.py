@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxsched.env.ops.choice import DENSE_TASKS, dense_or_indexed
 from jaxsched.env.ops.control import batch_max
-from jaxsched.env.ops.rows import take
+from jaxsched.env.ops.reductions import reduce
 
 if TYPE_CHECKING:
     from jaxsched.env.params import Params
@@ -29,6 +29,10 @@ class Children(NamedTuple):
     real: Array
     data: Array
     tasks: Array | None
+
+    @property
+    def spans_all_tasks(self) -> bool:
+        return self.tasks is None
 
     def read(self, array: Array) -> Array:
         return array if self.tasks is None else array.at[self.tasks].get(mode="clip")
@@ -54,17 +58,16 @@ def has_dense_edges(tasks: int, edges: int) -> bool:
     return tasks <= DENSE_TASKS and edges <= DENSE_EDGES
 
 
-def edge_row(first: Array, count: Array, ends: Array, data: Array, tasks: int) -> Array:
-    """`[tasks]` the data of the edge that ends at each task, or -1, among `count` from `first`.
+def edge_row(own: Array, ends: Array, data: Array, tasks: int) -> Array:
+    """`[tasks]` the data of the edge that ends at each task, or -1, among one task's `own` edges.
 
-    It needs no table of parents, and so no bound on a task's edges.
+    Those must lie side by side. It needs no table of parents, and so no bound on their number.
     """
 
     def folded(values: Array) -> Array:
-        # One task's edges lie side by side, and are under `tasks`: no two share a column.
-        rows = jnp.pad(values, (0, -len(values) % tasks)).reshape(-1, tasks)
-        nth = jnp.arange(rows.size, dtype=jnp.int32).reshape(rows.shape) - first
-        return jnp.where((nth >= 0) & (nth < count), rows, -1).max(axis=0)
+        # There are fewer than `tasks` of them, so no two share a column.
+        padded = jnp.pad(jnp.where(own, values, -1), (0, -len(own) % tasks), constant_values=-1)
+        return reduce(jnp.maximum, padded.reshape(-1, tasks), 0)
 
     hits = folded(ends)[:, None] == jnp.arange(tasks, dtype=jnp.int32)
     return jnp.where(hits, folded(data)[:, None], -1).max(axis=0)
@@ -75,14 +78,14 @@ def for_children(
 ) -> T:
     """`visit(carry, children)`, until it has seen each child once; none unless `active`."""
     n, edge_count = len(params.times), len(params.target)
-    first = take(params.first_edge, task)
-    count = jnp.where(active, take(params.num_children, task), 0)
 
     def dense() -> T:
-        data = edge_row(first, count, params.target, params.data, n)
+        own = active & params.edge_mask & (params.source == task)
+        data = edge_row(own, params.target, params.data, n)
         return visit(carry, Children(data >= 0, data, None))
 
     def indexed() -> T:
+        first, count = params.first_edge[task], jnp.where(active, params.num_children[task], 0)
         # Batches keep the cost of an episode linear in its edges, whatever the largest fan-out.
         width = 1 if edge_count <= n else min(2 * -(-edge_count // n), 64)
 

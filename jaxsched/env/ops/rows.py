@@ -1,6 +1,6 @@
 """Read and write rows by index. Indices are never negative.
 
-A GPU fuses a gather into the work that follows it, so there only writes are dense.
+A GPU fuses a gather into the work that follows it, so there it reads densely only from short arrays.
 """
 
 from functools import partial
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.env.ops.choice import DENSE_TASKS, TPUS, dense_or_indexed
+from jaxsched.env.ops.choice import DENSE_TASKS, SHORT_AXIS, TPUS, dense_or_indexed
 
 MOST_COMPARISONS = 2**22
 
@@ -30,6 +30,24 @@ def put(array: Array, index: Any, value: Any, active: Array | None = None) -> Ar
     """`array` with one row replaced. Nothing changes unless `active`."""
     row = jnp.broadcast_to(jnp.asarray(value, array.dtype), array.shape[1:])
     return _put(array, jnp.asarray(index, jnp.int32), row, active)
+
+
+def log_at(rows: Array, time: Array, row: Array, axis: int = 0) -> Array:
+    """`put` at a `time` that the whole batch shares. Under `vmap`, `put` would be a scatter."""
+
+    @jax.custom_batching.custom_vmap
+    def write(rows: Array, time: Array, row: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(rows, row, time, axis, allow_negative_indices=False)
+
+    @write.def_vmap
+    def write_all(size: int, batched: list[bool], rows: Array, time: Array, row: Array) -> Any:
+        assert not batched[1]
+        rows = rows if batched[0] else lax.broadcast(rows, (size,))
+        return log_at(
+            rows, time, row if batched[2] else lax.broadcast(row, (size,)), axis + 1
+        ), True
+
+    return write(rows, time, row)
 
 
 def add_at(array: Array, index: Array, values: Any) -> Array:
@@ -69,7 +87,16 @@ def _take(array: Array, indices: tuple[Array, ...]) -> Array:
         starts, sizes = [*indices, *[jnp.int32(0)] * len(rest)], (1,) * len(indices) + rest
         return lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False).reshape(rest)
 
+    def selected(array: Array) -> Array:
+        index = indices[0].reshape(*indices[0].shape, *[1] * (array.ndim - 1))
+        found = jnp.broadcast_to(array[0], (*indices[0].shape, *array.shape[1:]))
+        for nth in range(1, len(array)):
+            found = jnp.where(index >= nth, array[nth], found)
+        return found
+
     assert len(indices) == 1 or not any(index.ndim for index in indices)
+    if len(indices) == 1 and len(array) <= SHORT_AXIS and (array.ndim == 1):
+        return dense_or_indexed(selected, indexed, array)
     return dense_or_indexed(dense, indexed, array, small=_is_small(array, indices[0]), on=TPUS)
 
 

@@ -52,7 +52,9 @@ class GraphActor(nn.Module):
         logits = dense(1, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
         if mask.shape[-1] > count:
             wait = dense(1, gain=0.01, name="wait")((hidden * share[..., None]).sum(axis=-2))
-            logits = jnp.concatenate([logits, wait], axis=-1)
+            # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
+            logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
+            logits = jnp.where(jnp.arange(count + 1) < count, logits, wait)
         return logits
 
 

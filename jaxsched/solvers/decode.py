@@ -19,11 +19,11 @@ from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime
+from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget
 
 MAX_GAPS = 32
-# The (task, device) pairs in one batch of samples.
-CPU_BATCH_PAIRS, ACCELERATOR_BATCH_PAIRS = 2**16, 2**23
+CPU_BATCH_PAIRS = 2**16
 # Large graphs gain from cooler sampling, and small ones from hotter.
 TEMPERATURES = 0.15, 1.5
 
@@ -34,7 +34,8 @@ def bucket(problem: Problem) -> Env:
     def round_up(size: int, least: int, factor: int) -> int:
         return least if size <= least else round_up(size, least * factor, factor)
 
-    tasks = round_up(problem.num_tasks, 128, 4)
+    # A GPU steps through the padding too, so it gets closer sizes.
+    tasks = round_up(problem.num_tasks, *((32, 2) if on_accelerator() else (128, 4)))
     edges = round_up(problem.num_edges, 4 * tasks, 8)
     return Env(tasks, round_up(problem.num_devices, 8, 2), edges, max_gaps=MAX_GAPS)
 
@@ -61,12 +62,11 @@ def best_sample(
     pass_seconds = budget.elapsed - began
     budget.report(best.makespan)
     bound, params = best.lower_bound, env.pack(problem)
-    on_cpu = jax.default_backend() == "cpu"
-    size = max((CPU_BATCH_PAIRS if on_cpu else ACCELERATOR_BATCH_PAIRS) // params.times.size, 1)
+    size = batch_size(params.times.size, CPU_BATCH_PAIRS)
     if budget.iterations:
         size = ceil(budget.iterations / ceil(budget.iterations / size))
     # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
-    batch_seconds = pass_seconds * size / 4 if on_cpu else pass_seconds
+    batch_seconds = pass_seconds if on_accelerator() else pass_seconds * size / 4
     arguments = policy.architecture, env, size, policy.weights, params, np.uint32(seed)
     if not budget.spent and budget.seconds_left - reserve > batch_seconds:
         budget.compiled(_sample, *arguments, np.int32(0))

@@ -106,10 +106,10 @@ def test_ctrl_c_keeps_the_best_so_far():
     assert schedule.interrupted and schedule.makespan <= seen[2] * 1.0001 < seen[0]
 
 
-def test_the_accelerators_batched_path(monkeypatch):
-    monkeypatch.setattr(chains, "batch_size", lambda _: 8)
+def test_the_accelerators_batched_path():
     start = jaxsched.schedule(heft_paper(), "heft")
-    assert improve(start, Budget(iterations=20_000), 0).makespan == 73
+    with jaxsched.use_ops("dense"):
+        assert improve(start, Budget(iterations=20_000), 0).makespan == 73
 
 
 def test_counting_sort_is_stable():

@@ -37,6 +37,10 @@ def use_ops(form: Form) -> AbstractContextManager[Any]:
     return _form(_checked(form, "the form of operations"))
 
 
+def current_form() -> Form:
+    return _form.value
+
+
 def dense_or_indexed(
     dense: Callable[..., T],
     indexed: Callable[..., T],

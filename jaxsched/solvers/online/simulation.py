@@ -16,10 +16,10 @@ from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
+from jaxsched.solvers.batches import batch_size
 from jaxsched.solvers.online.rule import Rule
 
-# The (task, device) pairs in one batch of episodes.
-CPU_BATCH_PAIRS, ACCELERATOR_BATCH_PAIRS = 2**17, 2**25
+CPU_BATCH_PAIRS = 2**17
 
 
 def episode(rule: Rule, env: Env, key: Array, params: Params) -> LiveState:
@@ -38,8 +38,7 @@ def final_states(rule: Rule, env: Env, params: Params, key: Array, draws: int) -
 
     Where the noise names no straggler, the draws take each device in turn.
     """
-    on_cpu = jax.default_backend() == "cpu"
-    most = max((CPU_BATCH_PAIRS if on_cpu else ACCELERATOR_BATCH_PAIRS) // params.times.size, 1)
+    most = batch_size(params.times.size, CPU_BATCH_PAIRS)
     size = ceil(draws / ceil(draws / most))
     for first in range(0, draws, size):
         numbers = np.arange(first, first + size, dtype=np.int32)

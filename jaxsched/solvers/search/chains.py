@@ -8,8 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsched.env.ops import current_form
 from jaxsched.env.params import Params
 from jaxsched.problem import Problem, Schedule, retime
+from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
 from jaxsched.solvers.decode import bucket
 from jaxsched.solvers.search.moves import Chain
@@ -20,24 +22,24 @@ from jaxsched.solvers.search.scalar import as_one_kernel
 Kernel = Callable[[TwoWayGraph, Chain, Any, Any], Chain]
 
 PLACEMENTS_PER_ROUND = 40_000  # about 10 ms on a CPU core, between two looks at the clock
+PLACEMENTS_PER_BATCH_ROUND = 1000  # for each chain of an accelerator's batch
 LEAST_ROUNDS = 50
 REPEATABLE_CHAINS = 4  # under an iteration budget, so that the number of cores changes nothing
-BATCH_TASKS = 2**21
-
-
-def batch_size(problem: Problem) -> int | None:
-    """The chains in an accelerator's batch; `None` on the CPU."""
-    if jax.default_backend() == "cpu":
-        return None
-    return min(max(BATCH_TASKS // bucket(problem).max_tasks, 8), 4096)
+# Past this, a pass takes longer. Annealing gains more from long chains than from many.
+MOST_CHAINS, LEAST_CHAINS = 4096, 8
 
 
 @cache
-def _compiled(kernel: Kernel, batched: bool) -> Any:
+def compiled(kernel: Kernel, batched: bool) -> Any:
     return jax.jit(jax.vmap(kernel, (None, 0, None, None)) if batched else as_one_kernel(kernel))
 
 
-_two_way = jax.jit(two_way)
+_two_way = jax.jit(two_way, static_argnums=1)
+
+
+@jax.jit
+def _best_of(solutions: Solution) -> Solution:
+    return jax.tree.map(lambda leaf: leaf[solutions.makespan.argmin()], solutions)
 
 
 class Chains:
@@ -45,18 +47,22 @@ class Chains:
 
     def __init__(self, kernel: Kernel, start: Schedule, budget: Budget, seed: int) -> None:
         self._start, self._budget, problem = start, budget, start.problem
-        self._batch = batch_size(problem)
-        self.count = self._batch or (
-            REPEATABLE_CHAINS if budget.seconds is None else usable_cores()
-        )
-        params = bucket(problem).pack(problem)
-        self._graph, self._scale = budget.compiled(_two_way, params)(params), float(params.scale)
+        params, self._batch = bucket(problem).pack(problem), on_accelerator()
+        self.count = REPEATABLE_CHAINS if budget.seconds is None else usable_cores()
+        if self._batch:
+            most = min(batch_size(params.times.size, 0), budget.iterations_left / LEAST_ROUNDS)
+            self.count = int(np.clip(most, LEAST_CHAINS, MOST_CHAINS))
+        dense = self._batch and params.is_small and current_form() != "indexed"
+        self._graph = budget.compiled(_two_way, params, dense)(params, dense)
+        self._scale = float(params.scale)
         self._best = _to_solution(start, params)
         self._seeds = np.random.SeedSequence(seed)
         self.restart()
         arguments = self._graph, self._groups[0], np.int32(0), np.float32(0)
-        self._kernel = budget.compiled(_compiled(kernel, bool(self._batch)), *arguments)
-        self._passes = PLACEMENTS_PER_ROUND // (problem.num_tasks + problem.num_edges // 16)
+        with budget.compiling():  # the threads would not see this one's `use_ops`
+            self._kernel = compiled(kernel, self._batch).lower(*arguments).compile()
+        placements = PLACEMENTS_PER_BATCH_ROUND if self._batch else PLACEMENTS_PER_ROUND
+        self._passes = placements // (problem.num_tasks + problem.num_edges // 16)
         if budget.iterations is not None:
             self._passes = min(self._passes, budget.iterations // (self.count * LEAST_ROUNDS))
 
@@ -64,8 +70,12 @@ class Chains:
         """Put every chain on the best schedule so far."""
         seeds = self._seeds.spawn(1)[0].generate_state(self.count)
         none_critical: Any = np.zeros(len(self._best.order), bool)
-        chains = [Chain(self._best, self._best, none_critical, seed) for seed in seeds]
-        self._groups = [jax.tree.map(lambda *a: np.stack(a), *chains)] if self._batch else chains
+        if self._batch:
+            shared = self._best, self._best, none_critical
+            copies = jax.tree.map(lambda a: np.broadcast_to(a, (self.count, *a.shape)), shared)
+            self._groups = [Chain(*copies, seed=seeds)]
+        else:
+            self._groups = [Chain(self._best, self._best, none_critical, seed) for seed in seeds]
 
     def run(self, until_share: float, temperature: Callable[[float], float]) -> None:
         """Go on until that share of the budget is gone. `temperature` is told the share."""
@@ -93,10 +103,8 @@ class Chains:
 
     def _keep_best(self) -> None:
         for group in self._groups:
-            makespans = np.asarray(group.best.makespan)
-            if makespans.min() < self._best.makespan:
-                index = makespans.argmin() if self._batch else ()
-                self._best = Solution._make(np.asarray(leaf)[index] for leaf in group.best)
+            if np.asarray(group.best.makespan).min() < self._best.makespan:
+                self._best = jax.device_get(_best_of(group.best) if self._batch else group.best)
                 self._budget.report(float(self._best.makespan) * self._scale)
 
 

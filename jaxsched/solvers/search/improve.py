@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.hashing import mix, uniform
+from jaxsched.env.ops import put, take
 from jaxsched.problem import Schedule
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.search.chains import Chains
 from jaxsched.solvers.search.moves import Chain, anneal, better, sorted_by
-from jaxsched.solvers.search.passes import TwoWayGraph, list_schedule
-from jaxsched.solvers.search.scalar import get, put
+from jaxsched.solvers.search.passes import TwoWayGraph, for_tasks, greatest_of_inputs, list_schedule
 
 # Short coolings come first, so that an early stop has a good schedule.
 COOLINGS = 0.0, 0.02, 0.1, 0.4, 1.0
@@ -54,19 +54,12 @@ def _random_passes(graph: TwoWayGraph, chain: Chain, passes: Array, most_noise: 
         key = top - graph.rank + noise * uniform(mix(seed, 2), jnp.arange(len(graph.rank)))
 
         def follow_parents(index: Array, key: Array) -> Array:
-            task = get(graph.order, index)
-            first = get(graph.first, forwards, task)
-            latest = lax.fori_loop(
-                first,
-                first + get(graph.degree, forwards, task),
-                lambda edge, latest: jnp.maximum(
-                    latest, get(key, get(graph.neighbour, forwards, edge))
-                ),
-                get(key, task),
-            )
+            task = take(graph.order, index)
+            own = take(key, task)
+            latest = greatest_of_inputs(graph, forwards, task, lambda _, at: at, (key,), own)
             return put(key, task, latest)
 
-        key = lax.fori_loop(0, graph.num_tasks, follow_parents, key)
+        key = for_tasks(graph, follow_parents, key)
         order = sorted_by(graph, graph.order, key / jnp.maximum(top + noise, 1e-9))
         trial = list_schedule(
             graph, forwards, order, lambda _: jnp.float32(0), 16, chronological=False

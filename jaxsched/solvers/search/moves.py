@@ -7,9 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.hashing import mix, uniform
+from jaxsched.env.ops import dense_or_indexed, put, take
 from jaxsched.env.params import TIE
-from jaxsched.solvers.search.passes import Solution, TwoWayGraph, list_schedule
-from jaxsched.solvers.search.scalar import counting_sort, get, put
+from jaxsched.solvers.search.passes import (
+    Solution,
+    TwoWayGraph,
+    for_tasks,
+    greatest_of_inputs,
+    list_schedule,
+)
+from jaxsched.solvers.search.scalar import counting_sort
 
 BUCKETS = 4  # for each task, in sorting by time
 STAY = 1e6  # a penalty that keeps a task on its device
@@ -19,7 +26,7 @@ NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average
 CRITICAL_SHARE = 0.85  # of the kicks
 CRITICAL_SLACK = 0.05
-MOST_THRIFT = 0.6  # the weight of waste in the choice of a device
+MOST_WASTE_PRICE = 0.6  # the weight of waste in the choice of a device
 WASTE_WEIGHT = 0.3  # and in the choice between two schedules
 
 
@@ -41,7 +48,7 @@ def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) 
     """Some passes, each kept by the Metropolis rule."""
 
     def energy(solution: Solution) -> Array:
-        # Many schedules share a makespan; the thriftier of them leave more room to improve.
+        # Many schedules share a makespan; those that waste less leave more room to improve.
         return solution.makespan + WASTE_WEIGHT * solution.waste / graph.num_devices
 
     def one(_: Array, chain: Chain) -> Chain:
@@ -63,7 +70,15 @@ def sorted_by(graph: TwoWayGraph, tasks: Array, share: Array) -> Array:
     """`tasks` by their `share`, from 0 to 1. Those that nearly tie keep their order."""
     buckets = BUCKETS * graph.num_tasks
     bucket = jnp.clip((share * buckets).astype(jnp.int32), 0, buckets - 1)
-    return counting_sort(tasks, bucket, graph.num_tasks, buckets, BUCKETS * len(tasks))
+
+    def by_comparing() -> Array:
+        keys = jnp.where(jnp.arange(len(tasks)) < graph.num_tasks, take(bucket, tasks), buckets)
+        return lax.sort_key_val(keys, tasks, is_stable=True)[1]
+
+    def by_counting() -> Array:
+        return counting_sort(tasks, bucket, graph.num_tasks, buckets, BUCKETS * len(tasks))
+
+    return dense_or_indexed(by_comparing, by_counting)
 
 
 def _choose(flag: Array, new: Any, old: Any) -> Any:
@@ -74,7 +89,7 @@ def _neighbour(graph: TwoWayGraph, chain: Chain, seed: Array) -> tuple[Solution,
     """Schedule again in nearly the same order and, outside a time window, on the same devices."""
     old, count, (n, k) = chain.current, graph.num_tasks, graph.times.shape
     index, span = jnp.arange(n, dtype=jnp.int32), old.makespan
-    turn, width, centre, kicks, jitter, thrift, loyalty = uniform(seed, jnp.arange(7))
+    turn, width, centre, kicks, jitter, waste_price, move_price = uniform(seed, jnp.arange(7))
     mirror, real = turn < MIRRORED, index < count
     side = jnp.where(mirror, 1 - old.side, old.side)
     begin = jnp.where(mirror, span - old.finish, old.start)
@@ -94,18 +109,18 @@ def _neighbour(graph: TwoWayGraph, chain: Chain, seed: Array) -> tuple[Solution,
 
     # Any moment within each task's own span gives an order in which inputs come first.
     key = jnp.minimum(begin + (end - begin) * inside * shift * jitter, end)
-    visit = jnp.where(mirror & real, old.order[jnp.maximum(count - 1 - index, 0)], old.order)
+    visit = jnp.where(mirror & real, take(old.order, jnp.maximum(count - 1 - index, 0)), old.order)
     key = _shift_keys(graph, side, visit, key, begin, shifted, shift, span)
     order = sorted_by(graph, visit, key / jnp.maximum(span, 1e-9))
 
     unit, devices = 1 + graph.mean_delay, jnp.arange(k, dtype=jnp.int32)
-    moving_costs = jnp.where(inside, unit * loyalty**2, STAY)
+    moving_costs = jnp.where(inside, unit * move_price**2, STAY)
 
     def penalty(task: Array) -> Array:
-        moved, waste = devices != get(old.device, task), get(graph.waste, task)
-        usual = MOST_THRIFT * thrift * waste + moved * get(moving_costs, task)
+        moved, waste = devices != take(old.device, task), take(graph.waste, task)
+        usual = MOST_WASTE_PRICE * waste_price * waste + moved * take(moving_costs, task)
         noise = 2 * unit * uniform(mix(seed, 23), task * k + devices)
-        return jnp.where(get(thrown, task), ~moved * STAY + waste + noise, usual)
+        return jnp.where(take(thrown, task), ~moved * STAY + waste + noise, usual)
 
     trial = list_schedule(graph, side, order, penalty, max_gaps=4, chronological=True)
     # The mirrored schedule starts each task as late as it can, and the new one as early.
@@ -120,27 +135,22 @@ def _shift_keys(
     key: Array,
     begin: Array,
     shifted: Array,
-    dice: Array,
+    uniforms: Array,
     span: Array,
 ) -> Array:
     """Give each `shifted` task a random key between its inputs' keys and its successors' starts."""
 
     def extreme(side: Array, task: Array, values: Array, sign: float, limit: Array) -> Array:
-        first = get(graph.first, side, task)
-        last = first + get(graph.degree, side, task) * get(shifted, task)
-
-        def add(edge: Array, most: Array) -> Array:
-            return jnp.maximum(most, sign * get(values, get(graph.neighbour, side, edge)))
-
-        return sign * lax.fori_loop(first, last, add, sign * limit)
+        signed, active = (lambda _, value: sign * value), take(shifted, task)
+        return sign * greatest_of_inputs(graph, side, task, signed, (values,), sign * limit, active)
 
     def one(index: Array, key: Array) -> Array:
-        task = get(visit, index)
+        task = take(visit, index)
         low, high = (
             extreme(side, task, key, 1, jnp.float32(0)),
             extreme(1 - side, task, begin, -1, span),
         )
-        drawn = jnp.clip(low + (high - low) * get(dice, task), low, high)
-        return put(key, task, jnp.where(get(shifted, task), drawn, get(key, task)))
+        drawn = jnp.clip(low + (high - low) * take(uniforms, task), low, high)
+        return put(key, task, jnp.where(take(shifted, task), drawn, take(key, task)))
 
-    return lax.fori_loop(0, graph.num_tasks, one, key)
+    return for_tasks(graph, one, key)

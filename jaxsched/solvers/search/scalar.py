@@ -12,12 +12,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxsched.env.ops import put, take, use_ops
+
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """For the CPU only, and never under `vmap`, which would turn `put` into a scatter."""
 
     def call(*arguments: Any) -> Any:
-        result = jax.jit(function)(*arguments)
+        with use_ops("indexed"):
+            result = jax.jit(function)(*arguments)
         leaves, structure = jax.tree.flatten(result)
         leaves[0] = set_xla_metadata(leaves[0], xla_cpu_small_call="true", inlineable="false")
         return jax.tree.unflatten(structure, leaves)
@@ -25,34 +28,21 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def get(array: Array, *index: Any) -> Array:
-    """`array[index]`, with no test for negative indices."""
-    rest = array.shape[len(index) :]
-    starts = [jnp.int32(i) for i in (*index, *[0] * len(rest))]
-    sizes = (1,) * len(index) + rest
-    return lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False).reshape(rest)
-
-
-def put(array: Array, index: Any, value: Any) -> Array:
-    row = jnp.asarray(value, array.dtype)
-    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
-
-
 def counting_sort(items: Array, bucket: Array, count: Array, buckets: Array, room: int) -> Array:
     """The first `count` of `items`, stably by `bucket[item]`, which is below `buckets <= room`."""
 
     def tally(index: Array, sizes: Array) -> Array:
-        own = get(bucket, get(items, index))
-        return put(sizes, own, get(sizes, own) + 1)
+        own = take(bucket, take(items, index))
+        return put(sizes, own, take(sizes, own) + 1)
 
     def accumulate(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        return put(carry[0], index, carry[1]), carry[1] + get(sizes, index)
+        return put(carry[0], index, carry[1]), carry[1] + take(sizes, index)
 
     def deal(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         slots, result = carry
-        item = get(items, index)
-        slot = get(slots, get(bucket, item))
-        return put(slots, get(bucket, item), slot + 1), put(result, slot, item)
+        item = take(items, index)
+        slot = take(slots, take(bucket, item))
+        return put(slots, take(bucket, item), slot + 1), put(result, slot, item)
 
     zeros = jnp.zeros(room, jnp.int32)
     sizes = lax.fori_loop(0, count, tally, zeros)

@@ -1,6 +1,5 @@
 """Read files however they were saved, and write them whole or not at all."""
 
-import codecs
 import gzip
 import os
 import secrets
@@ -17,11 +16,7 @@ from jaxsched.problem.errors import LIMITS, InputError, InputWarning, require_wi
 FilePath = str | os.PathLike[str]
 
 _CHUNK = 1 << 20
-_MARKS = (  # UTF-32 first: its mark begins with UTF-16's
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
-)
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 
 
 @contextmanager
@@ -55,19 +50,21 @@ def read_text(path: FilePath) -> str:
 
 
 def decode(content: bytes, path: FilePath) -> str:
+    import chardet
+
     with located(path):
-        encoding = _encoding(content)
-        if encoding == "utf-8" and b"\0" in content:
-            raise InputError("this is a binary file, not text")
+        found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=LIMITS["bytes"])
+        encoding = found["encoding"] or "utf-8"
+        is_unicode = encoding.lower().startswith("utf")
         try:
-            text = content.decode(encoding)
+            text = content.decode(encoding, "strict" if is_unicode else "replace")
         except UnicodeDecodeError as error:
-            if encoding != "utf-8":
-                raise InputError(f"byte {error.start}: the text is cut off or damaged") from None
-            line = content.count(b"\n", 0, error.start) + 1
-            message = f"{path}: line {line}: the text is not UTF-8; read it as Windows-1252"
+            raise InputError(f"byte {error.start}: the text is cut off, or is no text") from None
+        if "\0" in text:
+            raise InputError("this is a binary file, not text: it holds a NUL")
+        if not is_unicode:
+            message = f"{path}: the text is not UTF-8; read it as Windows-1252"
             warnings.warn(message, InputWarning, stacklevel=2)
-            text = content.decode("cp1252", errors="replace")
         # Ctrl-Z ends files from DOS tools.
         text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
         if not text or text.isspace():
@@ -110,17 +107,6 @@ def _read_within_limit(stream: BufferedIOBase) -> bytes:
         if size > LIMITS["bytes"]:
             raise InputError(f"its content is over the limit of {LIMITS['bytes']:,} bytes")
     return b"".join(chunks)
-
-
-def _encoding(content: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if content.startswith(marks):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    zeros = [byte == 0 for byte in content[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
 
 
 def _cause(error: OSError) -> str:

@@ -21,7 +21,17 @@ def test_text_reads_alike_however_it_was_saved(tmp_path, encoding, line_end, pac
 
 
 def test_windows_text_is_read_with_a_warning(load):
-    assert load(TEXT.encode("cp1252"), warns="line 2: the text is not UTF-8").ids == ("café",)
+    assert load(TEXT.encode("cp1252"), warns="the text is not UTF-8").ids == ("café",)
+
+
+@pytest.mark.parametrize("name", ["\xd72", "задача", "编译", "\x1b[32mgreen", "a+AGE-"])
+def test_short_utf8_is_never_taken_for_another_encoding(load, name):
+    assert load(f"id,time\n{name},1\n\x1a").ids == (name,)
+
+
+def test_one_windows_letter_at_the_end_of_a_long_file_is_seen(load):
+    rows = "".join(f"a task with a long name {i},1\n" for i in range(10_000))
+    assert load(f"id,time\n{rows}€,1".encode("cp1252"), warns="not UTF-8").ids[-1] == "€"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,10 @@ from jaxsched.cli.options import Unset
 from jaxsched.problem import InputError, Problem
 
 FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
+COLUMNS_HELP = (
+    "Which columns of a table hold what, as in id=Step,time=Effort. "
+    "The roles are id, time, time_CLASS, dependencies, successors, output and ignore."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class ReadOptions:
     """The size of a symbolic dimension of an ONNX model."""
     times: Unset[Path | None] = None
     """A table of measured times for the operations of an ONNX model or a program."""
+    columns: Annotated[Unset[str | None], arg(metavar="ROLE=HEADING,...", help=COLUMNS_HELP)] = None
+    reverse: bool = False
+    """The file's edges point at what a task needs."""
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
@@ -37,6 +44,8 @@ class ReadOptions:
             from jaxsched.cli.programs import load_program, names_program
 
             if names_program(str(path)):
+                if self.columns or self.reverse:
+                    raise InputError(f"{path} is a program; --columns and --reverse are for files")
                 return load_program(str(path), self)
         return formats.load(
             path,
@@ -47,6 +56,8 @@ class ReadOptions:
             platform=self.platform,
             dims=dict(map(_dimension, self.dim)) or None,
             times=self.times,
+            columns=self.columns,
+            reverse=self.reverse,
         )
 
 

@@ -18,6 +18,17 @@ TIME_KEYS = ("time", "weight", "runtime", "duration", "cost", "size")
 DATA_KEYS = ("data", "weight", "size", "bytes", "cost")
 CLASS_TIME_PREFIX = "time_"
 
+# Attributes that only name or draw a thing. A note names any other that is not used.
+_DECORATION = re.compile(
+    r"id|key|name|source|target|from|to|x|y|pos|lp|xlp|bb|rects|url|href|comment|class|group"
+    r"|shape|style|width|height|fixedsize|margin|sides|skew|regular|peripheries|orientation|image"
+    r"|distortion|penwidth|dir|constraint|minlen|len|decorate|layer|ordering|nojustify|selected"
+    r"|(font|arrow|label|head|tail|same|color|gradient|_).*|.*(color|label|tooltip)"
+)
+_RELATION_KEYS = "label", "type", "relation"
+_NEEDS = re.compile(r"\s*(depends?|depends[ _-]?on|needs|requires|imports|uses|after)\s*", re.I)
+_GOALS = frozenset({"all", "default"})
+
 
 def draft_of(
     name: str,
@@ -30,31 +41,59 @@ def draft_of(
     draft = Draft(name)
     with located("the graph's attributes"):
         draft.hardware = _hardware(graph)
-    spellings = _spellings((attributes for _, attributes, _ in nodes), time_keys)
+    used = _used_keys(attributes for _, attributes, _ in nodes)
+    spellings = _spellings(used, time_keys)
     times = [_time(attributes, spellings) for _, attributes, _ in nodes]
-    if nodes and all(time is None for time in times):
-        case = f"no node has a time (an attribute named {', '.join(time_keys)})"
-        draft.odd("gave every task time 1", case)
-        times = [1.0] * len(nodes)
+    times = draft.with_unit_times(times, f"an attribute named {', '.join(time_keys)}")
     for (task, _, place), time in zip(nodes, times, strict=True):
         if time is None:
             key = spellings[0] if spellings else "time"
             raise InputError(f"{place}: task {task!r} is unknown or has no {key!r} attribute")
         draft.add_task(task, time, place)
-    spellings = _spellings((attributes for _, _, attributes, _ in edges), data_keys)
+    others = (key for key in used if not str(key).lower().startswith(CLASS_TIME_PREFIX))
+    draft.ignore("the node attributes", _unused(others, spellings))
+    used = _used_keys(attributes for _, _, attributes, _ in edges)
+    spellings = _spellings(used, data_keys)
     for parent, child, attributes, place in edges:
         draft.add_edge(parent, child, _value(attributes, spellings) or 0.0, place)
+    draft.ignore("the edge attributes", _unused(used, spellings))
+    draft.seems_reversed = _sign_of_reversal(draft, edges, used)
     return draft
 
 
-def _spellings(all_attributes: Iterable[Attributes], keys: Sequence[str]) -> list[Any]:
+def has_time(attributes: Attributes) -> bool:
+    keys = (str(key).lower() for key in attributes)
+    return any(key in TIME_KEYS or key.startswith(CLASS_TIME_PREFIX) for key in keys)
+
+
+def _used_keys(all_attributes: Iterable[Attributes]) -> list[Any]:
+    return sorted(set().union(*all_attributes), key=str)
+
+
+def _spellings(used: list[Any], keys: Sequence[str]) -> list[Any]:
     """How the file spells the first of `keys` that it uses.
 
     One key serves the whole graph, so that a layout `weight` is not mixed in with `data`.
     """
-    used = sorted(set().union(*all_attributes), key=str)
     matches = ([name for name in used if str(name).lower() == key.lower()] for key in keys)
     return next(filter(None, matches), [])
+
+
+def _unused(used: Iterable[Any], spellings: list[Any]) -> list[str]:
+    others = (str(key) for key in used if key not in spellings)
+    return [key for key in others if not _DECORATION.fullmatch(key.lower())]
+
+
+def _sign_of_reversal(draft: Draft, edges: Sequence[Edge], used: list[Any]) -> str:
+    """What suggests that the edges point at what a task needs, if anything does."""
+    for key in _spellings(used, _RELATION_KEYS):
+        for _, _, attributes, place in edges:
+            if _NEEDS.fullmatch(str(attributes.get(key))):
+                return f"{place}: an edge has the {key} {attributes[key]!r}"
+    for goal in sorted(_GOALS & draft.times.keys()):
+        if any(edge[0] == goal for edge in edges) and not any(edge[1] == goal for edge in edges):
+            return f"the task {goal!r} comes first"
+    return ""
 
 
 def _value(attributes: Attributes, spellings: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from jaxsched.formats.files import FilePath
 from jaxsched.formats.hardware import Devices, Hardware, combine
 from jaxsched.formats.platform_file import read_platform
 from jaxsched.formats.roofline import Roofline
-from jaxsched.formats.values import lookup
+from jaxsched.formats.values import key_of, lookup
 from jaxsched.problem import InputError, InputWarning, Platform, Problem
 
 DEFAULT_CPUS = 4
@@ -60,8 +60,11 @@ def _platform(draft: Draft, sources: list[Hardware], moves_data: bool) -> Platfo
         spelled = ",".join(f"{name}:{count}" for name, count in counts.items())
         draft.notes.append(f"no devices were given: assumed {spelled}")
     platform = combine([defaults, *sources], timed, draft.notes)
-    for name in sorted(draft.doubtful_classes - set(map(str.lower, platform.class_names))):
-        draft.odd("ignored such columns", f"column {name!r} is not the class of any device")
+    classes = set(map(str.lower, platform.class_names))
+    for name in sorted(draft.doubtful_classes - classes):
+        draft.odd(f"ignored column {name!r}", f"{name!r} is not the class of any device")
+    absent = (name for name in timed if name.lower() not in classes)
+    draft.ignore("the times on classes that no device has", absent)
     given = any("bandwidth" in source.figures for source in sources)
     assumed = not given and (platform.bandwidth == draft.links.bandwidth).any()
     if assumed and moves_data and draft.links.note:
@@ -100,11 +103,21 @@ def _class_times(
             f"{draft.places[task]}: no device can run task {task!r}: "
             f"{wanted}the devices are {', '.join(platform.class_names)}"
         )
-    if any(source.devices for source in sources[1:]):
-        for column in np.flatnonzero(~runs.any(axis=0)):
-            name = platform.class_names[column]
-            draft.odd("such devices stay idle", f"no task has a time for device class {name!r}")
+    _report_idle(draft, platform, runs.any(axis=0), any(source.devices for source in sources[1:]))
     return times
+
+
+def _report_idle(draft: Draft, platform: Platform, used: NDArray, from_options: bool) -> None:
+    """A file may list spare devices, but a class that is nearly another's name is a slip."""
+    letters = ["".join(filter(str.isalnum, key_of(name))) for name in platform.class_names]
+    spare = []
+    for column in np.flatnonzero(~used):
+        name = platform.class_names[column]
+        if from_options or letters.count(letters[column] or name) > 1:
+            draft.odd("such devices stay idle", f"no task has a time for device class {name!r}")
+        else:
+            spare.append(name)
+    draft.ignore("the device classes that no task has a time for", spare)
 
 
 def _column(

@@ -1,20 +1,31 @@
 """Pegasus DAX, versions 2 and 3."""
 
 from jaxsched.formats.draft import Draft
+from jaxsched.formats.pegasus import Job, Profiles, Transformation, add_jobs
 from jaxsched.formats.workflow import Workflow
 from jaxsched.formats.xml_tree import Element
-from jaxsched.problem import InputError
+
+_STREAMS = {"stdin": "input", "stdout": "output", "stderr": "output"}
 
 
 def read(root: Element) -> Draft:
     workflow = Workflow(root.attributes.get("name", ""))
-    jobs = root.all("job", "dag", "dax")
-    for job in jobs:
-        task = job.require("id")
-        workflow.add_task(task, _runtime(job), job.place)
-        for use in job.all("uses"):
-            size, link = use.attributes.get("size"), use.attributes.get("link", "")
-            workflow.add_file(task, use.require("file", "name"), size, link, use.place)
+    elements = root.all("job", "dag", "dax")
+    jobs = [Job(e.require("id"), _transformation(e), e.tag != "job", e.place) for e in elements]
+    catalog = [
+        _transformation(executable, *site)
+        for executable in root.all("executable")
+        for site in [[pfn] for pfn in executable.all("pfn")] or [[]]
+    ]
+    add_jobs(workflow, jobs, catalog, {})
+    for file in root.all("file"):
+        workflow.add_size(file.require("name"), _size(file), file.place)
+    for job, element in zip(jobs, elements, strict=True):
+        # A stream is often listed again under <uses>, which then gives its size.
+        for use in (*element.all(*_STREAMS), *element.all("uses")):
+            link = use.attributes.get("link", _STREAMS.get(use.tag, ""))
+            if use.attributes.get("executable") != "true":
+                workflow.add_file(job.id, use.require("file", "name"), _size(use), link, use.place)
     for child in root.all("child"):
         for parent in child.all("parent"):
             workflow.add_edges([(parent.require("ref"), child.require("ref"))], parent.place)
@@ -25,11 +36,27 @@ def read(root: Element) -> Draft:
     return workflow.finish()
 
 
-def _runtime(job: Element) -> str:
-    """DAX 2 has an attribute for it, and DAX 3 a profile."""
-    if "runtime" in job.attributes:
-        return job.attributes["runtime"]
-    for profile in job.all("profile"):
-        if profile.attributes.get("key", "").lower() == "runtime":
-            return profile.text
-    raise InputError(f"{job.place}: job {job.require('id')!r} has no runtime")
+def _transformation(element: Element, *site: Element) -> Transformation:
+    """What an <executable> is, or a <job> runs. A site's profiles override its executable's."""
+    names = (element.attributes.get(key, "") for key in ("name", "namespace", "version"))
+    name, namespace, version = names
+    profiles = {key: value for each in (element, *site) for key, value in _profiles(each).items()}
+    return Transformation(name, namespace, version, profiles)
+
+
+def _profiles(element: Element) -> Profiles:
+    """Metadata, profiles and DAX 2's attributes, each overriding the one before."""
+    profiles = {
+        entry.attributes.get("key", "").lower(): entry.text
+        for entry in (*element.all("metadata"), *element.all("profile"))
+        if entry.attributes.get("namespace", "").lower() != "env"
+    }
+    own = element.attributes
+    return profiles | {key: own[key] for key in ("runtime", "size", "cores") if key in own}
+
+
+def _size(file: Element) -> str | None:
+    if "size" in file.attributes:
+        return file.attributes["size"]
+    sizes = (_profiles(each).get("size") for each in (file, *file.all("pfn")))
+    return next(filter(None, sizes), None)

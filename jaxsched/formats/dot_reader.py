@@ -1,221 +1,139 @@
-"""Graphviz DOT, in full: subgraphs, chains, ports, defaults, HTML strings and comments.
-
-pydot takes minutes on a large graph and pygraphviz needs a C library, hence this parser.
-"""
+"""From a DOT drawing to tasks: without its legend, its files and its other helper nodes."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 
 from jaxsched.formats import attributed
+from jaxsched.formats.attributed import Edge
+from jaxsched.formats.dot_syntax import Drawing
+from jaxsched.formats.dot_tools import Meaning, meaning_of
 from jaxsched.formats.draft import AssumedLinks, Draft
-from jaxsched.formats.values import shown
-from jaxsched.problem.errors import LIMITS, InputError, require_within_limit
+from jaxsched.formats.spreadsheet import is_number
+from jaxsched.formats.values import listing
+from jaxsched.problem.errors import require_within_limit
 
-_COMMENT = r"//[^\n]*+|/\*.*?\*/|\#[^\n]*+"
-_GAP = rf"(?:\s++|{_COMMENT})*+"
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_HTML = r"<(?:[^<>]++|<(?:[^<>]++|<[^<>]*+>)*+>)*+>"
-_NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?(?![\w.])"
-_ID = rf"(?>{_NUMBER}|[\w.\x80-\U0010ffff]++|{_STRING}(?:\s*+\+\s*+{_STRING})*+|{_HTML})"
-_PAIR = rf"{_GAP}({_ID}){_GAP}(?:={_GAP}({_ID}){_GAP})?[,;]?"
-
-# A whole attribute list is one token, which makes the parser several times faster.
-_TOKEN = re.compile(
-    rf"(?:[\s;]++|{_COMMENT})*+(?:(?P<arrow>->|--)|(?P<id>{_ID})"
-    rf"|(?P<list>\[(?:[^\]\"</\#]++|{_STRING}|{_HTML}|{_COMMENT}|/)*+\])|(?P<mark>.)|(?P<end>\Z))",
-    re.DOTALL,
-)
-_NEXT_PAIR = re.compile(_PAIR, re.DOTALL)
-_LIST_END = re.compile(rf"{_GAP}\]", re.DOTALL)
-_ESCAPE = re.compile(r'\\(["\\])|\\\n')
-_KEYWORDS = frozenset({"graph", "node", "edge", "subgraph"})
-_DEEPEST_SUBGRAPH = 100
-
-HEADER = re.compile(
-    rf"{_GAP}(?:strict{_GAP})?(?:di)?graph\b{_GAP}(?:{_ID}{_GAP})?(?:\{{|\Z)", re.DOTALL | re.I
-)
 _DAGGEN_LINKS = AssumedLinks(1.0, "1, so times are nanoseconds at 1 GFLOP/s and 1 GB/s")
+_LEGEND = re.compile(r"(cluster[\W_]*)?(legend|key)\W*", re.IGNORECASE)
+_DEPENDENCY_GRAPH = re.compile(r"(^|[\W_])(deps|depends|dependenc(y|ies))", re.IGNORECASE)
 
 
-def read(text: str) -> Draft:
-    parser = _Parser(text)
-    name, attributes = parser.graph()
-    nodes = [(task, own, place) for task, (own, place) in parser.nodes.items()]
-    draft = attributed.draft_of(name, attributes, nodes, parser.edges)
+def read(drawing: Drawing) -> Draft:
+    meaning = meaning_of(drawing)
+    layout = _layout_nodes(drawing)
+    # A node that someone gave a time is a task, however it is drawn.
+    helpers = {node for node in meaning.helpers | layout if not _is_timed(drawing.nodes[node])}
+    edges = [edge for edge in drawing.edges if not _is_layout_edge(edge)]
+    hidden_edges = sum(_is_layout_edge(e) and e[0] not in helpers for e in drawing.edges)
+    if helpers:
+        edges = list(_bypassed(drawing, edges, helpers))
+    names = _distinct({n: meaning.names.get(n) or n for n in drawing.nodes if n not in helpers})
+    if meaning.names:
+        edges = [(names[a], names[b], own, place) for a, b, own, place in edges]
+    nodes = [(name, drawing.nodes[node], drawing.places[node]) for node, name in names.items()]
+    draft = attributed.draft_of(drawing.name, drawing.attributes, nodes, edges)
     if nodes and {"size", "alpha"} <= nodes[0][1].keys():
         draft.links = _DAGGEN_LINKS
+    draft.notes.extend(meaning.notes)
+    left_out = [node for node in drawing.nodes if node in layout and node in helpers]
+    if left_out:
+        draft.notes.append(f"left out the legend and invisible nodes: {listing(left_out, 3)}")
+    if hidden_edges:
+        draft.notes.append(
+            f"ignored the invisible edges ({hidden_edges:,}): they only set a layout"
+        )
+    _report_edge_decoration(draft, edges, meaning)
+    if meaning.backwards:
+        draft.reverse()
+    draft.seems_reversed = "" if meaning.tool else draft.seems_reversed or _reversal(drawing)
     return draft
 
 
-@dataclass
-class _Scope:
-    """A graph or subgraph: its attributes, its defaults for nodes and edges, and its nodes."""
-
-    attributes: dict[str, dict[str, str]]
-    depth: int = 0
-    members: dict[str, None] = field(default_factory=dict)
+def _is_timed(attributes: dict[str, str]) -> bool:
+    """On a node that is drawn as a file, `size` is its data."""
+    return attributed.has_time({key: None for key in attributes if key.lower() != "size"})
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self.nodes: dict[str, tuple[dict[str, str], str]] = {}
-        self.edges: list[attributed.Edge] = []
-        self._text, self._line, self._counted = text, 1, 0
-        self._subgraphs: dict[str, _Scope] = {}
-        self._tokens: Iterator[re.Match[str]] = _TOKEN.finditer(text)
-        self._advance()
+def _layout_nodes(drawing: Drawing) -> set[str]:
+    """Invisible nodes, and those of a legend: a subgraph of that name, with no edge out of it."""
+    nodes = {node for node, own in drawing.nodes.items() if "invis" in own.get("style", "")}
+    for name, (label, members) in drawing.subgraphs.items():
+        if _LEGEND.fullmatch(name) or _LEGEND.fullmatch(label):
+            inside = set(members)
+            crossing = (
+                edge for edge in drawing.edges if (edge[0] in inside) != (edge[1] in inside)
+            )
+            if all(map(_is_layout_edge, crossing)):
+                nodes |= inside
+    return nodes
 
-    def graph(self) -> tuple[str, dict[str, str]]:
-        if self._word.lower() == "strict":
-            self._advance()
-        if self._word.lower() == "graph":
-            raise InputError(f"{self._place()}: the graph is undirected; write digraph and ->")
-        if self._word.lower() != "digraph":
-            raise self._unexpected("'digraph'")
-        self._advance()
-        name = self._name() if self._kind == "id" else ""
-        scope = _Scope({"graph": {}, "node": {}, "edge": {}})
-        self._body(scope)
-        if self._kind != "end":
-            raise self._unexpected("nothing after the graph")
-        return name, scope.attributes["graph"]
 
-    def _body(self, scope: _Scope) -> None:
-        if self._word != "{":
-            raise self._unexpected("'{'")
-        self._advance()
-        while self._word != "}":
-            keyword = self._word.lower()
-            if keyword in scope.attributes:
-                self._advance()
-                scope.attributes[keyword] = scope.attributes[keyword] | self._attributes()
+def _is_layout_edge(edge: Edge) -> bool:
+    own = edge[2]
+    return "invis" in own.get("style", "") and "data" not in map(str.lower, own)
+
+
+def _bypassed(drawing: Drawing, edges: list[Edge], helpers: Collection[str]) -> Iterator[Edge]:
+    """The edges between tasks, and one for each two tasks that a path of helper nodes joins."""
+    into: dict[str, list[Edge]] = defaultdict(list)
+    for edge in edges:
+        into[edge[1]].append(edge)
+    count = 0
+    for task in drawing.nodes:
+        if task in helpers:
+            continue
+        # The list grows as the search goes on, so the nearest path to each parent wins.
+        pending, seen = list(into[task]), set()
+        for node, _, carried, place in pending:
+            if node in seen and (node in helpers or not _data(carried)):
+                continue
+            seen.add(node)
+            if node in helpers:
+                sizes = {k: v for k, v in drawing.nodes[node].items() if k in attributed.DATA_KEYS}
+                pending += [
+                    (a, b, {**own, **sizes, **carried}, place) for a, b, own, _ in into[node]
+                ]
             else:
-                self._statement(scope)
-        self._advance()
-
-    def _statement(self, scope: _Scope) -> None:
-        place, is_node = self._place(), self._kind == "id"
-        chain = [self._endpoint(scope, place)]
-        while self._kind == "arrow":
-            if self._word == "--":
-                raise InputError(f"{self._place()}: -- is an undirected edge; write ->")
-            self._advance()
-            chain.append(self._endpoint(scope, place))
-        attributes = self._attributes()
-        if len(chain) == 1:
-            for task in chain[0] if is_node and attributes else ():
-                self.nodes[task] = self.nodes[task][0] | attributes, place
-            return
-        if scope.attributes["edge"]:
-            attributes = scope.attributes["edge"] | attributes
-        parents = chain[0]
-        for children in chain[1:]:
-            require_within_limit("edges", len(self.edges) + len(parents) * len(children))
-            for parent in parents:
-                for child in children:
-                    self.edges.append((parent, child, attributes, place))
-            parents = children
-
-    def _endpoint(self, scope: _Scope, place: str) -> list[str]:
-        """The nodes of a subgraph or of a list such as `a, b:port`. None for `key = value`."""
-        if self._word == "{" or self._word.lower() == "subgraph":
-            return self._subgraph(scope)
-        tasks = []
-        while True:
-            task = self._name()
-            if self._word == "=":
-                self._advance()
-                scope.attributes["graph"] = scope.attributes["graph"] | {task: self._name()}
-                return []
-            while self._word == ":":
-                self._advance()
-                self._name()
-            if task not in self.nodes:
-                self.nodes[task] = scope.attributes["node"], place
-                if len(self.nodes) > LIMITS["tasks"]:
-                    require_within_limit("tasks", len(self.nodes))
-            if scope.depth:
-                scope.members[task] = None
-            tasks.append(task)
-            if self._word != ",":
-                return tasks
-            self._advance()
-
-    def _subgraph(self, outer: _Scope) -> list[str]:
-        if outer.depth >= _DEEPEST_SUBGRAPH:
-            raise InputError(f"{self._place()}: subgraphs nest over {_DEEPEST_SUBGRAPH} deep")
-        scope = _Scope(dict(outer.attributes), outer.depth + 1)
-        if self._word != "{":
-            self._advance()
-            if self._kind == "id":
-                scope = self._subgraphs.setdefault(self._name(), scope)
-                scope.depth = outer.depth + 1
-        if self._word == "{":
-            self._body(scope)
-        outer.members.update(scope.members)
-        return list(scope.members)
-
-    def _attributes(self) -> dict[str, str]:
-        attributes: dict[str, str] = {}
-        while self._kind == "list":
-            try:
-                found = _attribute_list(self._word)
-            except InputError as error:
-                raise InputError(f"{self._place()}: {error}") from None
-            attributes = attributes | found if attributes else found
-            self._advance()
-        return attributes
-
-    def _name(self) -> str:
-        word = self._word
-        if self._kind != "id" or word.lower() in _KEYWORDS:
-            raise self._unexpected("a name")
-        self._advance()
-        return _unquoted(word)
-
-    def _advance(self) -> None:
-        self._match = match = next(self._tokens)
-        self._kind = kind = match.lastgroup or ""
-        self._word = match[kind]
-
-    def _place(self) -> str:
-        position = self._match.start(self._kind)
-        self._line += self._text.count("\n", self._counted, position)
-        self._counted = position
-        return f"line {self._line}"
-
-    def _unexpected(self, wanted: str) -> InputError:
-        if self._kind == "end":
-            cause = "the file is cut off: the graph has no closing '}'"
-        elif self._word in ('"', "[", "<"):
-            cause = f"this {self._word} is never closed; is the file cut off?"
-        else:
-            cause = f"expected {wanted}, found {shown(self._word)}"
-        return InputError(f"{self._place()}: {cause}")
+                yield node, task, carried, place
+        require_within_limit("edges", count := count + len(pending))
 
 
-@lru_cache(maxsize=1024)
-def _attribute_list(text: str) -> dict[str, str]:
-    """The pairs in `[a=1, b=2]`. Callers share the result, so they must not change it."""
-    pairs, position, last = {}, 1, len(text) - 1
-    while position < last and (match := _NEXT_PAIR.match(text, position)):
-        key, value = match.groups()
-        if value is None and key[0].isdigit():
-            raise InputError(f"{shown(text)} has a stray number; write decimals with a point")
-        pairs[_unquoted(key)] = "true" if value is None else _unquoted(value)
-        position = match.end()
-    if position < last and not _LIST_END.match(text, position):
-        raise InputError(f"expected key=value, found {shown(text[position:])}")
-    return pairs
+def _distinct(names: dict[str, str]) -> dict[str, str]:
+    """Number the nodes that share a name, as in `add #1` and `add #2`."""
+    counts, numbers = Counter(names.values()), Counter[str]()
+    distinct = {}
+    for node, name in names.items():
+        distinct[node] = name
+        while counts[name] > 1 and distinct[node] in counts:
+            numbers[name] += 1
+            distinct[node] = f"{name} #{numbers[name]}"
+    return distinct
 
 
-def _unquoted(word: str) -> str:
-    if word[0] == "<":
-        return word[1:-1]
-    if word[0] != '"':
-        return word
-    if "\\" not in word and word.count('"') == 2:
-        return word[1:-1]
-    return "".join(_ESCAPE.sub(r"\1", part[1:-1]) for part in re.findall(_STRING, word, re.DOTALL))
+def _report_edge_decoration(draft: Draft, edges: list[Edge], meaning: Meaning) -> None:
+    """A drawing may show what an edge carries, or which way it goes, by its looks alone."""
+    numbers = []
+    for parent, child, own, place in () if meaning.tool else edges:
+        if own.get("dir") in ("none", "both"):
+            case = f"{place}: edge {parent!r} -> {child!r} is drawn with dir={own['dir']}"
+            draft.odd("took such edges as they are written", case)
+        if "label" in own and is_number(own["label"]) and own["label"] not in _data(own):
+            numbers.append(own["label"])
+    if numbers:
+        draft.notes.append(f"ignored edge labels such as {numbers[0]!r}: write data={numbers[0]}")
+
+
+def _data(attributes: attributed.Attributes) -> list[str]:
+    return [value for key, value in attributes.items() if key.lower() in attributed.DATA_KEYS]
+
+
+def _reversal(drawing: Drawing) -> str:
+    """What in the drawing suggests that its edges point at what a task needs."""
+    for _, _, own, place in drawing.edges:
+        if own.get("dir") == "back":
+            return f"{place}: an edge is drawn with dir=back"
+    if not drawing.edges or "devices" in drawing.attributes:  # as in every file that we write
+        return ""
+    if drawing.attributes.get("rankdir", "").upper() == "RL":
+        return "the graph is drawn from right to left"
+    return f"the graph is named {drawing.name!r}" if _DEPENDENCY_GRAPH.search(drawing.name) else ""

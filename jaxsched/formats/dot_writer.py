@@ -1,11 +1,15 @@
 """Write a problem as DOT that Graphviz draws and that reads back whole."""
 
 import json
+import re
 from typing import Any
 
 from jaxsched.formats.attributed import CLASS_TIME_PREFIX
 from jaxsched.formats.native import plain_edges, plain_platform, plain_tasks
 from jaxsched.problem import Problem
+
+# DOT has no escape for these, and a text file cannot hold them. Our reader knows `\u0000`.
+_UNWRITABLE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff]")
 
 
 def write(problem: Problem) -> str:
@@ -28,4 +32,5 @@ def _quoted(value: Any) -> str:
     """Only whole numbers go bare: DOT's numerals have no exponent."""
     if isinstance(value, int):
         return str(value)
-    return '"' + str(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
+    text = str(value).replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + '"'

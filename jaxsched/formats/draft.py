@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.formats.hardware import Hardware
-from jaxsched.formats.values import amount, shown
+from jaxsched.formats.values import amount, listing, shown
 from jaxsched.problem.errors import LIMITS, InputError
 
 
@@ -46,6 +46,10 @@ class Draft:
         self.places: dict[str, str] = {}
         # Columns of numbers that are device classes only if the user asks for such devices.
         self.doubtful_classes: set[str] = set()
+        # Whether the file's edges point at what a task needs, and have been turned round.
+        self.reversed = False
+        # What suggests that they do, where the reader cannot be sure.
+        self.seems_reversed = ""
         self._edges: list[tuple[str, str, float, str]] = []
         self._oddities: dict[str, tuple[str, int]] = {}
 
@@ -80,6 +84,24 @@ class Draft:
             data[parent] = data.get(parent, 0.0) + size
         for parent, size in data.items():
             self.add_edge(parent, task, size, place)
+
+    def reverse(self) -> None:
+        """Take the file's edges as pointing at what a task needs, unless that is already done."""
+        if not self.reversed:
+            self._edges = [(b, a, data, place) for a, b, data, place in self._edges]
+        self.reversed = True
+
+    def ignore(self, what: str, names: Iterable[str]) -> None:
+        """Name in a note what may bear on the schedule and is not used."""
+        if listed := list(dict.fromkeys(names)):
+            self.notes.append(f"ignored {what}: {listing(listed)}")
+
+    def with_unit_times(self, times: list[Any], where: str) -> list[Any]:
+        """The times, or 1 for each task of a file that has none. `where` says where they belong."""
+        if times and all(time is None for time in times):
+            self.odd("gave every task time 1", f"no task has a time ({where})")
+            return [1.0] * len(times)
+        return times
 
     def odd(self, remedy: str, case: str, count: int = 1) -> None:
         """Record something odd. Cases with one remedy make one warning, which shows the first."""

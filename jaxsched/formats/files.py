@@ -16,7 +16,8 @@ from jaxsched.problem.errors import LIMITS, InputError, InputWarning, require_wi
 FilePath = str | os.PathLike[str]
 
 _CHUNK = 1 << 20
-_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+_UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
+_ENCODINGS = (*_UNICODE, "cp1252")
 
 
 @contextmanager
@@ -55,7 +56,7 @@ def decode(content: bytes, path: FilePath) -> str:
     with located(path):
         found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=LIMITS["bytes"])
         encoding = found["encoding"] or "utf-8"
-        is_unicode = encoding.lower().startswith("utf")
+        is_unicode = encoding.lower() in _UNICODE
         try:
             text = content.decode(encoding, "strict" if is_unicode else "replace")
         except UnicodeDecodeError as error:

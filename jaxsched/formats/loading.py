@@ -13,9 +13,11 @@ from jaxsched.formats import (
     dagbench,
     dax,
     dot_reader,
+    dot_syntax,
     gxl,
     native,
     node_link,
+    pegasus_yaml,
     shop,
     stg,
     task_table,
@@ -27,6 +29,7 @@ from jaxsched.formats.files import FilePath, decode, located, read_bytes
 from jaxsched.formats.hardware import Devices
 from jaxsched.formats.measured import MeasuredTimes, read_measured
 from jaxsched.formats.number_rows import number_rows
+from jaxsched.formats.table_columns import Columns, Roles, parse_columns
 from jaxsched.formats.values import Record, parse_json, shown
 from jaxsched.formats.xml_tree import parse_xml
 from jaxsched.problem.errors import InputError, suggestion
@@ -40,10 +43,11 @@ def _json_object(text: str) -> Record:
 # Each text format's syntax, and the reader of what that gives.
 _TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], Draft]]] = {
     "json": (_json_object, native.read),
-    "dot": (str, dot_reader.read),
+    "dot": (dot_syntax.parse_dot, dot_reader.read),
     "csv": (task_table.parse, task_table.read),
     "wfformat": (_json_object, wfformat.read),
     "dax": (parse_xml, dax.read),
+    "pegasus": (pegasus_yaml.parse, pegasus_yaml.read),
     "gxl": (parse_xml, gxl.read),
     "stg": (number_rows, stg.read),
     "dagbench": (_json_object, dagbench.read),
@@ -58,6 +62,9 @@ _JSON_KEYS = {
     "task_graph": "dagbench",
     "tasks": "json",
     "nodes": "node-link",
+    "elements": "node-link",
+    "children": "node-link",
+    "pegasus": "pegasus",
     "format": "json",
 }
 _XML_ROOTS = {"adag": "dax", "gxl": "gxl"}
@@ -76,6 +83,8 @@ def load(
     platform: FilePath | None = None,
     dims: Mapping[str, int] | None = None,
     times: MeasuredTimes | None = None,
+    columns: Columns | None = None,
+    reverse: bool = False,
 ) -> Problem:
     """Read a task graph. Options override what the file says.
 
@@ -87,15 +96,23 @@ def load(
         platform: a platform file, with classes, speeds, rooflines and links.
         dims: the sizes of an ONNX model's symbolic dimensions.
         times: measured seconds by ONNX operation id or kind, or a file of them.
+        columns: a table's heading for each role, as `{"time": "Effort"}` or `"time=Effort"`.
+        reverse: the file's edges point at what a task needs.
 
     Raises:
         InputError: with the file, the place and the cause.
     """
     options, measured = overrides(devices, bandwidth, latency, platform), read_measured(times)
+    roles = parse_columns(columns or {})
     with located(path), _without_garbage_collection():
         if format is not None and (format := format.lower()) not in FORMATS:
             raise InputError(f"{format!r} is an unknown format; {suggestion(format, FORMATS)}")
-        draft = _read(path, format, dims or {})
+        draft = _read(path, format, dims or {}, roles, reverse)
+        if reverse:
+            draft.reverse()
+        elif draft.seems_reversed:
+            advice = "if its edges point at what a task needs, give --reverse"
+            draft.odd(f"read the graph as it is, but {advice}", draft.seems_reversed)
         draft.name = draft.name or Path(Path(path).name.removesuffix(".gz")).stem
         return build(draft, options, measured, origin=path)
 
@@ -112,21 +129,29 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _read(path: FilePath, format: str | None, dims: Mapping[str, int]) -> Draft:
+def _read(
+    path: FilePath, format: str | None, dims: Mapping[str, int], roles: Roles, reverse: bool
+) -> Draft:
     content = read_bytes(path)
-    if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
-        return _read_onnx(content, dims)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
-    text = decode(content, path)
-    if format is None:
-        format, parsed = _recognise(text)
+    if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
+        format, draft = "onnx", _read_onnx(content, dims)
     else:
-        parsed = _TEXT_FORMATS[format][0](text)
-    draft = _TEXT_FORMATS[format][1](parsed)
-    if dims:
+        format, draft = _read_text(decode(content, path), format, roles, reverse)
+    if dims and format != "onnx":
         draft.odd("ignored them", "sizes of dimensions apply only to ONNX models")
+    if roles and format != "csv":
+        draft.odd("ignored the columns", "--columns applies only to tables")
     return draft
+
+
+def _read_text(text: str, format: str | None, roles: Roles, reverse: bool) -> tuple[str, Draft]:
+    format, parsed = (format, None) if format else _recognise(text, roles)
+    if format == "csv":
+        return format, task_table.read(parsed or task_table.parse(text, roles), reverse)
+    parse, read = _TEXT_FORMATS[format]
+    return format, read(parse(text) if parsed is None else parsed)
 
 
 def _read_onnx(content: bytes, dims: Mapping[str, int]) -> Draft:
@@ -138,8 +163,8 @@ def _read_onnx(content: bytes, dims: Mapping[str, int]) -> Draft:
     return onnx_model.read(content, dims)
 
 
-def _recognise(text: str) -> tuple[str, Any]:
-    """The format, and the text as parsed on the way."""
+def _recognise(text: str, roles: Roles) -> tuple[str, Any]:
+    """The format, and the text as parsed, if that was done on the way."""
     if _JSON_START.match(text):
         top = _json_object(text)
         for key, format in _JSON_KEYS.items():
@@ -152,16 +177,24 @@ def _recognise(text: str) -> tuple[str, Any]:
         if root.tag not in _XML_ROOTS:
             raise InputError(f"{root.place}: the root is <{root.tag}>, not DAX's <adag> or <gxl>")
         return _XML_ROOTS[root.tag], root
-    if dot_reader.HEADER.match(text):
-        return "dot", text
-    if table := task_table.find(text):
+    if dot_syntax.HEADER.match(text):
+        return "dot", None
+    if pegasus_yaml.HEADER.search(text):
+        return "pegasus", None
+    if table := task_table.find(text, roles):
         return "csv", table
     if rows := number_rows(text):
-        if stg.matches(rows):
-            return "stg", rows
-        return "fjsp" if shop.is_flexible(rows) else "jobshop", rows
+        if kind := "stg" if stg.matches(rows) else shop.format_of(rows):
+            return kind, rows
+        raise InputError(
+            "the format is not known: these lines of numbers are no STG graph, job shop or "
+            "flexible shop. If they are one, set format to stg, jobshop or fjsp to see the fault"
+        )
+    if roles:
+        return "csv", None
     first_line = shown(text.lstrip().partition("\n")[0])
     raise InputError(
         f"cannot tell the format from its start, {first_line}. A table needs a header with an id "
-        f"column and a time column; the formats are {', '.join(FORMATS)}"
+        "column and a time column, which --columns id=HEADING,time=HEADING can name; "
+        f"the formats are {', '.join(FORMATS)}"
     )

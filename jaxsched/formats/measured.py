@@ -1,5 +1,6 @@
 """The user's measured times for operations, by id or by kind."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,9 @@ from jaxsched.formats import task_table
 from jaxsched.formats.draft import Draft, Time
 from jaxsched.formats.files import FilePath, located, read_text
 from jaxsched.formats.platform_file import parse_yaml
+from jaxsched.formats.units import SECONDS
 from jaxsched.formats.values import Record
+from jaxsched.problem import InputWarning
 
 MeasuredTimes = FilePath | Mapping[str, Any]
 
@@ -21,7 +24,12 @@ def read_measured(times: MeasuredTimes | None) -> dict[str, Time] | None:
     with located(times):
         text = read_text(times)
         table = None if text.lstrip().startswith("{") else task_table.find(text)
-        return task_table.read(table).times if table else _checked(Record(parse_yaml(text)).entries)
+        if not table:
+            return _checked(Record(parse_yaml(text)).entries)
+        draft = task_table.read(table, unit=SECONDS)
+    for message in draft.warnings():
+        warnings.warn(f"{times}: {message}", InputWarning, stacklevel=3)
+    return draft.times
 
 
 def _checked(times: Mapping[str, Any]) -> dict[str, Time]:

@@ -86,4 +86,4 @@ def _report_unknown_keys(draft: Draft, record: Record, known: frozenset[str]) ->
         near = [] if record.path else get_close_matches(key.lower(), known, n=1, cutoff=0.75)
         if near and near[0] not in record:
             raise InputError(f"{key!r} is an unknown key; did you mean {near[0]!r}?")
-        draft.odd("ignored such keys", f"{record.place(key)} is an unknown key")
+        draft.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key")

@@ -23,6 +23,13 @@ class Row(NamedTuple):
     def amount(self, column: int, what: str) -> float:
         return amount(self.word(column, what), f"{self.place}: {what}")
 
+    def machine(self, column: int, machines: int) -> int:
+        machine = self.whole(column, "a machine")
+        if machine > machines:
+            cause = f"machine {machine} is used, but there are only {machines}"
+            raise InputError(f"{self.place}: {cause}")
+        return machine
+
     def word(self, column: int, what: str) -> str:
         if column >= len(self.words):
             raise InputError(f"{self.place}: the line ends before {what}; is it cut off?")

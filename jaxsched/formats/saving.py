@@ -25,5 +25,5 @@ def save(problem: Problem, path: FilePath) -> None:
     extension = Path(name.removesuffix(".gz")).suffix
     if extension not in _EXTENSIONS:
         raise InputError(f"{path}: a problem's file name must end in {', '.join(_EXTENSIONS)}")
-    text = dumps(problem, _EXTENSIONS[extension])
-    write_atomically(path, gzip.compress(text.encode(), mtime=0) if name.endswith(".gz") else text)
+    content = dumps(problem, _EXTENSIONS[extension]).encode(errors="backslashreplace")
+    write_atomically(path, gzip.compress(content, mtime=0) if name.endswith(".gz") else content)

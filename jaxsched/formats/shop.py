@@ -2,36 +2,55 @@
 
 from collections.abc import Callable
 
+from jaxsched.formats import taillard
 from jaxsched.formats.draft import Draft
 from jaxsched.formats.number_rows import Row, split_header
+from jaxsched.formats.taillard import Job, sizes
 from jaxsched.problem import InputError, Platform
 from jaxsched.problem.errors import require_within_limit
 
-Job = list[dict[int, float]]  # for each operation, its time on each machine that can run it
 JobReader = Callable[[Row, int], Job]
 
 
 def read_jobshop(rows: list[Row]) -> Draft:
-    return _read(rows, _fixed_job)
+    header, body = split_header(rows)
+    if taillard.matches(header, body):
+        draft = Draft()
+        return _with_jobs(draft, taillard.read_jobs(header, body, draft), sizes(header)[1])
+    return _read(header, body, _fixed_job)
 
 
 def read_flexible(rows: list[Row]) -> Draft:
-    return _read(rows, _flexible_job)
+    return _read(*split_header(rows), _flexible_job)
 
 
-def is_flexible(rows: list[Row]) -> bool:
-    """Whether more lines read as a flexible shop, so that a damaged file gets the right message."""
+def format_of(rows: list[Row]) -> str | None:
+    """The kind of shop that most lines read as, so that a damaged file gets the right message."""
     header, body = split_header(rows)
-    machines = header.whole(1, "the number of machines", least=1)
+    if len(header.words) < 2 or not all(word.isdecimal() for word in header.words[:2]):
+        return None
+    if taillard.is_open_shop(body):
+        raise InputError(
+            "this is laid out as Taillard's open shops, whose operations may run in any order, "
+            "which we cannot model; set format jobshop to run them in the order given"
+        )
+    if taillard.matches(header, body):
+        return "jobshop"
+    _, machines = sizes(header)
     fixed, flexible = (_readable(body, machines, read) for read in (_fixed_job, _flexible_job))
+    if 2 * max(len(fixed), len(flexible)) < len(body):
+        return None
     if len(fixed) != len(flexible):
-        return len(flexible) > len(fixed)
+        return "fjsp" if len(flexible) > len(fixed) else "jobshop"
     if len(header.words) > 2:  # only flexible shops state their mean number of choices
-        return True
-    classic = all(len(job) == len({m for op in job for m in op}) == machines for job in fixed)
-    if len(fixed) == len(body) and not classic:
-        raise InputError("it reads as a job shop and as a flexible one; set format jobshop or fjsp")
-    return False
+        return "fjsp"
+    # In a job shop, a job visits each machine once. One line may read as flexible by chance.
+    tours = sum(len(job) == len({m for op in job for m in op}) == machines for job in fixed)
+    if tours == len(fixed) or len(fixed) < len(body):
+        return "jobshop"
+    if not tours and len(body) > 1:
+        return "fjsp"
+    raise InputError("it reads as a job shop and as a flexible one; set format jobshop or fjsp")
 
 
 def _readable(body: list[Row], machines: int, read_job: JobReader) -> list[Job]:
@@ -44,11 +63,8 @@ def _readable(body: list[Row], machines: int, read_job: JobReader) -> list[Job]:
     return jobs
 
 
-def _read(rows: list[Row], read_job: JobReader) -> Draft:
-    header, body = split_header(rows)
-    count = header.whole(0, "the number of jobs", least=1)
-    machines = header.whole(1, "the number of machines", least=1)
-    require_within_limit("devices", machines)
+def _read(header: Row, body: list[Row], read_job: JobReader) -> Draft:
+    count, machines = sizes(header)
     jobs, draft = [read_job(row, machines) for row in body], Draft()
     if len(jobs) != count:
         hint = "; is the file cut off?" if len(jobs) < count else ""
@@ -56,14 +72,20 @@ def _read(rows: list[Row], read_job: JobReader) -> Draft:
     if read_job is _fixed_job and len(jobs[-1]) < machines == min(map(len, jobs[:-1]), default=0):
         case = f"{body[-1].place}: only the last job has fewer than {machines} operations"
         draft.odd("read it as it is, but check that the file is not cut off", case)
-    first = _first_machine(jobs, machines, draft)
+    places = (row.place for row in body)
+    return _with_jobs(draft, list(zip(jobs, places, strict=True)), machines)
+
+
+def _with_jobs(draft: Draft, jobs: list[tuple[Job, str]], machines: int) -> Draft:
+    require_within_limit("devices", machines)
+    first = _first_machine([job for job, _ in jobs], machines, draft)
     names = [f"m{machine}" for machine in range(first, first + machines)]
     draft.hardware.devices = Platform(names, names)
-    for j, (job, row) in enumerate(zip(jobs, body, strict=True)):
+    for j, (job, place) in enumerate(jobs):
         for o, choices in enumerate(job):
-            draft.add_task(f"j{j}o{o}", {f"m{m}": time for m, time in choices.items()}, row.place)
+            draft.add_task(f"j{j}o{o}", {f"m{m}": time for m, time in choices.items()}, place)
             if o:
-                draft.add_edge(f"j{j}o{o - 1}", f"j{j}o{o}", 0.0, row.place)
+                draft.add_edge(f"j{j}o{o - 1}", f"j{j}o{o}", 0.0, place)
     return draft
 
 
@@ -95,7 +117,5 @@ def _flexible_job(row: Row, machines: int) -> Job:
 
 
 def _choice(row: Row, column: int, machines: int) -> tuple[int, float]:
-    machine = row.whole(column, "a machine")
-    if machine > machines:
-        raise InputError(f"{row.place}: machine {machine} is used, but there are only {machines}")
+    machine = row.machine(column, machines)
     return machine, row.amount(column + 1, f"the time on machine {machine}")

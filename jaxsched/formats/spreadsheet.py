@@ -15,6 +15,7 @@ _END = "\ufdd0"  # a noncharacter, so no cell holds it
 _GROUP_SPACES = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(?!\d))")
 _EITHER_WAY = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_POINT = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?")
+_NOTHING = frozenset({"", "-", "--", "\u2013", "\u2014", "none", "n/a", "#n/a", "na", "null"})
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -58,6 +59,10 @@ class NumberStyle:
             )
         mark = self._mark or self._usual_mark
         return _rewritten(cell, mark) or _rewritten(cell, mark.translate(_SWAP_MARKS)) or cell
+
+
+def is_nothing(cell: str) -> bool:
+    return cell.lower() in _NOTHING
 
 
 def is_number(cell: str) -> bool:

@@ -1,118 +1,182 @@
 """A CSV or TSV table with a row for each task: its id, its time or times, and what it needs."""
 
 import math
-import re
-import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import islice
 
 from jaxsched.formats.draft import Draft
-from jaxsched.formats.spreadsheet import DELIMITERS, Line, NumberStyle, is_number, lines
+from jaxsched.formats.spreadsheet import DELIMITERS, Line, NumberStyle, is_nothing, is_number, lines
+from jaxsched.formats.table_columns import Layout, Roles, layout_of
+from jaxsched.formats.table_headings import FIRST_VAGUE_ID_RANK, Heading, read_headings
+from jaxsched.formats.table_links import Ids, Link
+from jaxsched.formats.units import DATA_UNITS, TIME_UNITS, Unit, common_unit, require_clear, terms
+from jaxsched.formats.values import key_of, listing, number, shown
 from jaxsched.problem import InputError
 
-_UNITS = "seconds", "minutes", "hours", "days", "milliseconds", "ms"
-_UNIT_SUFFIX = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
-# Headings for each role, the likeliest first.
-_HEADINGS = {
-    "id": ("id", "task id", "task", "task name", "name", "job", "node", "operation", "op"),
-    "time": ("time", "duration", "runtime", "run time", *_UNITS, "cost", "weight"),
-    "needs": ("dependencies", "depends on", "deps", "parents", "predecessors", "after", "needs"),
-    "output": ("output", "output size", "data"),
-}
-_CLASS_TIME = re.compile(r"time[ _:.](.+)|(.+)[ _]time")
-_NOT_CLASSES = frozenset({"start", "finish", "end", "total", "wait", "release"})
-_KNOWN_CLASSES = frozenset({"cpu", "gpu", "tpu", "npu", "fpga"})
-_NOTHING = frozenset({"", "-", "\u2013", "\u2014", "none", "n/a", "#n/a", "na", "null"})
-_SEPARATORS = tuple(map(re.compile, (r"[;|\n]", ",", r"(?<!:)\s+(?!:)")))
 _ROWS_ABOVE_HEADER = 30
+_TOTALS = "total", "totals", "grand total"
 
 
 @dataclass
 class Table:
-    """`columns` gives the index of the column that has each role."""
+    """`roles` are the headings that the user has named."""
 
     delimiter: str
     header: Line
-    columns: dict[str, int]
     rows: list[Line]
+    roles: Roles
 
 
-def find(text: str) -> Table | None:
-    """The table under the first row that has an id heading and others."""
+def find(text: str, roles: Sequence[tuple[str, str]] = ()) -> Table | None:
+    """The table under the row, near the top, whose headings fill the most roles."""
     sample = text[:100_000]
     found = []
     for delimiter in DELIMITERS:
         top = islice(_until_error(lines(sample, delimiter)), _ROWS_ABOVE_HEADER)
         for skipped, (_, cells) in enumerate(top):
-            roles = _roles(cells)
-            if "id" in roles and sum(map(bool, cells)) > 1:
-                found.append((-len(roles), skipped, delimiter))
+            if score := _roles_filled(cells, roles):
+                found.append((-score, skipped, delimiter))
     if not found:
         return None
     _, skipped, delimiter = min(found)
     header, *rows = islice(lines(text, delimiter), skipped, None)
-    return Table(delimiter, header, _roles(header[1]), rows)
+    present = set(map(key_of, header[1]))
+    for role, heading in roles:
+        if key_of(heading) not in present:
+            raise InputError(
+                f"{header[0]}: --columns names {heading!r} for {role}, "
+                f"but the headings are {listing(filter(None, header[1]))}"
+            )
+    return Table(delimiter, header, rows, list(roles))
 
 
-def parse(text: str) -> Table:
-    if table := find(text):
+def parse(text: str, roles: Sequence[tuple[str, str]] = ()) -> Table:
+    if table := find(text, roles):
         return table
+    if roles:
+        raise InputError(f"there is no header row with {listing(heading for _, heading in roles)}")
     raise InputError("there is no header row with an id column and a time column")
 
 
-def read(table: Table) -> Draft:
-    draft, columns = Draft(), table.columns
-    rows = list(_task_rows(table))
-    classes = _class_columns(table, rows, draft)
-    timed = list(classes.values()) or [columns["time"]]
-    numeric = [*timed, columns["output"]] if "output" in columns else timed
-    style = NumberStyle((cells[i] for _, cells in rows for i in numeric), table.delimiter)
-    if _is_total(rows, columns, timed[0], style):
-        draft.odd("left it out", f"{rows.pop()[0]}: the last row is a total")
-    outputs = {}
+def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Draft:
+    """`reverse` swaps dependencies and successors. Times with a unit are converted to `unit`."""
+    draft, rows = Draft(), list(_task_rows(table))
+    layout = layout_of(table.header, rows, table.roles, draft)
+    outputs = [] if layout.output is None else [layout.output]
+    times = _Amounts(rows, layout, list(layout.times.values()), TIME_UNITS)
+    sizes = _Amounts(rows, layout, outputs, DATA_UNITS)
+    style = NumberStyle((*times.numbers(), *sizes.numbers()), table.delimiter)
+    times.settle(style, unit)
+    sizes.settle(style, None)
+    for what, amounts in (("times are", times), ("data is", sizes)):
+        if amounts.unit and amounts.in_cells:
+            draft.notes.append(f"{what} in {amounts.unit.name}")
+    _drop_total(rows, layout, times, draft)
+    data = {}
     for place, cells in rows:
-        task = cells[columns["id"]]
+        task = cells[layout.id]
         if not task:
             raise InputError(f"{place}: the row has no id")
-        values = {i: style.plain(cells[i], place) for i in numeric if not _is_nothing(cells[i])}
-        by_class = {name: values[i] for name, i in classes.items() if i in values}
-        time = by_class if classes else values.get(timed[0])
-        if not time:
+        filled = {name: i for name, i in layout.times.items() if not is_nothing(cells[i])}
+        if not filled:
             raise InputError(f"{place}: task {task!r} has no time, so no device can run it")
-        draft.add_task(task, time, place)
-        outputs[task] = values.get(columns.get("output", -1), "0")
-    tasks = _Spellings(outputs)
-    for place, cells in rows if "needs" in columns else ():
-        for name, data in _needs(cells[columns["needs"]], tasks):
-            parent = tasks.meant(name) or name
-            if parent != name:
-                case = f"{place}: {name!r} is not quite the id {parent!r}"
-                draft.odd("took such names for those ids", case)
-            size = style.plain(data, place) if data else outputs.get(parent, "0")
-            draft.add_edge(parent, cells[columns["id"]], size, place)
+        by_class = {name: times.value(cells[i], place) for name, i in filled.items()}
+        draft.add_task(task, by_class.get("", by_class), place)
+        sized = [i for i in outputs if not is_nothing(cells[i])]
+        data[task] = sizes.value(cells[sized[0]], place) if sized else 0
+    _add_edges(draft, rows, layout, data, style, reverse)
+    draft.reversed = reverse
     return draft
 
 
-class _Spellings:
-    """Ids as people type them again: in another letter case, or with other spaces."""
+class _Amounts:
+    """The cells of some columns, as numbers in one unit."""
 
-    def __init__(self, ids: Collection[str]) -> None:
-        self.ids = ids
-        self._by_key: dict[str, str | None] = {}
-        for task in ids:
-            key = self._key(task)
-            self._by_key[key] = None if key in self._by_key else task
+    def __init__(
+        self, rows: list[Line], layout: Layout, columns: list[int], units: dict[str, Unit]
+    ) -> None:
+        self._headings, self._units = [layout.headings[i] for i in columns], units
+        places = {cells[i]: place for place, cells in reversed(rows) for i in columns}
+        self._cells = {
+            cell: (place, terms(cell, units))
+            for cell, place in reversed(places.items())
+            if not is_nothing(cell)
+        }
+        self.in_cells = any(parts[0][1] for _, parts in self._cells.values())
 
-    def meant(self, name: str) -> str | None:
-        return name if name in self.ids else self._by_key.get(self._key(name))
+    def numbers(self) -> Iterator[str]:
+        return (digits for _, parts in self._cells.values() for digits, _ in parts)
 
-    @staticmethod
-    def _key(name: str) -> str:
-        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-        number = key.removesuffix(".0")  # pandas saves 3 as 3.0 in a column that has blanks
-        return number if number.isdecimal() else key
+    def settle(self, style: NumberStyle, wanted: Unit | None) -> None:
+        """Choose the unit: the one wanted, or else the heading's, or else the cells' smallest."""
+        self._style, self._bare = style, self._stated_unit() or wanted
+        if wanted and self._bare and self._bare.scale != wanted.scale:
+            raise InputError(f"the times are in {self._bare.name}; write them in {wanted.name}")
+        cells = ((place, cell, parts) for cell, (place, parts) in self._cells.items())
+        common = common_unit(cells, self._bare) if self.in_cells else self._bare
+        self.unit = wanted or common
+
+    def value(self, cell: str, place: str) -> float | str:
+        """What is no number comes back as text, for the caller to refuse."""
+        _, parts = self._cells[cell]
+        if not parts[0][1] and self._bare == self.unit:
+            require_clear(cell, place)
+            return self._style.plain(cell, place)
+        total = 0.0
+        for digits, unit in parts:
+            amount = number(self._style.plain(digits, place), f"{place}: {shown(cell)}")
+            unit = unit or self._bare
+            total += amount * unit.size / self.unit.size if unit and self.unit else amount
+        return total
+
+    def _stated_unit(self) -> Unit | None:
+        stated: dict[Unit | str, Heading] = {
+            self._units.get(h.unit, h.unit): h for h in self._headings if h.unit
+        }
+        if len(stated) > 1:
+            first, second, *_ = (heading.text for heading in stated.values())
+            raise InputError(f"{first!r} and {second!r} differ in unit; convert them to one")
+        return next((self._units.get(heading.unit) for heading in stated.values()), None)
+
+
+def _add_edges(
+    draft: Draft,
+    rows: list[Line],
+    layout: Layout,
+    outputs: dict[str, float | str],
+    style: NumberStyle,
+    reverse: bool,
+) -> None:
+    """An edge may be stated from both of its ends."""
+    ids, lags = Ids(outputs), []
+    stated: dict[tuple[str, str], str] = {}
+    two_ways = len({role for role, _ in layout.links}) > 1
+    for role, column in layout.links:
+        for place, cells in rows:
+            task = cells[layout.id]
+            for link in ids.links(cells[column]):
+                other = ids.meant(link.name) or link.name
+                if other != link.name:
+                    case = f"{place}: {link.name!r} is not quite the id {other!r}"
+                    draft.odd("took such names for those ids", case)
+                if link.kind:
+                    _require_finish_to_start(link, place)
+                    lags += [f"{link.name}{link.kind}{link.lag}"] if link.lag else []
+                ends = (other, task) if (role == "dependencies") != reverse else (task, other)
+                if two_ways and stated.setdefault(ends, role) != role and not link.data:
+                    continue
+                size = style.plain(link.data, place) if link.data else outputs.get(ends[0], 0)
+                draft.add_edge(*ends, size, place)
+    draft.ignore("the lags of the links", lags)
+
+
+def _require_finish_to_start(link: Link, place: str) -> None:
+    if link.kind != "FS":
+        raise InputError(
+            f"{place}: the link to {link.name!r} is of kind {link.kind}; "
+            "only finish-to-start (FS) links can be scheduled"
+        )
 
 
 def _until_error(rows: Iterator[Line]) -> Iterator[Line]:
@@ -123,19 +187,20 @@ def _until_error(rows: Iterator[Line]) -> Iterator[Line]:
         return
 
 
-def _heading(cell: str) -> str:
-    """A heading in lower case, without a unit such as `(ms)`."""
-    return _UNIT_SUFFIX.sub("", cell).strip("# ").lower()
-
-
-def _roles(cells: list[str]) -> dict[str, int]:
-    headings = [re.sub(r"[\s_-]+", "", _heading(cell)) for cell in cells]
-    roles = {}
-    for role, names in _HEADINGS.items():
-        for name in reversed(names):
-            if (joined := name.replace(" ", "")) in headings:
-                roles[role] = headings.index(joined)
-    return roles
+def _roles_filled(cells: list[str], roles: Sequence[tuple[str, str]]) -> int:
+    """How well a row does as the header: 0 if it cannot be one."""
+    if sum(map(bool, cells)) < 2:
+        return 0
+    keys = set(map(key_of, cells)) if roles else set()
+    given = sum(key_of(heading) in keys for _, heading in roles)
+    headings = read_headings(cells)
+    filled = {heading.role for heading in headings if heading.role}
+    ranks = [heading.rank for heading in headings if heading.role == "id"]
+    timed = any(heading.is_timed for heading in headings)
+    # A word such as `Step` or `#` may as well be in a title or a comment.
+    if given or min(ranks, default=FIRST_VAGUE_ID_RANK) < FIRST_VAGUE_ID_RANK:
+        return 2 * given + len(filled)
+    return len(filled) if len(filled) > 1 or (timed and (ranks or not cells[0])) else 0
 
 
 def _task_rows(table: Table) -> Iterator[Line]:
@@ -143,106 +208,42 @@ def _task_rows(table: Table) -> Iterator[Line]:
     header = table.header[1]
     width = max(i for i, cell in enumerate(header) if cell) + 1
     for place, cells in table.rows:
-        if cells == header or (cells[0].startswith("#") and not any(map(is_number, cells[1:]))):
+        if cells == header or (cells[0].startswith("#") and _is_comment(cells)):
             continue
         if any(cells[width:]):
             raise InputError(
                 f"{place}: the row has more cells than the header's {width}; "
                 f"put quotes around a cell that holds {table.delimiter!r}"
             )
-        yield place, cells + [""] * (width - len(cells))
+        yield place, (cells + [""] * width)[:width]
 
 
-def _class_columns(table: Table, rows: list[Line], draft: Draft) -> dict[str, int]:
-    """The columns of times by class: none if the one time column serves."""
-    place, header = table.header
-    named, bare = {}, {}
-    for i, heading in enumerate(map(_heading, header)):
-        if heading and heading in map(_heading, header[:i]):
-            raise InputError(f"{place}: two columns have the heading {header[i]!r}")
-        if not heading or i in table.columns.values():
-            continue
-        match = _CLASS_TIME.fullmatch(heading)
-        name = match[1] or match[2] if match else heading
-        if name in _NOT_CLASSES:
-            continue
-        if match:
-            named[name] = i
-        elif "needs" not in table.columns and _resembles_needs(heading):
-            raise InputError(f"{place}: if {header[i]!r} holds dependencies, name it dependencies")
-        elif heading in _KNOWN_CLASSES or _mostly_numbers([cells[i] for _, cells in rows[:1000]]):
-            bare[heading] = i
-    if "time" in table.columns:
-        classes = {}
-    else:
-        classes = named | bare
-        if named or bare.keys() & _KNOWN_CLASSES:
-            draft.doubtful_classes = bare.keys() - _KNOWN_CLASSES
-        if not classes:
-            raise InputError(f"{place}: the header has no time column, nor one for a device class")
-        if not named and not bare.keys() & _KNOWN_CLASSES:
-            case = f"{place}: no column is named time"
-            draft.odd(f"took {', '.join(map(repr, bare))} as times on device classes", case)
-        _require_one_unit([header[i] for i in classes.values()], place)
-    used = {*table.columns.values(), *classes.values()}
-    for i, cell in enumerate(header):
-        if cell and i not in used:
-            draft.odd("ignored such columns", f"{place}: column {cell!r} has no meaning here")
-    return classes
+def _is_comment(cells: list[str]) -> bool:
+    """An id such as `#12` has a time beside it."""
+    return not any(is_number(terms(cell, TIME_UNITS)[0][0]) for cell in cells[1:])
 
 
-def _require_one_unit(headings: list[str], place: str) -> None:
-    units = {found[1].strip().lower(): h for h in headings if (found := _UNIT_SUFFIX.search(h))}
-    if len(units) > 1:
-        first, second, *_ = units.values()
-        raise InputError(f"{place}: {first!r} and {second!r} differ in unit; convert them to one")
-
-
-def _resembles_needs(heading: str) -> bool:
-    words = (*_HEADINGS["needs"], "requires", "prerequisites", "preds")
-    return bool(get_close_matches(heading, words, cutoff=0.8))
-
-
-def _mostly_numbers(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if not _is_nothing(cell)]
-    return 2 * sum(map(is_number, filled)) > len(filled)
-
-
-def _is_nothing(cell: str) -> bool:
-    return cell.lower() in _NOTHING
-
-
-def _is_total(rows: list[Line], columns: dict[str, int], timed: int, style: NumberStyle) -> bool:
+def _drop_total(rows: list[Line], layout: Layout, times: _Amounts, draft: Draft) -> None:
     """A last row named Total, that needs nothing and holds the sum of the rows above it."""
     if len(rows) < 3:
-        return False
-    last = rows[-1][1]
-    if last[columns["id"]].lower().rstrip(":") not in ("total", "totals", "grand total", ""):
-        return False
-    if not is_number(last[timed]) or ("needs" in columns and last[columns["needs"]]):
-        return False
-    cells = [(cells[timed], place) for place, cells in rows if is_number(cells[timed])]
-    *parts, total = (float(style.plain(*cell)) for cell in cells)
-    return math.isclose(sum(parts), total, rel_tol=1e-3)
-
-
-def _needs(cell: str, tasks: _Spellings, level: int = 0) -> Iterator[tuple[str, str]]:
-    """Each `parent` or `parent:data`. Ids may hold separators, so split only what is no id."""
-    parent, _, data = map(str.strip, cell.rpartition(":"))
-    if cell in tasks.ids:
-        yield cell, ""
-    elif parent in tasks.ids and is_number(data):
-        yield parent, data
-    elif _is_nothing(cell):
         return
-    elif tasks.meant(cell):
-        yield cell, ""
-    elif level < len(_SEPARATORS):
-        parts = [part.strip() for part in _SEPARATORS[level].split(cell)]
-        found = [need for part in parts for need in _needs(part, tasks, level + 1)]
-        spaced_name = level == len(_SEPARATORS) - 1 and not any(tasks.meant(p) for p, _ in found)
-        yield from [(cell, "")] if spaced_name and len(found) > 1 else found
-    elif tasks.meant(parent) or (parent and is_number(data)):
-        yield parent, data
-    else:
-        yield cell, ""
+    place, last = rows[-1]
+    if last[layout.id].lower().rstrip(":") not in (*_TOTALS, ""):
+        return
+    # A spreadsheet may have summed the ids of the predecessors too.
+    if not all(is_nothing(last[i]) or _is_sum([c[i] for _, c in rows]) for _, i in layout.links):
+        return
+    column = next(iter(layout.times.values()))
+    values = ["" if is_nothing(c[column]) else times.value(c[column], at) for at, c in rows]
+    if _is_sum(values):
+        draft.odd("left it out", f"{rows.pop()[0]}: the last row is a total")
+    elif last[layout.id]:
+        draft.odd("read it as a task", f"{place}: the last row is named as a total, but is no sum")
+
+
+def _is_sum(cells: Sequence[float | str]) -> bool:
+    try:
+        parts = [float(cell) for cell in cells[:-1] if not is_nothing(str(cell))]
+        return math.isclose(sum(parts), float(cells[-1]), rel_tol=1e-3)
+    except ValueError:
+        return False

@@ -3,7 +3,8 @@
 import json
 import math
 import reprlib
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +19,13 @@ _QUOTER.maxstring, _QUOTER.maxlevel = 60, 2
 def shown(value: Any) -> str:
     """A value as a message quotes it: short, however large it is."""
     return _QUOTER.repr(value)
+
+
+def listing(names: Iterable[Any], most: int = 20) -> str:
+    """Names as a message quotes them, and how many more there are."""
+    items = list(names)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(shown, items[:most])) + more
 
 
 def number(value: Any, what: str) -> float:
@@ -64,6 +72,11 @@ def identifier(value: Any, what: str) -> str:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
     raise InputError(f"{what} is {shown(value)}; it must be a name or a number")
+
+
+def key_of(text: str) -> str:
+    """Text as people type it again: in another letter case, or with other spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def lookup(entries: Mapping[Any, Any], key: str) -> Any:
@@ -126,10 +139,9 @@ class Record:
         value = self.get(key)
         return value if type(value) is str and value else identifier(value, self.place(key))
 
-    def names(self, key: str) -> list[str]:
-        """The names in an optional list."""
-        place = f"an entry of {self.place(key)}"
-        return [identifier(value, place) for value in self.get(key, [], list)]
+    def names(self, key: str, required: bool = False) -> list[str]:
+        items = self.get(key, _REQUIRED if required else [], list)
+        return [identifier(value, f"an entry of {self.place(key)}") for value in items]
 
     def record(self, key: str) -> "Record":
         return Record(self.get(key), self.place(key))

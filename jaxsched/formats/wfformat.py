@@ -1,5 +1,6 @@
-"""WfCommons' WfFormat, versions 1.2 to 1.5."""
+"""WfCommons' WfFormat, versions 1.2 to 1.6."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from jaxsched.formats.draft import Draft
@@ -7,31 +8,46 @@ from jaxsched.formats.values import Record
 from jaxsched.formats.workflow import Workflow
 from jaxsched.problem import InputError
 
+_UNMODELLED = "cores", "coreCount", "memory", "memoryInBytes", "priority", "machine", "machines"
+
 
 def read(top: Record) -> Draft:
     workflow, body = Workflow(str(top.get("name", ""))), top.record("workflow")
     if "specification" in body:
-        _read_split(workflow, body)
+        execution = Record(body.get("execution", {}), body.place("execution"))
+        runs = execution.records("tasks", required=False)
+        _read_split(workflow, body.record("specification"), runs)
     else:
-        _read_inline(workflow, body.records(body.spelling("tasks", "jobs")))
+        execution, runs = body, body.records(body.spelling("tasks", "jobs"))
+        _read_inline(workflow, runs)
+    keys = {str(key).lower() for record in (execution, *runs) for key in record.entries}
+    workflow.draft.ignore("the fields", (key for key in _UNMODELLED if key.lower() in keys))
     return workflow.finish()
 
 
-def _read_split(workflow: Workflow, body: Record) -> None:
+def _read_split(workflow: Workflow, specification: Record, runs: list[Record]) -> None:
     """Version 1.5 keeps tasks, files and measurements in three lists, joined by id."""
-    specification = body.record("specification")
-    runs = {run.name("id"): run for run in body.record("execution").records("tasks")}
-    files = {file.name("id"): file for file in specification.records("files", required=False)}
-    for entry in specification.records("tasks"):
-        task = entry.name("id")
-        if task not in runs:
-            raise InputError(f"{entry.path}: task {task!r} has no run time in workflow.execution")
-        workflow.add_task(task, runs[task].get("runtimeInSeconds"), entry.path)
+    entries, runtimes = specification.records("tasks"), {}
+    tasks = [entry.name("id") for entry in entries]
+    known = set(tasks)
+    for run in runs:
+        if (task := run.name("id")) in runtimes:
+            raise InputError(f"{run.path}: task {task!r} has two run times")
+        if task not in known:
+            case = f"{run.path}: task {task!r} is not in the specification"
+            workflow.draft.odd("left such tasks out", case)
+        runtimes[task] = run.get("runtimeInSeconds")
+    timed = [(t, runtimes.get(t), entry.path) for t, entry in zip(tasks, entries, strict=True)]
+    workflow.add_tasks(timed, "runtimeInSeconds in workflow.execution")
+    files = set()
+    for file in specification.records("files", required=False):
+        files.add(file.name("id"))
+        workflow.add_size(file.name("id"), file.get("sizeInBytes", None), file.path)
+    for task, entry in zip(tasks, entries, strict=True):
         for link in ("input", "output"):
             for name in entry.names(f"{link}Files"):
-                if file := files.get(name):
-                    workflow.add_file(task, name, file.get("sizeInBytes"), link, file.path)
-                else:
+                workflow.add_file(task, name, None if name in files else 0, link, entry.path)
+                if name not in files:
                     case = f"{entry.path}: file {name!r} is not in the list of files"
                     workflow.draft.odd("took such files as empty", case)
         _add_relatives(workflow, task, entry, str)
@@ -43,13 +59,38 @@ def _read_inline(workflow: Workflow, entries: list[Record]) -> None:
     ids = [entry.name(entry.spelling("id", "name")) for entry in entries]
     tasks = names if len(set(names)) == len(names) else ids
     aliases = dict(zip(ids, tasks, strict=True)) | dict(zip(tasks, tasks, strict=True))
+    timed = [
+        (task, entry.get(entry.spelling("runtimeInSeconds", "runtime"), None), entry.path)
+        for task, entry in zip(tasks, entries, strict=True)
+    ]
+    workflow.add_tasks(timed, "runtimeInSeconds")
+    uses = [
+        (task, file)
+        for task, entry in zip(tasks, entries, strict=True)
+        for file in entry.records("files", required=False)
+    ]
+    for (task, file), name in zip(uses, _full_names([file for _, file in uses]), strict=True):
+        size = file.get(file.spelling("sizeInBytes", "size"), None)
+        workflow.add_file(task, name, size, file.name("link"), file.path)
     for task, entry in zip(tasks, entries, strict=True):
-        runtime = entry.get(entry.spelling("runtimeInSeconds", "runtime"))
-        workflow.add_task(task, runtime, entry.path)
-        for file in entry.records("files", required=False):
-            size = file.get(file.spelling("sizeInBytes", "size"))
-            workflow.add_file(task, file.name("name"), size, file.name("link"), file.path)
         _add_relatives(workflow, task, entry, lambda name: aliases.get(name, name))
+
+
+def _full_names(files: list[Record]) -> list[str]:
+    """Each file's `path` and `name`. One that has no path is the only file of its name that has."""
+    parts = [(str(file.get("path", "")), file.name("name")) for file in files]
+    folders = defaultdict(set)
+    for folder, name in parts:
+        if folder:
+            folders[name].add(folder.rstrip("/") + "/")
+    names = []
+    for folder, name in parts:
+        if folder:
+            folder = folder.rstrip("/") + "/"
+        elif len(folders[name]) == 1:
+            (folder,) = folders[name]
+        names.append(folder + name.lstrip("/") if folder else name)
+    return names
 
 
 def _add_relatives(

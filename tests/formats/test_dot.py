@@ -72,3 +72,48 @@ def test_a_drawing_without_times_gets_unit_times(load):
 )
 def test_faults(refusal, text, message):
     assert message in refusal(text)
+
+
+def test_a_legend_and_invisible_parts_are_no_tasks(load, graph_of):
+    text = """digraph { a [time=1]; b [time=2]; c [time=3]; gap [style=invis]
+      subgraph cluster_1 { label="Legend"; slow -> fast }
+      a -> gap -> b; a -> c [style=invis]; c -> slow [style=invis] }"""
+    problem = load(text)
+    assert graph_of(problem) == ({"a": 1, "b": 2, "c": 3}, {("a", "b"): 0})
+    assert "'gap', 'slow', 'fast'" in problem.notes[0] and "invisible edges" in problem.notes[1]
+
+
+def test_a_subgraph_named_key_that_is_joined_to_the_rest_is_no_legend(load):
+    assert load("digraph { subgraph key { a } a -> b }", warns="time 1").ids == ("a", "b")
+
+
+def test_labels_are_names_only_in_a_drawing_with_serial_ids(load):
+    text = 'digraph { n1 [label="load"]; n2 [label="load"]; n3 [label=<<b>a&amp;b</b>>] }'
+    assert load(text, warns="time 1").ids == ("load #1", "load #2", "a&b")
+    assert load('digraph { n1 [label="load", time=2] }').ids == ("n1",)
+    assert load('digraph { a [label="load"] }', warns="time 1").ids == ("a",)
+
+
+def test_what_is_not_used_is_named(load):
+    text = "digraph { node [time=1, color=red]; a [cores=4, cost=9]; a -> b [lag=2, label=30] }"
+    assert load(text).notes[:3] == (
+        "ignored the node attributes: 'cores', 'cost'",
+        "ignored the edge attributes: 'lag'",
+        "ignored edge labels such as '30': write data=30",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "sign"),
+    [
+        ("", 'a -> b [label="depends on"]', "an edge has the label 'depends on'"),
+        ("", "a -> b [dir=back]", "drawn with dir=back"),
+        ("", "rankdir=RL; a -> b", "from right to left"),
+        ("dependencies", "a -> b", "is named 'dependencies'"),
+        ("", "all -> b", "the task 'all' comes first"),
+    ],
+)
+def test_a_graph_that_seems_reversed_says_so(load, name, body, sign):
+    text = f"digraph {name} {{ node [time=1]; {body} }}"
+    assert load(text, warns=sign).source.tolist() == [0]
+    assert load(text, reverse=True).source.tolist() == [1]

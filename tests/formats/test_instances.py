@@ -3,6 +3,7 @@
 import csv
 import re
 
+import numpy as np
 import pytest
 
 import jaxsched
@@ -55,3 +56,24 @@ def test_resnet50_has_its_known_4_billion_multiply_adds(shared, tmp_path):
     (tmp_path / "p").write_text("classes: {x: {flops: 2, memory_bandwidth: .inf}}")
     problem = jaxsched.load(shared / "instances/onnx/light_resnet50.onnx", platform=tmp_path / "p")
     assert problem.times.sum() == pytest.approx(4.1e9, rel=0.02)
+
+
+def test_the_small_files_have_their_expected_values(shared):
+    with open(shared / "files/expected.csv", newline="") as table:
+        rows = [row for row in csv.DictReader(table) if not row["file"].endswith(".onnx")]
+    assert rows
+    for row in rows:
+        path, is_shop = shared / "files" / row["file"], row["file"].endswith(".txt")
+        if row["file"] == "not-a-plain-shop.txt":
+            with pytest.raises(jaxsched.InputError, match="format is not known"):
+                jaxsched.load(path)
+            continue
+        problem = jaxsched.load(path, devices=None if is_shop else 1)
+        finish = times = problem.times.min(axis=1)
+        for _ in problem.ids:
+            finish = finish.copy()
+            np.maximum.at(finish, problem.target, finish[problem.source] + times[problem.target])
+        keys = "tasks", "edges", "one_device_makespan", "critical_path"
+        # The one other file that may be refused has the values in its note.
+        wanted = [3, 2, 11, 11] if row["tasks"] == "refuse" else [int(row[key]) for key in keys]
+        assert [problem.num_tasks, problem.num_edges, times.sum(), finish.max()] == wanted, path

@@ -62,3 +62,56 @@ def test_a_shop_takes_no_bare_count_of_devices(refusal):
 )
 def test_faults(refusal, text, message):
     assert message in refusal(text)
+
+
+TAILLARD = """Nb of jobs, Nb of Machines, Time seed, Machine seed, Upper bound, Lower bound
+ 2 2 840612802 398197754 11 9
+Times
+ 3 4
+ 5 6
+Machines
+ 1 2
+ 2 1
+"""
+
+
+@pytest.mark.parametrize("text", [TAILLARD, "2 2\n3 4\n5 6\n1 2\n2 1\n", "2 2\n3 4\n5 6\n0 1\n1 0"])
+@pytest.mark.parametrize("format", [None, "jobshop"])
+def test_taillards_layout_is_the_same_job_shop(load, text, format):
+    problem, usual = load(text, format=format), load(JOBSHOP)
+    assert (problem.ids, problem.times.tolist()) == (usual.ids, usual.times.tolist())
+
+
+def test_of_several_taillard_instances_the_first_is_read(load):
+    problem = load(TAILLARD + TAILLARD.replace("3 4", "9 9"), warns="holds 2 instances")
+    assert problem.times.min(axis=1).tolist() == [3, 4, 5, 6]
+
+
+def test_taillards_flow_shop_has_a_line_for_each_machine(load, graph_of):
+    problem = load("number of jobs, number of machines :\n3 2\nprocessing times :\n1 2 3\n4 5 6\n")
+    assert [graph_of(problem)[0][task] for task in ("j2o0", "j2o1")] == [{"m1": 3}, {"m2": 6}]
+    assert "flow shop" in problem.notes[0]
+
+
+def test_taillards_open_shop_is_no_job_shop(load, refusal):
+    text = TAILLARD.replace("Times", "processing times :").replace("\nMachines", "\nmachines :")
+    assert "open shops" in refusal(text)
+    assert load(text, format="jobshop").num_tasks == 4
+
+
+def test_a_flexible_shop_whose_times_could_be_machines(load, graph_of):
+    problem = load("2 20\n1 1 0 4\n1 2 3 5 17 2\n")
+    assert graph_of(problem)[0] == {"j0o0": {"m0": 4}, "j1o0": {"m3": 5, "m17": 2}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TAILLARD[:-5], "line 2 promises 2 lines of machines, but there are 1; is the file cut"),
+        (TAILLARD.replace("5 6", "5"), "line 5: there are 1 times, not 2"),
+        (TAILLARD.replace(" 2 1", " 2 7"), "line 8: machine 7 is used"),
+        ("3 2\n4 5\n0 0 0 1 2\n8 3 1 1 3\n0 0 0 0\n", "the format is not known"),
+    ],
+)
+def test_faults_in_other_layouts(refusal, text, message):
+    assert message in refusal(text)

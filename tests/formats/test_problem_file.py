@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import jaxsched
 from jaxsched import InputError, Platform, Problem
-from jaxsched.formats import dumps
 from jaxsched.problem.errors import LIMITS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "graphs"
@@ -91,7 +90,9 @@ def test_limits_are_named(refusal, monkeypatch, example, what):
 
 @st.composite
 def problems(draw):
-    names = st.text(st.sampled_from('aB 1é日"\\\n<&=;,]{#/'), min_size=1, max_size=4)
+    names = st.text(
+        st.sampled_from('aB 1é日"\\\n<&=;,]{#/u0\0\r\x1a\ud800'), min_size=1, max_size=4
+    )
     amounts = st.floats(0, 1e300)
 
     def several(elements, count, **options):
@@ -112,10 +113,13 @@ def problems(draw):
 @pytest.mark.parametrize("format", ["json", "dot"])
 @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(problem=problems())
-def test_a_written_problem_reads_back_exactly(load, format, problem):
-    again = load(dumps(problem, format))
+@pytest.mark.filterwarnings("ignore:.*such devices stay idle")
+def test_a_written_problem_reads_back_exactly(tmp_path, format, problem):
+    jaxsched.save(problem, tmp_path / f"p.{format}")
+    again = jaxsched.load(tmp_path / f"p.{format}")
     for part in ("name", "ids", "class_times", "source", "target", "data"):
         assert np.array_equal(getattr(again, part), getattr(problem, part)), part
+    assert again.ids == problem.ids  # NumPy drops a final NUL
     for part in ("names", "classes", "bandwidth", "latency"):
         assert np.array_equal(getattr(again.platform, part), getattr(problem.platform, part)), part
 
@@ -142,3 +146,27 @@ def test_an_unknown_extension_writes_nothing(load, tmp_path):
 def test_the_examples(load, name, tasks, edges):
     problem = load((EXAMPLES / name).read_text(), platform=EXAMPLES / "server.yaml")
     assert (problem.num_tasks, problem.num_edges) == (tasks, edges)
+
+
+@pytest.mark.parametrize("name", ["p.dot", "p.dot.gz", "p.json.gz"])
+def test_ids_that_text_cannot_hold_read_back(tmp_path, name):
+    ids = "a\0", "a\\u0000", "a\r\n", "a\n", "\ud800"
+    jaxsched.save(jaxsched.from_arrays([1] * 5, ids=ids), tmp_path / name)
+    assert jaxsched.load(tmp_path / name).ids == ids
+
+
+def test_a_class_that_no_task_runs_on_is_reported(load):
+    def problem(other):
+        devices = [{"name": "a", "class": "cpu"}, {"name": "b", "class": other}]
+        return {"devices": devices, "tasks": [{"id": "t", "time": {"cpu": 5, "tpu": 1}}]}
+
+    load(problem("cpu "), warns="no task has a time for device class 'cpu '")
+    assert load(problem("gpu")).notes == (
+        "ignored the times on classes that no device has: 'tpu'",
+        "ignored the device classes that no task has a time for: 'gpu'",
+    )
+
+
+def test_every_unknown_key_is_named(load):
+    tasks = [{"id": "a", "time": 1, "owner": "me"}, {"id": "b", "time": 1, "after": ["a"]}]
+    load({"tasks": tasks}, warns=["ignored every 'owner'", "ignored every 'after'"])

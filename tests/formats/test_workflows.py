@@ -87,7 +87,7 @@ def test_dagbench_divides_by_the_speeds_of_nodes_and_links(load):
     [
         (DAX[:-30], "line 9: the XML is cut off"),
         (DAX.replace('ref="split"', 'ref="x"'), "line 9: task 'count' has the unknown parent 'x'"),
-        (DAX.replace(' runtime="2"', ""), "line 3: job 'split' has no runtime"),
+        (DAX.replace(' runtime="2"', ""), "line 3: task 'split' has no run time"),
         (DAX.replace('runtime="2"', 'runtime="NaN"'), "line 3: the run time of task 'split'"),
         ('<!DOCTYPE a [<!ENTITY e "ha">]><adag>&e;</adag>', "entities such as 'e' are not allowed"),
         (GXL.replace('id="g"', 'edgemode="undirected"'), "line 2: the graph is undirected"),
@@ -99,3 +99,61 @@ def test_dagbench_divides_by_the_speeds_of_nodes_and_links(load):
 )
 def test_faults(refusal, content, message):
     assert message in refusal(content)
+
+
+def test_wfformat_tells_files_of_one_name_by_their_path(load, graph_of):
+    def task(name, link, *files):
+        listed = [{"name": "out", "link": link, "path": p, "sizeInBytes": s} for p, s in files]
+        return {"name": name, "runtimeInSeconds": 1, "files": listed, "cores": 4}
+
+    tasks = [task("a", "output", ("/a/", 5), ("/a/x", 7)), task("b", "output", ("/b", 11))]
+    tasks.append(task("c", "input", ("/a", 5), ("/b/", 11)) | {"parents": ["a", "b"]})
+    problem = load({"workflow": {"tasks": tasks}})
+    assert graph_of(problem)[1] == {("a", "c"): 5, ("b", "c"): 11}
+    assert "ignored the fields: 'cores'" in problem.notes
+
+
+def test_a_file_with_no_path_is_the_only_one_of_its_name(load, graph_of):
+    content = inline_wfformat("tasks", "runtimeInSeconds", "sizeInBytes")
+    content["workflow"]["tasks"][0]["files"][0]["path"] = "/scratch"
+    assert graph_of(load(content)) == GRAPH
+
+
+def test_wfformat_with_no_execution_has_unit_times(load, graph_of):
+    content = split_wfformat({})
+    del content["workflow"]["execution"]
+    problem = load(content, warns="gave every task time 1")
+    assert graph_of(problem) == ({"split": 1, "count": 1}, GRAPH[1])
+
+
+def test_a_run_that_is_not_in_the_specification_is_reported(load):
+    load(split_wfformat({"split": 2, "count": 3, "x": 1}), warns="'x' is not in the specification")
+
+
+def nested_gxl(group=""):
+    def node(name, time):
+        return f'<node id="{name}"><attr name="time"><int>{time}</int></attr></node>'
+
+    inner = f'<graph>{node("b", 2)}<node id="h"><graph>{node("c", 3)}</graph></node>'
+    inner += '<edge from="b" to="c"/></graph>'
+    outer = f'{node("a", 1)}<node id="g">{group}{inner}</node>{node("d", 4)}'
+    return f'<gxl><graph>{outer}<edge from="a" to="g"/><edge from="c" to="d"/></graph></gxl>'
+
+
+def test_gxl_nested_graphs_are_flattened(load, graph_of):
+    edges = dict.fromkeys([("b", "c"), ("a", "b"), ("a", "c"), ("c", "d")], 0)
+    assert graph_of(load(nested_gxl())) == ({"a": 1, "b": 2, "c": 3, "d": 4}, edges)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (nested_gxl('<attr name="time"><int>5</int></attr>'), "'g' has a time and holds a graph"),
+        (GXL.replace("<edge ", '<edge isdirected="false" '), "line 5: the edge is undirected"),
+        (GXL.replace("</graph>", "<rel/></graph>"), "line 6: <rel> is a hyperedge"),
+        ("<gxl>" + '<graph><node id="a">' * 2000 + "</node></graph>" * 2000 + "</gxl>", "nest"),
+    ],
+    ids=["group", "undirected", "hyperedge", "deep"],
+)
+def test_gxl_faults(refusal, text, message):
+    assert message in refusal(text)

@@ -11,6 +11,7 @@ from jaxsched.formats.table_headings import (
     COST_RANK,
     EFFORT_RANK,
     KNOWN_CLASSES,
+    PLAIN_ID_RANK,
     QUALIFIED_TIME_RANK,
     Heading,
     read_headings,
@@ -47,7 +48,7 @@ def parse_columns(columns: Columns) -> Roles:
     else:
         lists = {role: [one] if isinstance(one, str) else one for role, one in columns.items()}
         pairs = [(role, heading) for role, headings in lists.items() for heading in headings]
-    roles = []
+    roles: Roles = []
     for word, heading in pairs:
         if not heading.strip():
             raise InputError(f"--columns: give {shown(word)} a heading, as in id=Step,time=Effort")
@@ -130,7 +131,7 @@ class _Chooser:
         cells = [cell for column in links for cell in self._sample(column)]
         found = {i: self._rows_named(cells, i) for i in columns} if len(columns) > 1 else {}
         best = min(columns, key=lambda i: found.get(i, []).count(None))
-        for other in named if best in named and self._headings[best].rank > 1 else ():
+        for other in named if best in named and self._headings[best].rank > PLAIN_ID_RANK else ():
             if found and None not in found[other] and found[other] != found[best]:
                 first, second = self._headings[best].text, self._headings[other].text
                 raise self._error(
@@ -216,6 +217,11 @@ class _Chooser:
 
     def _refuse_hidden_links(self, layout: Layout) -> None:
         """To ignore a column of dependencies would give a schedule that cannot be run."""
+        if {"from", "to"} <= {heading.name for heading in self._free.values()}:
+            raise self._error(
+                "'from' and 'to' seem to give the order, as in an arrow diagram; list each task's "
+                "predecessors in a column, or give --columns ignore=from,ignore=to"
+            )
         ids = Ids({cells[layout.id] for _, cells in self._rows})
         for column, heading in self._free.items():
             if heading.resembles_dependencies or self._names_tasks(column, layout.id, ids):

@@ -33,7 +33,7 @@ _ROLES = {
     ),
     "dependencies": (
         rf"{_NEAR}(?:dependenc(?:y|ies)|depends(?:on)?|dependenton|deps?|parents|predecessors?"
-        rf"|preds?|prerequisites?|prereqs?|preceding|precededby|upstream){_LIST}"
+        rf"|pre|preds?|prerequisites?|prereqs?|preceding|precededby|upstream){_LIST}"
         "|parent(?:ids|tasks|jobs)|after|needs|requires|follows|blockedby|waits?(?:for|on)",
         "parent",  # beside the others, it is the summary row that a task belongs to
     ),
@@ -49,7 +49,7 @@ _PATTERNS = [
     for rank, pattern in enumerate(patterns)
 ]
 QUALIFIED_TIME_RANK, EFFORT_RANK, COST_RANK = 1, 2, 3
-FIRST_VAGUE_ID_RANK = 9
+PLAIN_ID_RANK, FIRST_VAGUE_ID_RANK = 1, 9  # up to `task id`, and after `op`
 
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 _CLASS_TIME = re.compile(r"(?:time|duration|runtime)[ _:.](.+)|(.+)[ _](?:time|duration|runtime)")
@@ -59,9 +59,13 @@ _NO_CLASS = re.compile(
     r"(?:.*[\W_])?(?:start(?:ed)?|begin|finish(?:ed)?|end|stop|total|wait(?:ing)?|release|due"
     r"|deadline|arrival|ready|submit(?:ted)?|submission|completion|created|date|earliest|latest"
     r"|setup|set up|lead|lag|slack|float|queued?|idle|transfer|communication|travel|remaining"
-    r"|optimistic|pessimistic|crash|min(?:imum)?|max(?:imum)?|limit|timeout|variance|std"
-    r"|priority|cores?|cpus|gpus|threads|memory|mem|ram|people|workers|resources?|count|quantity"
-    r"|cost|price|budget|complete|progress)(?:[\W_].*)?"
+    r"|optimistic|pessimistic|crash|min(?:imum)?|max(?:imum)?|limit|timeout|variance|std)"
+    r"(?:[\W_].*)?"
+)
+# These count only as the whole name, since `big_core` and `high_mem` are classes.
+_COUNT = re.compile(
+    r"(?:n|num|no)?[\W_]*(?:priority|cores|cpus|gpus|threads|memory|mem|ram|people|workers"
+    r"|resources?|count|quantity|cost|price|budget|(?:% ?)?complete|progress)"
 )
 _DEPENDENCY_WORDS = "dependencies", "depends on", "predecessors", "prerequisites", "successors"
 
@@ -84,7 +88,9 @@ class Heading:
 
     @property
     def may_be_class(self) -> bool:
-        return bool(self.name) and not _NO_CLASS.fullmatch(self.name) and not _is_money(self.text)
+        if not self.name or self.unit in DATA_UNITS or _is_money(self.text):
+            return False
+        return not (_NO_CLASS.fullmatch(self.name) or _COUNT.fullmatch(self.name))
 
     @property
     def resembles_dependencies(self) -> bool:

@@ -16,6 +16,8 @@ _QUOTED_ITEMS = re.compile(rf"(?:[\s,]*+(?:{_QUOTED}))++[\s,]*+")
 _QUOTED_ITEM = re.compile(_QUOTED)
 # As project planners write it: `3FS+2 days`, `3SS` or `3 +1d`.
 _PLANNED = re.compile(r"(.{1,100}?) ?(FS|SS|FF|SF)? ?([-+] ?\d[\d.]* ?[a-z%]*\??)?", re.IGNORECASE)
+_AS_FLOAT = re.compile(r"\d{1,15}\.0+|\d(?:\.\d+)?e\+\d\d")
+_MAY_BE_PLANNED = re.compile(r"[-+]|[FS][FS]", re.IGNORECASE)
 
 
 class Link(NamedTuple):
@@ -53,7 +55,7 @@ class Ids:
             yield Link(cell)
         elif not level and _LIST.fullmatch(cell):
             yield from self._listed(cell)
-        elif planned := self._planned(cell):
+        elif _MAY_BE_PLANNED.search(cell) and (planned := self._planned(cell)):
             yield planned
         elif level < len(_SEPARATORS):
             yield from self._split(cell, level)
@@ -92,8 +94,10 @@ class Ids:
     @staticmethod
     def _key(name: str) -> str:
         key = key_of(name)
-        number = key.removesuffix(".0")  # pandas saves 3 as 3.0 in a column that has blanks
-        return number if number.isdecimal() else key
+        # pandas saves 3 as 3.0 in a column that has blanks, and a spreadsheet may as 3E+00.
+        if _AS_FLOAT.fullmatch(key) and float(key).is_integer():
+            return str(int(float(key)))
+        return key
 
 
 def _unquoted(item: str) -> str:

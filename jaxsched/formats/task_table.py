@@ -233,9 +233,9 @@ def _drop_total(rows: list[Line], layout: Layout, times: _Amounts, draft: Draft)
     # A spreadsheet may have summed the ids of the predecessors too.
     if not all(is_nothing(last[i]) or _is_sum([c[i] for _, c in rows]) for _, i in layout.links):
         return
-    column = next(iter(layout.times.values()))
+    column, *_ = timed = list(layout.times.values())
     values = ["" if is_nothing(c[column]) else times.value(c[column], at) for at, c in rows]
-    if _is_sum(values):
+    if _is_sum(values) or (last[layout.id] and all(is_nothing(last[i]) for i in timed)):
         draft.odd("left it out", f"{rows.pop()[0]}: the last row is a total")
     elif last[layout.id]:
         draft.odd("read it as a task", f"{place}: the last row is named as a total, but is no sum")

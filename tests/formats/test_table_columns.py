@@ -144,6 +144,7 @@ def test_measured_times_become_seconds(tmp_path):
 def test_a_total_row_may_sum_the_predecessors_too(load):
     text = "id,time,deps\n1,3,\n2,5,1\n3,2,2\nTotal,{},3"
     assert load(text.format(10), warns="the last row is a total").num_tasks == 3
+    assert load(text.format(""), warns="the last row is a total").num_tasks == 3
     assert load(text.format(4), warns="but is no sum").num_tasks == 4
 
 
@@ -154,6 +155,7 @@ def test_a_total_row_may_sum_the_predecessors_too(load):
         ("id,time,link\n1,3,\n2,5,1", "if 'link' holds dependencies"),
         ("id,Planned duration,Actual duration\na,1,2", "each of 'Planned duration', 'Actual"),
         ("id,cpu,gpu,cost\na,4,1,900", "each of 'cost', 'cpu', 'gpu' may be the time"),
+        ("Activity,From,To,Duration\nA,1,2,3\nB,2,3,4", "as in an arrow diagram"),
         ("id,Cost (USD)\na,900", "the header has no time column"),
         ("id,Due time\na,9", "the header has no time column"),
         ("#,task,time,deps\n1,2,1,\n2,1,1,\n3,3,1,1", "may refer to 'task' or to '#'"),
@@ -219,3 +221,14 @@ def test_the_command_line_takes_columns_and_reverse(tmp_path, capsys):
     assert main(["schedule", str(tmp_path / "t"), *options]) == 0
     tasks = json.loads(capsys.readouterr().out)["tasks"]
     assert {task["id"]: task["start"] for task in tasks} == {"c": 0, "b": 2, "a": 7}
+
+
+def test_a_class_may_be_named_after_a_resource(load):
+    text = "id,time_big_core,high_mem,size_mb\na,4,1,9"
+    problem = load(text, devices="big_core:1,high_mem:1", warns="'size_mb' has no meaning")
+    assert problem.times.tolist() == [[4, 1]]
+
+
+@pytest.mark.parametrize("name", ["12.0", "12.00", "1.2E+01"])
+def test_a_numbered_task_may_be_named_as_a_float(load, name):
+    assert load(f"id,time,deps\n12,1,\n13,1,{name}", warns="is not quite the id").num_edges == 1

@@ -28,7 +28,7 @@ _ROLES = {
         "time|duration|dur|runtime",
         rf"(?:{_ESTIMATE})?(?:(?:{_WORK}|total)?(?:duration|runtime)|(?:{_WORK})time)"
         rf"|(?:{_ESTIMATE})time|(?:time|duration)(?:estimate|required|needed|taken)|elapsed|unit",
-        "(?:mostlikely|normal)(?:time|duration)?|effort|work|estimate",
+        "(?:mostlikely|normal)(?:time|duration)?|effort|work|estimate|length",
         "cost|weight",
     ),
     "dependencies": (
@@ -39,7 +39,7 @@ _ROLES = {
     ),
     "successors": (
         rf"{_NEAR}(?:successors?|succs?|children|dependents|following|followedby|downstream){_LIST}"
-        rf"|next(?:{_THING})?s?|child|blocks|precedes|(?:needed|required)by",
+        rf"|next(?:{_THING})?s?|child|precedes|(?:needed|required)by",
     ),
     "output": ("output", "outputsize", "data", "datasize|outputdata"),
 }

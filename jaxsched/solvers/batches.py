@@ -12,7 +12,7 @@ BYTES_A_PAIR = 128  # a generous count of the state and its temporaries, for eac
 
 def on_accelerator() -> bool:
     """Whether work should be laid out for one: in wide batches, and tightly padded."""
-    return jax.default_backend() != "cpu" or ops.current_form() == "dense"
+    return ops.platform() != "cpu" or ops.current_form() == "dense"
 
 
 def batch_size(pairs: int, cpu_pairs: int) -> int:

@@ -16,6 +16,7 @@ from jaxsched.agent.episode import play
 from jaxsched.agent.policy import Policy, build
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import on_platform
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime
@@ -111,6 +112,7 @@ def _retimed(problem: Problem, placed: tuple[Array, ...]) -> Schedule:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@on_platform()
 def _greedy(
     architecture: Architecture, env: Env, weights: Any, params: Params
 ) -> tuple[Array, ...]:
@@ -121,6 +123,7 @@ def _greedy(
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
+@on_platform()
 def _sample(
     architecture: Architecture,
     env: Env,

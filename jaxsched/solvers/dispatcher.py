@@ -16,6 +16,7 @@ from jaxsched.agent.policy import Policy
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics import live
 from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.ops import on_platform
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import suggestion
@@ -61,7 +62,7 @@ class Dispatcher:
         self._finished = np.zeros(problem.num_tasks, bool)
         self._left, self._time = problem.num_tasks, 0.0
         self._origin: tuple[float, float] | None = None  # of the wall clock and the caller's
-        with jax.default_device(_host()):
+        with jax.default_device(_host()), on_platform(_host().platform):
             rule, env = online_rule(problem, method, policy)
             params = env.pack(problem)
             self._scale, self._fixed = float(params.scale), jax.device_put((rule, params))

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxsched.agent.episode import play
 from jaxsched.agent.policy import Policy, build
 from jaxsched.env.dynamics.affinity import heft
+from jaxsched.env.ops import on_platform, platform
 from jaxsched.env.params import Params
 from jaxsched.env.wrapper import core_state
 from jaxsched.problem import Problem
@@ -26,16 +27,16 @@ from jaxsched.workloads.generator import Generator, Pool
 from jaxsched.workloads.noisy import Noisy
 
 VALIDATION_SEED = 0x5EED
+CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner, and run as fast
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def _jit(function: Callable[..., Any], level: int, **options: Any) -> Any:
     """On a CPU, level 1 runs as fast as the default and compiles sooner; 0 suits a single use."""
-    if jax.default_backend() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
-        options["compiler_options"] = {
-            "xla_backend_optimization_level": level,
-            "xla_llvm_disable_expensive_passes": True,
-        }
-    return jax.jit(function, **options)
+    if platform() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+        options["compiler_options"] = CPU_OPTIONS | {"xla_backend_optimization_level": level}
+    return jax.jit(on_platform()(function), **options)
 
 
 def validation_row(makespans: np.ndarray, baseline: np.ndarray) -> dict[str, float]:

@@ -5,7 +5,16 @@ gathers, scatters and loops that end when the data says so. The dense one goes o
 with masks, in loops of a fixed length. `choice.py` picks between them.
 """
 
-from jaxsched.env.ops.choice import DENSE_TASKS, GPUS, TPUS, current_form, dense_or_indexed, use_ops
+from jaxsched.env.ops.choice import (
+    DENSE_TASKS,
+    GPUS,
+    TPUS,
+    current_form,
+    dense_or_indexed,
+    on_platform,
+    platform,
+    use_ops,
+)
 from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, repeat, when
 from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
 from jaxsched.env.ops.reductions import argmin, reduce, running_sum
@@ -29,6 +38,8 @@ __all__ = [
     "loop",
     "materialize",
     "max_at",
+    "on_platform",
+    "platform",
     "put",
     "reduce",
     "repeat",

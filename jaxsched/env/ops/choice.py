@@ -1,12 +1,13 @@
 """Which form of an operation a program gets.
 
 The choice falls when the program is compiled, not when it is traced. So it follows the device that
-a program is compiled for, which need not be JAX's default one.
+a program is compiled for, which need not be JAX's default one. That takes tracing both forms, which
+`on_platform` saves where the device is known.
 """
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, TypeVar, get_args
 
 import jax
@@ -28,13 +29,26 @@ def _checked(form: str, name: str) -> str:
     return form
 
 
-# It is part of the key of `jit`'s caches, so no program outlives a change of it.
+# These are part of the key of `jit`'s caches, so no program outlives a change of one.
+_platform = jax.make_user_context(None)
 _form = jax.make_user_context(_checked(os.environ.get("JAXSCHED_OPS") or "auto", "JAXSCHED_OPS"))
 
 
 def use_ops(form: Form) -> AbstractContextManager[Any]:
     """A context in which this thread's programs are all `dense` or all `indexed`, at any size."""
     return _form(_checked(form, "the form of operations"))
+
+
+@contextmanager
+def on_platform(name: str | None = None) -> Iterator[None]:
+    """A promise, as a context or a decorator, that a program is for `name` or for `platform()`."""
+    with _platform(name or platform()):
+        yield
+
+
+def platform() -> str:
+    """`cpu`, `gpu` or `tpu`: the one promised, or else JAX's default."""
+    return _platform.value or jax.default_backend()
 
 
 def current_form() -> Form:
@@ -53,4 +67,7 @@ def dense_or_indexed(
         return dense(*operands)
     if _form.value == "indexed" or not small:
         return indexed(*operands)
+    if _platform.value:
+        chosen = (GPUS[0] if _platform.value == "gpu" else _platform.value) in on
+        return (dense if chosen else indexed)(*operands)
     return lax.platform_dependent(*operands, default=indexed, **dict.fromkeys(on, dense))

@@ -69,4 +69,5 @@ def jitted_if(jit: bool, kernel: Kernel) -> Kernel:
         return kernel
     import jax
 
-    return jax.jit(kernel)
+    # By default a GPU multiplies float32 in TF32 and a TPU in bfloat16, which no check would pass.
+    return jax.jit(jax.default_matmul_precision("highest")(kernel))

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxsched.env.hashing import mix, uniform
 from jaxsched.env.ops import put, take
+from jaxsched.env.times import greatest
 from jaxsched.problem import Schedule
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.search.chains import Chains
@@ -46,7 +47,7 @@ def random_heft(start: Schedule, budget: Budget, seed: int) -> Schedule:
 
 
 def _random_passes(graph: TwoWayGraph, chain: Chain, passes: Array, most_noise: Array) -> Chain:
-    forwards, top = jnp.int32(0), graph.rank.max()
+    forwards, top = jnp.int32(0), greatest(graph.rank)
 
     def one(_: Array, chain: Chain) -> Chain:
         seed = mix(chain.seed, 1)

@@ -41,8 +41,10 @@ def counting_sort(items: Array, bucket: Array, count: Array, buckets: Array, roo
     def deal(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         slots, result = carry
         item = take(items, index)
-        slot = take(slots, take(bucket, item))
-        return put(slots, take(bucket, item), slot + 1), put(result, slot, item)
+        own = take(bucket, item)
+        # Reading the slot before it moves on would make XLA copy all the slots for each item.
+        slots = put(slots, own, take(slots, own) + 1)
+        return slots, put(result, take(slots, own) - 1, item)
 
     zeros = jnp.zeros(room, jnp.int32)
     sizes = lax.fori_loop(0, count, tally, zeros)

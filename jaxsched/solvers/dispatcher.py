@@ -58,6 +58,7 @@ class Dispatcher:
         self.problem, self._places = problem, {task: i for i, task in enumerate(problem.ids)}
         self._running: dict[int, int] = {}  # the device of each task in progress
         self._down: set[int] = set()
+        self._aborted: set[tuple[int, int]] = set()  # each task, with a device that lost it
         self._finished = np.zeros(problem.num_tasks, bool)
         self._left, self._time = problem.num_tasks, 0.0
         self._origin: tuple[float, float] | None = None  # of the wall clock and the caller's
@@ -92,11 +93,16 @@ class Dispatcher:
         """With `device`, a late report from a device that has lost the task is ignored."""
         if (index := self._places.get(task)) is None:
             raise InputError(f"{self.problem} has no task {task!r}")
-        if device is not None and self._device(device) != self._running.get(index):
+        at = self._running.get(index)
+        reporter = at if device is None else self._device(device)
+        if reporter != at and (index, reporter) in self._aborted:
             return []
-        if index not in self._running:
+        if at is None:
             why = "has finished already" if self._finished[index] else "is not running"
             raise InputError(f"task {task!r} {why}")
+        if reporter is not None and reporter != at:
+            names = self.problem.platform.names
+            raise InputError(f"task {task!r} is running on {names[at]!r}, not {names[reporter]!r}")
         moment = self._moment(time)
         self._finished[index], self._left = True, self._left - 1
         return self._report(FINISHED, self._running.pop(index), moment)
@@ -105,6 +111,7 @@ class Dispatcher:
         """The device is gone until `restored`. Its task is handed out again."""
         index, moment = self._device(device), self._moment(time)
         self._down.add(index)
+        self._aborted |= {(task, at) for task, at in self._running.items() if at == index}
         self._running = {task: at for task, at in self._running.items() if at != index}
         return self._report(LOST, index, moment)
 

@@ -208,6 +208,8 @@ def test_the_dispatcher_names_mistakes_and_goes_on():
     for mistake, message in (
         (lambda: dispatcher.finished("t9"), "has no task 't9'"),
         (lambda: dispatcher.finished("t1"), "'t1' is not running"),
+        (lambda: dispatcher.finished("t0", device=1), "is running on 'd0', not 'd1'"),
+        (lambda: dispatcher.finished("t1", device=1), "'t1' is not running"),
         (lambda: dispatcher.finished("t0", math.nan), "time is nan"),
         (lambda: dispatcher.lost("d2"), "unknown device 'd2'"),
         (lambda: Dispatcher(dispatcher.problem, method="dmdaz"), "did you mean 'dmdas'"),
@@ -220,8 +222,13 @@ def test_the_dispatcher_names_mistakes_and_goes_on():
     assert dispatcher.lost("d1") == dispatcher.finished("t0") == []
     assert dispatcher.stranded == ["t1"] and not dispatcher.done
     assert dispatcher.restored(1) == [("t1", 1)]
-    assert dispatcher.finished("t1", device="d0") == [] and not dispatcher.done
+    assert dispatcher.lost("d1") == dispatcher.finished("t1", device="d1") == []  # a late report
+    assert dispatcher.restored(1) == [("t1", 1)] and not dispatcher.done
+    with pytest.raises(InputError, match="is running on 'd1', not 'd0'"):
+        dispatcher.finished("t1", device="d0")
     assert dispatcher.finished("t1", device="d1") == [] and dispatcher.done
+    with pytest.raises(InputError, match="'t0' has finished already"):
+        dispatcher.finished("t0", device="d0")
 
 
 @pytest.mark.parametrize("origin", [0.0, 1.8e9])

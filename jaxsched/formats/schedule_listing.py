@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsched.problem import Problem, Schedule, check
+from jaxsched.problem.checker import check_makespan
 
 WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}(?=([.,]0*)?$)")
 
@@ -71,9 +72,9 @@ def verify(
     """The schedule if the listing is one, and everything that is wrong with it."""
     schedule, faults = match(listing, problem)
     if schedule is not None:
-        faults, claimed, true = check(schedule, tolerance), listing.makespan, schedule.makespan
-        if claimed is not None and abs(claimed - true) > tolerance * abs(true):
-            faults.append(f"the makespan is given as {claimed:.12g}, but it is {true:.12g}")
+        faults = check(schedule, tolerance)
+        if listing.makespan is not None:
+            faults += check_makespan(schedule, listing.makespan, tolerance)
     return schedule, faults
 
 

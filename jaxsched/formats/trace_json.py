@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, isclose, isfinite
+from math import inf, isfinite
 from typing import Any, NamedTuple
 
 from jaxsched.formats.schedule_listing import Names, device_indices, unknown_device
 from jaxsched.formats.values import Record, identifier, number, shown
 from jaxsched.problem import Attempt, InputError, Outage, Problem, Slowdown, Trace, check_trace
+from jaxsched.problem.trace_checker import check_trace_makespan
 from jaxsched.problem.trace import TRANSFERS
 
 FORMAT = "jaxsched-trace/1"
@@ -117,9 +118,9 @@ def verify_trace(
     """The trace if the listing is one, and everything that is wrong with it."""
     trace, faults = match_trace(listing, problem)
     if trace is not None:
-        faults, claimed, true = check_trace(trace, tolerance), listing.makespan, trace.makespan
-        if claimed is not None and not isclose(claimed, true, rel_tol=tolerance):
-            faults.append(f"the makespan is given as {claimed:.9g}, but it is {true:.9g}")
+        faults = check_trace(trace, tolerance)
+        if listing.makespan is not None:
+            faults += check_trace_makespan(trace, listing.makespan, tolerance)
     return trace, faults
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxsched.problem.schedule import Schedule
+from jaxsched.problem.slack import Slack, stamp
 
 TOLERANCE = 1e-9
 
@@ -12,11 +13,11 @@ TOLERANCE = 1e-9
 def check(schedule: Schedule, tolerance: float = TOLERANCE) -> list[str]:
     """Everything that is wrong with a schedule: an empty list means that it is feasible.
 
-    Times may be off by `tolerance` times the makespan.
+    Times may be off by `tolerance` times the schedule's length, within the limits of `Slack`.
     """
     if faults := list(_malformed(schedule)):
         return faults
-    slack = tolerance * abs(schedule.makespan)
+    slack = Slack.of(tolerance, schedule.start, schedule.finish, _needed(schedule))
     return [
         *_wrong_durations(schedule, slack),
         *_early_starts(schedule, slack),
@@ -24,12 +25,21 @@ def check(schedule: Schedule, tolerance: float = TOLERANCE) -> list[str]:
     ]
 
 
+def check_makespan(schedule: Schedule, claimed: float, tolerance: float = TOLERANCE) -> list[str]:
+    """What is wrong with the makespan that a file states, if anything."""
+    needed, true = _needed(schedule), schedule.makespan
+    slack = Slack.of(tolerance, schedule.start, schedule.finish, needed)
+    if abs(claimed - true) <= slack.at(true, needed[schedule.finish.argmax()]):
+        return []
+    return [f"the makespan is given as {stamp(claimed)}, but it is {stamp(true)}"]
+
+
 def _malformed(schedule: Schedule) -> Iterator[str]:
     problem = schedule.problem
     if any(
         a.shape != (problem.num_tasks,) for a in (schedule.device, schedule.start, schedule.finish)
     ):
-        yield f"the schedule does not have one entry for each of the {problem.num_tasks} tasks"
+        yield f"the schedule does not have one entry for each task, {problem.num_tasks:,} in all"
         return
     for i in np.flatnonzero((schedule.device < 0) | (schedule.device >= problem.num_devices)):
         last = problem.num_devices - 1
@@ -38,10 +48,10 @@ def _malformed(schedule: Schedule) -> Iterator[str]:
         yield f"task {problem.ids[i]!r} has a start or finish that is not a finite number"
 
 
-def _wrong_durations(schedule: Schedule, slack: float) -> Iterator[str]:
+def _wrong_durations(schedule: Schedule, slack: Slack) -> Iterator[str]:
     problem, ran = schedule.problem, schedule.finish - schedule.start
     needed = _needed(schedule)
-    for i in np.flatnonzero(np.abs(ran - needed) > slack):
+    for i in np.flatnonzero(np.abs(ran - needed) > slack.at(schedule.finish, needed)):
         task, device = problem.ids[i], problem.platform.names[schedule.device[i]]
         if np.isinf(needed[i]):
             yield f"task {task!r} cannot run on {device!r}"
@@ -49,32 +59,34 @@ def _wrong_durations(schedule: Schedule, slack: float) -> Iterator[str]:
             yield f"task {task!r} runs for {ran[i]:.12g} on {device!r}, but takes {needed[i]:.12g}"
 
 
-def _early_starts(schedule: Schedule, slack: float) -> Iterator[str]:
-    problem, start = schedule.problem, schedule.start
-    for i in np.flatnonzero(start < -slack):
-        yield f"task {problem.ids[i]!r} starts at {start[i]:.12g}, before time 0"
+def _early_starts(schedule: Schedule, slack: Slack) -> Iterator[str]:
+    problem, start, needed = schedule.problem, schedule.start, _needed(schedule)
+    for i in np.flatnonzero(start < -slack.at(start, needed)):
+        yield f"task {problem.ids[i]!r} starts at {stamp(start[i])}, before time 0"
     a, b = schedule.device[problem.source], schedule.device[problem.target]
     transfer = problem.platform.latency[a, b] + problem.data / problem.platform.bandwidth[a, b]
     arrival = schedule.finish[problem.source] + np.where(a == b, 0, transfer)
-    for e in np.flatnonzero(start[problem.target] < arrival - slack):
+    shorter = np.minimum(needed[problem.source], needed[problem.target])
+    for e in np.flatnonzero(arrival - start[problem.target] > slack.at(arrival, shorter)):
         parent, child = problem.source[e], problem.target[e]
         yield (
-            f"task {problem.ids[child]!r} starts at {start[child]:.12g}, before its input from "
-            f"{problem.ids[parent]!r} arrives at {arrival[e]:.12g}"
+            f"task {problem.ids[child]!r} starts at {stamp(start[child])}, before its input from "
+            f"{problem.ids[parent]!r} arrives at {stamp(arrival[e])}"
         )
 
 
-def _overlaps(schedule: Schedule, slack: float) -> Iterator[str]:
+def _overlaps(schedule: Schedule, slack: Slack) -> Iterator[str]:
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
-    order = np.lexsort((finish, start, schedule.device))
+    order, needed = np.lexsort((finish, start, schedule.device)), _needed(schedule)
+    allowed = slack.at(finish, needed)
     latest: dict[int, int] = {}  # on each device, the task that ends last so far
-    for task in order[_needed(schedule)[order] > 0].tolist():
+    for task in order[needed[order] > 0].tolist():
         device = int(schedule.device[task])
         other = latest.setdefault(device, task)
-        if other != task and start[task] < finish[other] - slack:
+        if other != task and finish[other] - start[task] > min(allowed[task], allowed[other]):
             yield (
                 f"tasks {problem.ids[other]!r} and {problem.ids[task]!r} overlap on "
-                f"{problem.platform.names[device]!r} at {start[task]:.12g}"
+                f"{problem.platform.names[device]!r} at {stamp(start[task])}"
             )
         if finish[task] > finish[other]:
             latest[device] = task

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 LIMITS = {"tasks": 200_000, "edges": 5_000_000, "devices": 512, "bytes": 1_000_000_000}
+# Of all times together. It leaves float64 room for sums over devices, and for means over draws.
+LONGEST_TOTAL = 1e300
 
 
 class InputError(ValueError):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxsched.problem.errors import InputError, require_within_limit
+from jaxsched.problem.errors import LONGEST_TOTAL, InputError, require_within_limit
 from jaxsched.problem.platform import Platform
 from jaxsched.problem.topology import depths
 
@@ -42,6 +42,7 @@ class Problem:
         self.data = _frozen(data, np.float64)
         self._validate_tasks()
         self._validate_edges()
+        self._validate_total()
         self.depth = depths(self.ids, self.source, self.target)
 
     @property
@@ -105,6 +106,21 @@ class Problem:
         order = np.argsort(pairs)
         if (repeated := np.diff(pairs[order]) == 0).any():
             raise InputError(f"{self._edge_name(int(order[np.argmax(repeated)]))} is given twice")
+
+    def _validate_total(self) -> None:
+        """Each number may be finite, and yet a makespan not."""
+        longest = np.where(np.isfinite(self.class_times), self.class_times, 0).max(axis=1)
+        with np.errstate(over="ignore"):
+            delays = self.platform.latency.max() + self.data / self.platform.bandwidth.min()
+            if longest.sum() + delays.sum() <= LONGEST_TOTAL:
+                return
+        if longest.max() >= delays.max(initial=0):
+            cause = f"task {self.ids[longest.argmax()]!r} takes {longest.max():g}"
+            advice = "choose a larger unit, and give no time where a task cannot run"
+        else:
+            cause = f"{self._edge_name(int(delays.argmax()))} takes up to {delays.max():g}"
+            advice = "check its data, the bandwidth and the latency"
+        raise InputError(f"the times add up to more than {LONGEST_TOTAL:g}: {cause}; {advice}")
 
     def _edge_name(self, edge: int) -> str:
         return f"edge {self.ids[self.source[edge]]!r} -> {self.ids[self.target[edge]]!r}"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxsched.problem.errors import InputError, require_within_limit
+from jaxsched.problem.errors import LONGEST_TOTAL, InputError, require_within_limit
 
 
 class Platform:
@@ -39,8 +39,12 @@ class Platform:
         self.bandwidth = self._links("bandwidth", bandwidth, diagonal=np.inf)
         self.latency = self._links("latency", latency, diagonal=0.0)
         self._require("bandwidth", self.bandwidth, self.bandwidth > 0, "above 0")
+        least = 1 / LONGEST_TOTAL
+        self._require("bandwidth", self.bandwidth, self.bandwidth >= least, f"at least {least:g}")
         usable = np.isfinite(self.latency) & (self.latency >= 0)
         self._require("latency", self.latency, usable, "finite and at least 0")
+        brief = self.latency <= LONGEST_TOTAL
+        self._require("latency", self.latency, brief, f"at most {LONGEST_TOTAL:g}")
 
     @classmethod
     def of(

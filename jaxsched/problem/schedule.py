@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.problem.bounds import lower_bound
+from jaxsched.problem.bounds.unit import less_rounding, rounding_error, time_unit
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.topology import group_edges
 
@@ -41,9 +42,13 @@ class Schedule:
     @cached_property
     def lower_bound(self) -> float:
         """A makespan that no schedule of this problem can beat."""
-        # Rounding can lift a tight bound a hair over the optimum.
-        bound = max(lower_bound(self.problem), self.proven_bound)
-        return self.makespan if abs(bound - self.makespan) <= 1e-11 * bound else bound
+        problem, bound = self.problem, lower_bound(self.problem)
+        if self.proven_bound > bound:
+            bound = max(bound, less_rounding(self.proven_bound, problem, time_unit(problem)))
+        # A gap that rounding explains is none, unless a whole task could hide in it.
+        gap, times = abs(self.makespan - bound), problem.class_times
+        rounded = gap <= 2 * rounding_error(problem) * bound
+        return self.makespan if rounded and gap < times[times > 0].min(initial=np.inf) else bound
 
     def __repr__(self) -> str:
         return f"Schedule({self.problem.name!r}, {self.method!r}, makespan {self.makespan:g})"

@@ -6,22 +6,25 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.problem.slack import Slack, stamp
 from jaxsched.problem.topology import group_edges
 from jaxsched.problem.trace import TRANSFERS, Trace
 
 # The simulator counts in float32, and takes events within 2e-6 of each other as simultaneous.
 # Each rule compares a time with the events just before it, so errors do not add up.
 TOLERANCE = 1e-5
+# Its clock can swallow a brief task or transfer whole, but never changes the order of events.
+FLOAT32_ROUNDING = 2e-6
 
 
 def check_trace(trace: Trace, tolerance: float = TOLERANCE) -> list[str]:
     """Everything that is wrong with a trace: an empty list means that the run is possible.
 
-    Times may be off by `tolerance` times the length of the run.
+    Times may be off by `tolerance` times the length of the run, within the limits of `Slack`.
     """
     if faults := [*_malformed_attempts(trace), *_malformed_events(trace)]:
         return faults
-    slack = tolerance * trace.end
+    slack = _slack(trace, tolerance)
     return [
         *_wrong_completions(trace),
         *_early_assignments(trace, slack),
@@ -30,6 +33,25 @@ def check_trace(trace: Trace, tolerance: float = TOLERANCE) -> list[str]:
         *_ignored_outages(trace, slack),
         *_wrong_durations(trace, slack),
     ]
+
+
+def check_trace_makespan(trace: Trace, claimed: float, tolerance: float = TOLERANCE) -> list[str]:
+    """What is wrong with the makespan that a file states, if anything."""
+    runs, true = trace.columns, trace.makespan
+    last = runs.work[runs.finish == true].max(initial=0.0)
+    if claimed == true or abs(claimed - true) <= _slack(trace, tolerance).at(true, last):
+        return []
+    return [f"the makespan is given as {stamp(claimed)}, but it is {stamp(true)}"]
+
+
+def _slack(trace: Trace, tolerance: float) -> Slack:
+    runs = trace.columns
+    return Slack.of(tolerance, runs.assigned, runs.finish, runs.work)
+
+
+def _slack_of_sum(slack: Slack, moment: NDArray, work: NDArray) -> NDArray:
+    """For a moment that the simulator finds by adding a time to its clock."""
+    return slack.at(moment, work, min(slack.tolerance, FLOAT32_ROUNDING))
 
 
 def _malformed_attempts(trace: Trace) -> Iterator[str]:
@@ -60,10 +82,10 @@ def _malformed_events(trace: Trace) -> Iterator[str]:
             if not 0 <= device <= last:
                 yield f"{what} {i} names device {device}; devices are 0 to {last}"
             if not 0 <= start < inf:
-                yield f"{what} {i} starts at {start:.9g}; it must be a finite time, 0 or more"
+                yield f"{what} {i} starts at {stamp(start)}; it must be a finite time, 0 or more"
     for i, (_, start, end) in enumerate(trace.outages):
         if not end >= start:
-            yield f"outage {i} ends at {end:.9g}, before it starts at {start:.9g}"
+            yield f"outage {i} ends at {stamp(end)}, before it starts at {stamp(start)}"
     for i, (_, _, factor) in enumerate(trace.slowdowns):
         if not 0 < factor < inf:
             yield f"slowdown {i} has the factor {factor:.9g}; it must be finite and above 0"
@@ -89,51 +111,57 @@ def _wrong_completions(trace: Trace) -> Iterator[str]:
             )
 
 
-def _early_assignments(trace: Trace, slack: float) -> Iterator[str]:
+def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     runs = trace.columns
-    for i in np.flatnonzero(runs.assigned < -slack):
-        yield f"{_name(trace, i)} is assigned at {runs.assigned[i]:.9g}, before time 0"
+    earliest = runs.assigned - slack.at(runs.assigned, runs.work)
+    for i in np.flatnonzero(runs.assigned < -slack.at(runs.assigned, runs.work)):
+        yield f"{_name(trace, i)} is assigned at {stamp(runs.assigned[i])}, before time 0"
     for verb, times in (("starts", runs.start), ("ends", runs.finish)):
-        for i in np.flatnonzero(times < runs.assigned - slack):
-            when = f"at {times[i]:.9g}, before it is assigned at {runs.assigned[i]:.9g}"
+        for i in np.flatnonzero(times < earliest):
+            when = f"at {stamp(times[i])}, before it is assigned at {stamp(runs.assigned[i])}"
             yield f"{_name(trace, i)} {verb} {when}"
     order = np.lexsort((runs.finish, runs.assigned, ~runs.aborted, runs.task))
     first, then = order[:-1], order[1:]
     retried = (runs.task[first] == runs.task[then]) & runs.aborted[first]
-    for i in np.flatnonzero(retried & (runs.assigned[then] < runs.finish[first] - slack)):
+    ended = runs.finish - slack.at(runs.finish, runs.work)
+    for i in np.flatnonzero(retried & (runs.assigned[then] < ended[first])):
         yield (
-            f"{_name(trace, then[i])} is assigned at {runs.assigned[then[i]]:.9g}, before another "
-            f"attempt at it is aborted at {runs.finish[first[i]]:.9g}"
+            f"{_name(trace, then[i])} is assigned at {stamp(runs.assigned[then[i]])}, before another "
+            f"attempt at it is aborted at {stamp(runs.finish[first[i]])}"
         )
 
 
-def _missing_inputs(trace: Trace, slack: float) -> Iterator[str]:
+def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
     problem, runs = trace.problem, trace.columns
     done_at, done_on = np.full(problem.num_tasks, inf), np.zeros(problem.num_tasks, int)
     completed = np.flatnonzero(~runs.aborted)
     completed = completed[np.argsort(-runs.finish[completed])]  # of several, the first counts
     done_at[runs.task[completed]] = runs.finish[completed]
     done_on[runs.task[completed]] = runs.device[completed]
+    work = np.zeros(problem.num_tasks)
+    work[runs.task[completed]] = runs.work[completed]
 
     run, edge = _inputs(trace)
     parent, assigned = problem.source[edge], runs.assigned[run]
-    unready = assigned < done_at[parent] - slack
+    shorter = np.minimum(work[parent], runs.work[run])
+    unready = done_at[parent] - assigned > slack.at(assigned, shorter)
     for e in np.flatnonzero(unready):
         moment = done_at[parent[e]]
-        cause = f"finishes at {moment:.9g}" if moment < inf else "never completes"
+        cause = f"finishes at {stamp(moment)}" if moment < inf else "never completes"
         yield (
-            f"{_name(trace, run[e])} is assigned at {assigned[e]:.9g}, but its predecessor "
+            f"{_name(trace, run[e])} is assigned at {stamp(assigned[e])}, but its predecessor "
             f"{problem.ids[parent[e]]!r} {cause}"
         )
     a, b, platform = done_on[parent], runs.device[run], problem.platform
     transfer = platform.latency[a, b] + problem.data[edge] / platform.bandwidth[a, b]
     leaves = assigned if trace.transfers == "on_assignment" else done_at[parent]
     arrival = np.where(a == b, done_at[parent], leaves + transfer)
-    started = ~runs.aborted | (runs.start < runs.finish - slack)
-    for e in np.flatnonzero(~unready & started[run] & (runs.start[run] < arrival - slack)):
+    started = ~runs.aborted | (runs.start < runs.finish - slack.at(runs.finish, runs.work))
+    early = runs.start[run] < arrival - _slack_of_sum(slack, arrival, shorter)
+    for e in np.flatnonzero(~unready & started[run] & early):
         yield (
-            f"{_name(trace, run[e])} starts at {runs.start[run[e]]:.9g}, before its input from "
-            f"{problem.ids[parent[e]]!r} arrives at {arrival[e]:.9g}"
+            f"{_name(trace, run[e])} starts at {stamp(runs.start[run[e]])}, before its input from "
+            f"{problem.ids[parent[e]]!r} arrives at {stamp(arrival[e])}"
         )
 
 
@@ -147,51 +175,54 @@ def _inputs(trace: Trace) -> tuple[NDArray, NDArray]:
     return run, edges[offsets[task[run]] + nth]
 
 
-def _overlaps(trace: Trace, slack: float) -> Iterator[str]:
+def _overlaps(trace: Trace, slack: Slack) -> Iterator[str]:
     problem, runs = trace.problem, trace.columns
     devices, assigned, finish = (a.tolist() for a in (runs.device, runs.assigned, runs.finish))
     order = np.lexsort((runs.finish, runs.assigned, runs.device))
+    allowed = slack.at(runs.finish, runs.work).tolist()
     latest: dict[int, int] = {}  # on each device, the attempt that ends last so far
     for i in order[runs.work[order] > 0].tolist():
         other = latest.setdefault(devices[i], i)
-        if other != i and min(finish[other] - assigned[i], finish[i] - assigned[other]) > slack:
+        shared = min(finish[other] - assigned[i], finish[i] - assigned[other])
+        if other != i and shared > min(allowed[i], allowed[other]):
             yield (
                 f"tasks {problem.ids[runs.task[other]]!r} and {problem.ids[runs.task[i]]!r} "
-                f"both hold {problem.platform.names[devices[i]]!r} at {assigned[i]:.9g}"
+                f"both hold {problem.platform.names[devices[i]]!r} at {stamp(assigned[i])}"
             )
         if finish[i] > finish[other]:
             latest[devices[i]] = i
 
 
-def _ignored_outages(trace: Trace, slack: float) -> Iterator[str]:
+def _ignored_outages(trace: Trace, slack: Slack) -> Iterator[str]:
     runs = trace.columns
-    unexplained = runs.aborted.copy()
+    unexplained, allowed = runs.aborted.copy(), slack.at(runs.finish, runs.work)
     for device, start, end in trace.outages:
         there = runs.device == device
-        unexplained &= ~there | (np.abs(runs.finish - start) > slack)
-        during = there & (runs.assigned < end - slack) & (runs.finish > start + slack)
+        unexplained &= ~there | (np.abs(runs.finish - start) > allowed)
+        during = there & (runs.assigned < end - allowed) & (runs.finish > start + allowed)
         for i in np.flatnonzero(during):
-            until = f"to {end:.9g}" if end < inf else "for good"
+            until = f"to {stamp(end)}" if end < inf else "for good"
             yield (
-                f"{_name(trace, i)} holds it from {runs.assigned[i]:.9g} to {runs.finish[i]:.9g}, "
-                f"but it is down from {start:.9g} {until}"
+                f"{_name(trace, i)} holds it from {stamp(runs.assigned[i])} to {stamp(runs.finish[i])}, "
+                f"but it is down from {stamp(start)} {until}"
             )
     for i in np.flatnonzero(unexplained):
-        yield f"{_name(trace, i)} is aborted at {runs.finish[i]:.9g}, when no outage starts there"
+        yield f"{_name(trace, i)} is aborted at {stamp(runs.finish[i])}, when no outage starts there"
 
 
-def _wrong_durations(trace: Trace, slack: float) -> Iterator[str]:
+def _wrong_durations(trace: Trace, slack: Slack) -> Iterator[str]:
     runs = trace.columns
     start = np.where(runs.aborted, np.fmin(runs.start, runs.finish), runs.start)
+    allowed = _slack_of_sum(slack, runs.finish, runs.work)
     # Both ends get slack, because a slowdown magnifies an error in the start.
     least, done, most = (
-        _work_until(trace, runs.finish + more) - _work_until(trace, start - more)
-        for more in (-slack, 0, slack)
+        _work_until(trace, runs.finish + more / 2) - _work_until(trace, start - more / 2)
+        for more in (-allowed, 0, allowed)
     )
     for i in np.flatnonzero((least > runs.work) | (~runs.aborted & (most < runs.work))):
         verb = "is aborted after running" if runs.aborted[i] else "runs"
         yield (
-            f"{_name(trace, i)} {verb} from {start[i]:.9g} to {runs.finish[i]:.9g}, which does "
+            f"{_name(trace, i)} {verb} from {stamp(start[i])} to {stamp(runs.finish[i])}, which does "
             f"{done[i]:.9g} of work, but it has {runs.work[i]:.9g}"
         )
 

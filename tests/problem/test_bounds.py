@@ -63,6 +63,23 @@ def test_no_bound_exceeds_the_optimum(make, monkeypatch):
     assert tight > 90
 
 
+@pytest.mark.parametrize("sizes", [(1e-9, 1e12), (1e-9, 1e-3, 1, 1e12), (1e-200, 1e200)])
+def test_no_bound_exceeds_a_schedule_when_times_lie_far_apart(sizes):
+    for seed in range(40):
+        base, rng = with_shared_classes(seed, (2, 14), (1, 3)), np.random.default_rng(seed)
+        times, data = (a * rng.choice(sizes, a.shape) for a in (base.class_times, base.data))
+        problem = Problem(base.ids, times, base.source, base.target, data, base.platform)
+        schedules = [jaxsched.schedule(problem, name) for name in ("heft", "peft", "etf")]
+        highest = max(lower_bound(problem), *(schedule.lower_bound for schedule in schedules))
+        assert highest <= min(schedule.makespan for schedule in schedules), seed
+
+
+def test_rounding_does_not_keep_a_schedule_from_being_optimal():
+    chain = on_alike_devices(2, [0.1, 0.2, math.pi], [(0, 1, 1), (1, 2, 1)])
+    schedule = jaxsched.schedule(chain, "heft")
+    assert schedule.lower_bound == schedule.makespan
+
+
 @pytest.mark.parametrize("factor", [1e-6, 1 / 3, 86_400])
 def test_the_bound_follows_the_unit_of_time(factor):
     for seed, make in itertools.product(range(12), [random_problem, with_shared_classes]):

@@ -23,6 +23,8 @@ INF = math.inf
         ([[1], [1]], [(0, 2, 0)], "names task 2"),
         ([[1], [1]], [(0, 1, -1)], "'t0' -> 't1' has data -1"),
         ([[1], [1]], [(0, 1, 1), (0, 1, 2)], "given twice"),
+        ([[1e308]] * 3, [(0, 1, 0), (1, 2, 0)], "add up to more than 1e.300: task 't0' takes 1e"),
+        ([[1, 1], [1, 1]], [(0, 1, 1e308)], "add up to more than 1e.300: edge 't0' -> 't1' takes"),
     ],
 )
 def test_a_bad_problem_names_its_cause(times, edges, message):
@@ -35,6 +37,10 @@ def test_bad_platforms_and_limits():
         Platform.of(513)
     with pytest.raises(InputError, match="bandwidth from 'cpu0' to 'cpu1' is 0"):
         Platform.of(2, bandwidth=0)
+    with pytest.raises(InputError, match="must be at least 1e-300"):
+        Platform.of(2, bandwidth=1e-320)
+    with pytest.raises(InputError, match=r"latency from 'cpu0' to 'cpu1' is 1e\+308"):
+        Platform.of(2, latency=1e308)
     with pytest.raises(InputError, match="'a' is used 2 times"):
         Problem(["a", "a"], [[1], [1]], [], [], [], Platform.of(1))
 
@@ -69,7 +75,45 @@ def test_the_checker_finds_each_fault(good, task, device, start, finish, message
 
 
 def test_the_checker_finds_a_missing_task(good):
-    assert "each of the 4 tasks" in check(replace(good, start=good.start[:3]))[0]
+    assert "each task, 4 in all" in check(replace(good, start=good.start[:3]))[0]
+
+
+def placed(times, edges, starts, devices=None):
+    problem, start = make_problem([[time, time] for time in times], edges), np.array(starts, float)
+    return Schedule(problem, np.array(devices or [0] * len(times)), start, start + times)
+
+
+@pytest.mark.parametrize("tolerance", [1e-9, 0.9])
+@pytest.mark.parametrize("origin", [0, 1.8e9, 1.8e12, 1.8e18])
+def test_no_origin_or_tolerance_lets_a_chain_start_all_at_once(origin, tolerance):
+    assert check(placed([1, 1, 1], [(0, 1, 0), (1, 2, 0)], [origin] * 3), tolerance)
+
+
+def test_stamps_from_a_log_are_held_to_the_length_of_the_run():
+    chain = [0.1, 0.1, 0.1], [(0, 1, 0), (1, 2, 0)]
+    assert check(placed(*chain, [1800000000.1, 1800000000.2, 1800000000.3])) == []
+    early, overlap = check(placed(*chain, [1800000000.125, 1800000000.25, 1800000000.3499]))
+    assert "starts at 1800000000.3499, before its input from 't1' arrives at 1800000000.35" in early
+    assert "overlap" in overlap
+
+
+@pytest.mark.parametrize(
+    ("times", "edges", "starts", "fault"),
+    [
+        ([1, 1], [], [0, 0.99], "overlap"),
+        ([1, 1], [], [1e12, 1e12 + 0.99], "overlap"),
+        ([1, 1], [], [-0.5, 1], "before time 0"),
+        ([1, 1], [(0, 1, 0)], [1e12 - 500, 1e12], "before its input"),
+        ([0, 1], [(0, 1, 0), (1, 2, 0)], [1e12 - 500, 1e12 - 500], "before its input"),
+    ],
+)
+def test_a_long_task_hides_no_fault_of_short_ones(times, edges, starts, fault):
+    (found,) = check(placed([1e12, *times], edges, [0, *starts], devices=[1, 0, 0]))
+    assert fault in found
+
+
+def test_a_task_too_brief_for_float64_is_no_fault():
+    assert check(placed([1e12, 1e-9, 1e-9], [(0, 1, 0), (1, 2, 0)], [0, 1e12, 1e12])) == []
 
 
 def test_retiming_keeps_the_order_and_drops_the_slack(good):

@@ -136,3 +136,29 @@ def test_a_schedule_in_float32_passes_but_not_with_a_task_cut_short(seed):
     assert check_trace(trace) == []
     longest = int(work.argmax())
     assert check_trace(changed(longest, trace, finish=plan.finish[longest] - 1e-4 * plan.makespan))
+
+
+@pytest.mark.parametrize("origin", [0, 1.8e9])
+def test_stamps_from_a_log_hide_no_fault(origin):
+    def run(*starts, lasts=1):
+        moments = origin + np.array(starts)
+        return alone([Attempt(i, 0, at, at, at + lasts, 1) for i, at in enumerate(moments)])
+
+    assert check_trace(run(0, 1, 2)) == []
+    assert len(check_trace(run(0, 0, 0), 0.9)) == 2
+    assert f"both hold 'cpu0' at {origin + 0.999}" in check_trace(run(0, 0.999, 2))[0]
+    assert "which does 0.75 of work" in check_trace(run(0, 1, 2, lasts=0.75))[0]
+
+
+@pytest.mark.parametrize("start", [0, 1e12 - 500])
+def test_a_long_attempt_hides_no_fault_of_short_ones(start):
+    problem = Problem("xyz", [[1e12], [1], [1]], [1], [2], [0], Platform.of(2))
+    short = [Attempt(task, 1, start, start, start + 1, 1) for task in (1, 2)]
+    early, overlap = check_trace(Trace(problem, [Attempt(0, 0, 0, 0, 1e12, 1e12), *short]))
+    assert "its predecessor 'y' finishes" in early and "both hold" in overlap
+
+
+def test_a_float32_clock_may_swallow_a_brief_task():
+    swallowed = alone([Attempt(0, 0, 0, 0, 100, 100), Attempt(1, 0, 100, 100, 100, 1e-6)])
+    assert check_trace(swallowed) == []
+    assert check_trace(swallowed, 1e-12)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxsched.problem.bounds.machines import bottleneck_bound, crowding_bound
 from jaxsched.problem.bounds.paths import Margins, margins
-from jaxsched.problem.bounds.unit import round_up, time_unit
+from jaxsched.problem.bounds.unit import less_rounding, round_up, time_unit
 from jaxsched.problem.bounds.work import best_prices, cheapest_cost, idle_bound, window_bound
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.priority import TIE
@@ -40,7 +40,7 @@ def _best_bound(problem: Problem) -> float:
     if options.times.size <= MOST_WINDOW_PAIRS:
         bound = max(bound, window_bound(options, prices, round_up(bound, unit)))
         bound = _rule_out_slow_options(options, prices, round_up(bound, unit))
-    return round_up(bound, unit)
+    return less_rounding(round_up(bound, unit), problem, unit)
 
 
 def _rule_out_slow_options(options: Margins, prices: NDArray, bound: float) -> float:

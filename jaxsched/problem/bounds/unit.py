@@ -41,3 +41,14 @@ def round_up(bound: float, unit: float | None) -> float:
     if unit is None or bound > MOST_UNITS * unit:
         return bound
     return ceil(bound / unit * (1 - 1e-9)) * unit
+
+
+def rounding_error(problem: Problem) -> float:
+    """The share by which two ways to add up a path's task and transfer times can differ."""
+    return (2 * problem.num_tasks + 64) * float(np.finfo(np.float64).eps)
+
+
+def less_rounding(bound: float, problem: Problem, unit: float | None) -> float:
+    """A bound that holds in float64 too, where 1e12 + 1e-9 is 1e12."""
+    sums_are_exact = unit is not None and (1024 * unit).is_integer() and bound <= MOST_UNITS * unit
+    return bound if sums_are_exact else bound * (1 - rounding_error(problem))

@@ -12,7 +12,7 @@ from jaxsched.formats.draft import Draft, Operation, Time
 from jaxsched.formats.files import FilePath
 from jaxsched.formats.hardware import Devices, Hardware, combine
 from jaxsched.formats.platform_file import read_platform
-from jaxsched.formats.roofline import Roofline
+from jaxsched.formats.roofline import DEVICE_LINKS, Estimator
 from jaxsched.formats.values import lookup
 from jaxsched.problem import InputError, InputWarning, Platform, Problem
 
@@ -66,6 +66,11 @@ def _platform(draft: Draft, sources: list[Hardware], moves_data: bool) -> Platfo
     assumed = not given and (platform.bandwidth == draft.links.bandwidth).any()
     if assumed and moves_data and draft.links.note:
         draft.notes.append(f"no bandwidth was given: assumed {draft.links.note}")
+    # A model's operations take microseconds, as a link's latency does.
+    instant = (platform.latency == 0).sum() > len(platform)
+    unstated = not any("latency" in source.figures for source in sources)
+    if draft.links is DEVICE_LINKS and moves_data and instant and unstated:
+        draft.notes.append("no latency was given: assumed 0, though even 10 us can slow a model")
     return platform
 
 
@@ -81,17 +86,14 @@ def _class_times(
     draft: Draft, platform: Platform, sources: list[Hardware], measured: Mapping[str, Time]
 ) -> NDArray[np.float64]:
     traits = {name: figures for source in sources for name, figures in source.traits.items()}
-    estimated: dict[str, Roofline] = {}
+    estimator = Estimator(traits)
     times = np.array(
         [
-            _column(draft, name, traits.get(name.lower(), {}), measured, estimated)
+            _column(draft, name, traits.get(name.lower(), {}), measured, estimator)
             for name in platform.class_names
         ]
     ).T
-    if estimated:
-        figures = "; ".join(map(str, estimated.values()))
-        which = "times not in the table" if measured else "times"
-        draft.notes.append(f"{which} are roofline estimates in seconds: {figures}")
+    draft.notes += estimator.notes(has_table=bool(measured))
     runs = np.isfinite(times)
     if not runs.any(axis=1).all():
         task, time = list(draft.times.items())[int(np.argmin(runs.any(axis=1)))]
@@ -112,9 +114,9 @@ def _column(
     name: str,
     traits: Mapping[str, float],
     measured: Mapping[str, Time],
-    estimated: dict[str, Roofline],
+    estimator: Estimator,
 ) -> list[float]:
-    """Every task's time on one class. If it takes a roofline, that is added to `estimated`."""
+    """Every task's time on one class."""
     speed = traits.get("speed", 1.0)
 
     def stated(time: Time | None) -> float | None:
@@ -128,17 +130,14 @@ def _column(
         if isinstance(time, Operation):
             value = stated(measured.get(task))
             if value is None:
-                value = stated(measured.get(time.kind))
-            if value is None:
-                if name not in estimated:
-                    estimated[name] = Roofline(name, traits)
-                value = estimated[name].seconds(time)
+                value = estimator.seconds(time, name, lambda kind: stated(measured.get(kind)))
         column.append(math.inf if value is None else value)
     return column
 
 
 def _report_unused(draft: Draft, measured: Mapping[str, Time]) -> None:
-    kinds = {time.kind for time in draft.times.values() if isinstance(time, Operation)}
+    operations = (time for time in draft.times.values() if isinstance(time, Operation))
+    kinds = {step.kind for operation in operations for step in operation.walk()}
     if not kinds:
         draft.odd("ignored it", "a table of measured times applies only to ONNX and JAX graphs")
         return

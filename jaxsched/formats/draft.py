@@ -1,7 +1,7 @@
 """A graph as a reader finds it, before the options are applied: where all readers' checks live."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
@@ -16,11 +16,39 @@ from jaxsched.problem.errors import LIMITS, InputError
 
 @dataclass(frozen=True)
 class Operation:
-    """A task whose time is still to be estimated, or looked up by its id or kind."""
+    """A task whose time is still to be estimated, or looked up by its id or kind.
+
+    Attributes:
+        guessed: whether no formula is known for its cost.
+        branches: if it runs other operations, the steps of each way that it can go.
+        rounds: how often it runs them.
+    """
 
     kind: str
     flops: float
     bytes_moved: float
+    guessed: bool = False
+    branches: Sequence[Sequence["Operation"]] = ()
+    rounds: int = 1
+
+    @classmethod
+    def of_steps(
+        cls,
+        kind: str,
+        branches: Sequence[Sequence["Operation"]],
+        rounds: int = 1,
+        guessed: bool = False,
+    ) -> "Operation":
+        flops = max(sum(step.flops for step in steps) for steps in branches)
+        moved = max(sum(step.bytes_moved for step in steps) for steps in branches)
+        return cls(kind, rounds * flops, rounds * moved, guessed, branches, rounds)
+
+    def walk(self) -> Iterator["Operation"]:
+        """Itself, and every step inside it."""
+        yield self
+        for steps in self.branches:
+            for step in steps:
+                yield from step.walk()
 
 
 @dataclass(frozen=True)

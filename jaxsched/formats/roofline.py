@@ -1,6 +1,6 @@
 """Estimate an operation's time on a device class from three figures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from jaxsched.formats.draft import AssumedLinks, Operation
 from jaxsched.problem import InputError
@@ -35,3 +35,42 @@ class Roofline:
     def __str__(self) -> str:
         rates = f"{self.flops / 1e12:g} TFLOP/s, {self.memory_bandwidth / 1e9:g} GB/s"
         return f"{self.name} {rates}, {self.overhead * 1e6:g} us a launch"
+
+
+class Estimator:
+    """Times operations, and keeps what the user must be told about those times."""
+
+    def __init__(self, traits: Mapping[str, Mapping[str, float]]) -> None:
+        self._traits = traits
+        self._rooflines: dict[str, Roofline] = {}
+        self._guessed: set[str] = set()
+
+    def seconds(
+        self, operation: Operation, name: str, measured: Callable[[str], float | None]
+    ) -> float:
+        """On the class `name`, where `measured` may have a time for a kind."""
+        if (time := measured(operation.kind)) is not None:
+            return time
+        if operation.guessed:
+            self._guessed.add(operation.kind)
+        if operation.branches:  # each step is a launch, and has its own bottleneck
+            return operation.rounds * max(
+                sum(self.seconds(step, name, measured) for step in steps)
+                for steps in operation.branches
+            )
+        if name not in self._rooflines:
+            self._rooflines[name] = Roofline(name, self._traits.get(name.lower(), {}))
+        return self._rooflines[name].seconds(operation)
+
+    def notes(self, has_table: bool) -> list[str]:
+        notes = []
+        if self._rooflines:
+            figures = "; ".join(map(str, self._rooflines.values()))
+            which = "times not in the table" if has_table else "times"
+            notes.append(f"{which} are roofline estimates in seconds: {figures}")
+        if self._guessed:
+            notes.append(
+                f"the cost of {', '.join(sorted(self._guessed))} is not known, and may be far "
+                "higher than estimated: give measured times (--times)"
+            )
+        return notes

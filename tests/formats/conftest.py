@@ -43,6 +43,17 @@ def refusal(load, tmp_path):
 
 
 @pytest.fixture
+def counting(tmp_path):
+    """A platform whose classes take a second for each FLOP, and for each byte moved."""
+    path = tmp_path / "platform.yaml"
+    path.write_text("""
+    classes:
+      flops: {flops: 1, memory_bandwidth: .inf}
+      bytes: {flops: .inf, memory_bandwidth: 1}""")
+    return path
+
+
+@pytest.fixture
 def graph_of():
     """A problem as `{id: time or times by class}` and `{(parent, child): data}`."""
 

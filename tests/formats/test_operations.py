@@ -1,13 +1,11 @@
-"""ONNX models and JAX functions. The expected FLOPs and bytes are worked out in the tests."""
+"""ONNX models. The expected FLOPs and bytes are worked out in the tests."""
 
 import sys
+from itertools import pairwise
 
-import jax
-import jax.numpy as jnp
 import pytest
 
 import jaxsched
-from jaxsched import InputError, InputWarning, from_jax
 
 LAYER = """
 layer (float[batch, length, 8] x) => (float[batch, ?] y) {
@@ -30,20 +28,9 @@ mask (float[n] x) => (float[?] y) {
 
 
 @pytest.fixture
-def counting(tmp_path):
-    """A platform whose classes take a second for each FLOP, and for each byte moved."""
-    path = tmp_path / "platform.yaml"
-    path.write_text("""
-    classes:
-      flops: {flops: 1, memory_bandwidth: .inf}
-      bytes: {flops: .inf, memory_bandwidth: 1}""")
-    return path
-
-
-@pytest.fixture
 def model():
     parser = pytest.importorskip("onnx.parser")
-    header = '<ir_version: 9, opset_import: ["" : 17, "mine" : 1]>'
+    header = '<ir_version: 9, opset_import: ["" : 17, "mine" : 1, "com.microsoft" : 1]>'
     return lambda graph: parser.parse_model(header + graph).SerializeToString()
 
 
@@ -120,52 +107,131 @@ def test_measured_times_go_by_id_then_kind_then_roofline(load, model, tmp_path, 
     assert problem.class_times[1] == pytest.approx([1e-6 + 128 / 5e10, 5e-6 + 128 / 1e12])
 
 
-def test_a_jax_function(graph_of, counting):
-    def layer(params, x):
-        jnp.sin(x)  # unused
-        bias = jnp.ones((4, 16)) * 2  # constant
-        h = jax.checkpoint(jax.jit(jnp.matmul))(x, params["w"])
-        return h * h + bias
+STALE = """
+stale (float[32, 100] x) => (float[1, 100] y) <float[1, 100] a, float[1, 100] b> {
+  [first] a = %s (x)
+  [second] b = Relu (a)
+  [third] y = Add (b, x)
+}"""
 
-    weights = {"w": jax.ShapeDtypeStruct((8, 16), jnp.float16)}
-    times, edges = graph_of(
-        from_jax(layer, weights, jnp.ones((4, 8), "float16"), platform=counting)
+
+@pytest.mark.parametrize("first", ["Relu", "com.microsoft.FastGelu", "mine.Magic"])
+def test_shapes_stored_for_another_batch_size_are_ignored(load, model, first):
+    guess = ["tensor 'a' cannot be inferred"] * (first == "mine.Magic")
+    problem = load(model(STALE % first), warns=["stored with the shape [1, 100], but", *guess])
+    assert problem.data.tolist() == [4 * 32 * 100] * 2
+
+
+def test_the_shared_model_with_stale_shapes(load, shared):
+    pytest.importorskip("onnx")
+    content = (shared / "files/onnx-stale-shapes.onnx").read_bytes()
+    problem = load(content, devices=1, warns="ignored the stored shapes")
+    assert problem.data.tolist() == [32e6, 32e6]
+    assert jaxsched.schedule(problem, "heft").makespan == pytest.approx(0.003843)
+
+
+def test_a_stored_shape_fills_a_gap_where_none_is_wrong(load, model):
+    graph = """g (float[n, 4] x) => (float[n, 9] y) <float[n, 9] h> {
+      h = mine.Magic (x)
+      y = Relu (h)
+    }"""
+    assert load(model(graph), dims={"n": 5}).data.tolist() == [4 * 5 * 9]
+
+
+def test_a_batch_size_that_is_fixed_inside_the_model(load, refusal, model):
+    graph = """g (float[32, 6] x) => (float[1, 6] y) <float[1, 6] h> {
+      size = Constant <value = int64[2] {1, 6}> ()
+      h = Reshape (x, size)
+      y = Relu (h)
+    }"""
+    assert "Reshape cannot make [1, 6] from [32, 6]" in refusal(model(graph))
+    graph = """g (float[32, 6] x, float[1, 2] token) => (float[1, 8] y) <float[1, 8] h> {
+      h = Concat <axis = 1> (token, x)
+      y = Relu (h)
+    }"""
+    problem = load(model(graph), warns=["Concat does not fit", "'h' cannot be inferred"])
+    assert problem.data.tolist() == [4 * 32 * 6]
+
+
+def function(name, body, opset=17):
+    imports = f'opset_import: ["" : {opset}, "mine" : 1]'
+    return f'<domain: "mine", {imports}> {name} (a, b) => (c) {{ {body} }}'
+
+
+CALLER = "g (float[3, 8] x, float[8, 8] w) => (float[] y) { y = mine.Block (x, w) }"
+
+
+@pytest.mark.parametrize("opset", [17, 14])
+def test_local_functions_are_opened_up(load, model, counting, opset):
+    block = function("Block", "h = mine.Dense (a, b) c = mine.Dense (h, b)", opset)
+    dense = function("Dense", "h = MatMul (a, b) c = Relu (h)", opset)
+    problem = load(model(CALLER + block + dense), platform=counting)
+    assert problem.times[:, 0].tolist() == [2 * 3 * 8 * 8, 3 * 8] * 2
+    assert problem.data.tolist() == [4 * 3 * 8] * 3
+
+
+def test_local_functions_without_end(refusal, model):
+    assert "'Block' calls itself" in refusal(
+        model(CALLER + function("Block", "c = mine.Block (a, b)"))
     )
-    assert times["dot_general_0"] == {"flops": 2 * 4 * 8 * 16, "bytes": 2 * (32 + 128 + 64)}
-    assert list(edges.values()) == [2 * 64, 2 * 64, 4 * 64]
-    assert list(times) == ["dot_general_0", "mul_0", "convert_element_type_0", "add_0"]
+    names = ["Block", *(f"F{depth}" for depth in range(40))]
+    doubling = "".join(
+        function(name, f"h = mine.{inner} (a, b) c = mine.{inner} (h, b)")
+        for name, inner in pairwise(names)
+    )
+    assert "over the limit of 200,000 tasks" in refusal(model(CALLER + doubling))
 
 
-def scanned(x):
-    return jax.lax.scan(lambda c, _: (c @ c, None), x, length=10)[0]
-
-
-def convolved(x):
-    return jax.lax.conv(x[None, None], jnp.ones((5, 1, 3, 3)), (1, 1), "VALID")
-
-
-def branching(x):
-    return jax.lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: -x)
+SCORES = 2 * 4 * 10  # batch, heads and queries; each head has 8 features
 
 
 @pytest.mark.parametrize(
-    ("fn", "flops"),
+    ("shapes", "node", "flops", "elements"),
     [
-        (scanned, 10 * 2 * 6**3),
-        (convolved, 2 * (5 * 4 * 4) * 9),
-        (branching, 2 * 6**3),
-        (jnp.linalg.cholesky, 6**3 / 3),
-        (jax.nn.relu, 36),
+        (
+            ["2,10,16", "16,96"],
+            "Attention <num_heads = 4> (a, b)",
+            2 * 20 * 16 * 96 + 4 * SCORES * 10 * 8,
+            20 * 32,
+        ),
+        (
+            ["2,10,16", "16,80", "2,2,4,5,8"],
+            'Attention <num_heads = 4, qkv_hidden_sizes = [32, 32, 16]> (a, b, "", "", c)',
+            2 * 20 * 16 * 80 + 2 * SCORES * 15 * (8 + 4),
+            20 * 16,
+        ),
+        (
+            ["2,10,32", "2,7,32", "2,7,64"],
+            "MultiHeadAttention <num_heads = 4> (a, b, c)",
+            2 * SCORES * 7 * (8 + 16),
+            20 * 64,
+        ),
+        (["2,10,4,3,8"], "MultiHeadAttention <num_heads = 4> (a)", 4 * SCORES * 10 * 8, 20 * 32),
+        (
+            ["2,10,64", "2,2,90,8"],
+            'GroupQueryAttention <num_heads = 4, kv_num_heads = 2> (a, "", "", b, b)',
+            4 * SCORES * 100 * 8,
+            20 * 32,
+        ),
+        (["2,5,3", "5,7"], "FusedMatMul <transA = 1> (a, b)", 2 * 2 * 3 * 5 * 7, 2 * 3 * 7),
+        (["2,32", "7,1,16", "7"], "MatMulNBits <K = 32, N = 7> (a, b, c)", 2 * 2 * 32 * 7, 2 * 7),
+        (["1,2,5,5", "6,2,3,3"], 'FusedConv <activation = "Relu"> (a, b)', 2 * 54 * 18, 54),
+        (["3,8", "3,4", "4,16,8"], 'MoE <k = 2> (a, b, c, "", c)', 2 * 3 * 2 * 2 * 128, 3 * 8),
+        (["2,3,8", "8"], "SkipLayerNormalization (a, a, b)", 48, 48),
     ],
 )
-def test_jax_flops(counting, fn, flops):
-    assert from_jax(fn, jnp.ones((6, 6)), platform=counting).times[:, 0].max() == flops
+def test_onnx_runtimes_fused_operators(load, model, counting, shapes, node, flops, elements):
+    inputs = ", ".join(f"float[{dims}] {name}" for dims, name in zip(shapes, "abc", strict=False))
+    graph = f"g ({inputs}) => (float[] y) {{ h = com.microsoft.{node} y = Relu (h) }}"
+    problem = load(model(graph), platform=counting)
+    assert (problem.times[0, 0], problem.data.tolist()) == (flops, [4 * elements])
+    assert not any("is not known" in note for note in problem.notes)
 
 
-def test_jax_oddities():
-    with pytest.warns(InputWarning, match="counted one round"):
-        from_jax(lambda x: jax.lax.while_loop(lambda v: v < 9, lambda v: v * 2, x), 1.0)
-    with pytest.warns(InputWarning, match="'cos' matches no operation"):
-        assert from_jax(jnp.sin, 1.0, times={"sin": 3, "cos": 4}).times.tolist() == [[3, 3, 3]]
-    with pytest.raises(InputError, match="computes nothing"):
-        from_jax(lambda x: x, 1.0)
+def test_operators_of_unknown_cost_are_named(load, model):
+    graph = """g (float[4, 4] x) => (float y) <float[4, 4] a, float[4, 4] b> {
+      a = com.microsoft.Inverse (x)
+      b = mine.Relu (a)
+      y = Det (b)
+    }"""
+    assert "the cost of Det, Inverse, Relu is not known" in load(model(graph)).notes[-1]

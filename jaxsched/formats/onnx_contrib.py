@@ -28,8 +28,8 @@ class Fused(NamedTuple):
 
 def describe(node: onnx.NodeProto, inputs: Inputs) -> Fused | None:
     """None for another operator, or for inputs that do not fit this one."""
-    # ONNX Runtime puts one of its operators into the standard domain.
-    if node.domain != "com.microsoft" and node.op_type != "SimplifiedLayerNormalization":
+    # ONNX Runtime writes its layer normalisations into the standard domain, of any version.
+    if node.domain != "com.microsoft" and (node.domain or "LayerNorm" not in node.op_type):
         return None
     try:
         return _OPERATORS[node.op_type]([*inputs, *[None] * MOST_INPUTS], attributes(node))
@@ -115,8 +115,9 @@ def _packed_gather(inputs: Inputs, options: Options) -> Fused:
     table, indices, scales = inputs[:3]
     axis, packed = options.get("gather_axis", 0) % len(table), options.get("quantize_axis", 1)
     sizes, block = list(table), options.get("block_size", 128)
-    if math.ceil(sizes[packed] / block) < scales[packed]:  # several values share each byte
-        sizes[packed] *= 8 // options.get("bits", 4)
+    unpacked = sizes[packed] * 8 // options.get("bits", 4)
+    if unpacked <= scales[packed] * block:  # several values share each byte
+        sizes[packed] = unpacked
     return Fused([(*sizes[:axis], *indices, *sizes[axis + 1 :])], typed_as=2)
 
 
@@ -135,6 +136,7 @@ _OPERATORS: dict[str, Callable[[Inputs, Options], Fused]] = {
     "MatMulBnb4": _packed_product,
     "MoE": partial(_experts, weights_at=(2, 4, 6), packed=False),
     "QMoE": partial(_experts, weights_at=(2, 5, 8), packed=True),
+    "LayerNormalization": _normalisation,
     "SimplifiedLayerNormalization": _normalisation,
     "SkipLayerNormalization": _normalisation,
     "SkipSimplifiedLayerNormalization": _normalisation,

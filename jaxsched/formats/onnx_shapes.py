@@ -156,7 +156,10 @@ class Shapes:
             feeds = {name: onnx.numpy_helper.to_array(self._values[name]) for name in inputs}
         else:
             return
-        results = ReferenceEvaluator(node, opsets=self._opsets).run(None, feeds)
+        # Given a bare node, the evaluator takes the newest version of its operator.
+        ends = ([onnx.ValueInfoProto(name=name) for name in end] for end in (feeds, node.output))
+        graph = onnx.helper.make_graph([node], "node", *ends)
+        results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
         for name, result in zip(node.output, results, strict=True):
             self._values[name] = onnx.numpy_helper.from_array(np.asarray(result), name)
 

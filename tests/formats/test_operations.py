@@ -67,6 +67,20 @@ def test_onnx_shapes_that_are_computed_from_other_shapes(load, graph_of, model):
     assert graph_of(load(model(COMPUTED_SHAPE), dims={"n": 6}))[1] == {("pick", "negate"): 6 * 4}
 
 
+def test_computed_shapes_in_an_old_operator_set(load):
+    """As PyTorch exports them. Unsqueeze took its axes as an attribute until version 13."""
+    parser = pytest.importorskip("onnx.parser")
+    graph = """<ir_version: 6, opset_import: ["" : 11]> g (float[n, 6] x) => (float[] y) {
+      count = Size (x)
+      size = Unsqueeze <axes = [0]> (count)
+      flat = Reshape (x, size)
+      h = LayerNormalization (flat, flat)
+      y = Relu (h)
+    }"""
+    problem = load(parser.parse_model(graph).SerializeToString(), dims={"n": 5})
+    assert problem.data.tolist() == [4 * 30] * 2
+
+
 def test_a_custom_operator_and_a_subgraph(load, graph_of, model):
     graph = """g (float[5] x, bool c) => (float[5] y) {
       [own] h = mine.Magic (x)

@@ -106,8 +106,11 @@ def _train(
         report_error(error)
         return FAILED
     except KeyboardInterrupt:
-        say("interrupted; --resume goes on from the last checkpoint")
+        say("interrupted; --resume goes on from the folder's last checkpoint")
         raise
+    if not result.metrics:
+        say(f"stopped before the first update; {folder.path} is as it was")
+        return TERMINATED
     if result.updates < config.updates:
         say(f"stopped and saved at update {result.updates}; --resume goes on from there")
         return TERMINATED

@@ -14,7 +14,7 @@ from flax.serialization import from_state_dict, to_state_dict
 
 from jaxsched.agent.policy import Policy, load_policy
 from jaxsched.problem import InputError, Problem
-from jaxsched.training import hosts
+from jaxsched.training import hosts, memory
 from jaxsched.training.config import Config
 from jaxsched.training.folder import RunFolder, load_graphs
 from jaxsched.training.hosts import DivergedError as DivergedError
@@ -52,7 +52,8 @@ def run_training(
 
     `problems` stand in for `config.graphs`. `on_chunk` gets all rows so far, at the start and
     after each new one, and `should_stop` is asked every few seconds. If either returns true,
-    the run saves and stops.
+    the run saves and stops. With `overwrite`, the old run stays until the new one has done an
+    update; a stop before then gives a result with no rows.
 
     After `jax.distributed.initialize`, every host calls this with the same config and problems.
     Only the first touches the folder and calls `on_chunk`; any may ask to stop.
@@ -60,26 +61,44 @@ def run_training(
     began, folder = time.monotonic(), RunFolder(out)
     problems = problems or load_graphs(config)
     hosts.from_first(lambda: folder.require_usable(config, problems, resume, overwrite))
-    program = Program(config, problems)
-    with ExitStack() as stack:
+    memory.require_room(config, problems)
+    with memory.explaining(config), ExitStack() as stack:
+        program = Program(config, problems)
         keeper: Any = None
+        require_lock: Any = None
 
-        def open_folder() -> dict[str, Any]:
-            nonlocal keeper
+        def lock_folder() -> dict[str, Any] | None:
+            """The first state, if the run is new."""
+            nonlocal require_lock
             is_new = not resume or folder.saved_update() is None
-            state = program.start() if is_new else program.state_shapes
-            if is_new and config.init:
+            state = program.start() if is_new else None
+            if state and config.init:
                 state = starting_from(config.init, state, program)
             require_lock = stack.enter_context(locked(folder.path))
             folder.require_usable(config, problems, resume, overwrite)
+            return to_state_dict(state)
+
+        state = program.state_shapes
+        if first := hosts.from_first(lock_folder):  # a new run must work before it writes
+            state = from_state_dict(state, first)
+            _prepare(program, state, lambda: program.validate(state.weights["actor"]))
+        if overwrite:
+            if config.updates:
+                program.updates(state, 1)
+            if hosts.on_any(should_stop()):
+                return Result(program.policy(state.weights["actor"]), [], 0)
+
+        def open_folder() -> dict[str, Any]:
+            nonlocal keeper
+            require_lock()
             if overwrite:
                 folder.clear()
             keeper = Keeper(folder, program, problems, state, require_lock, began)
             return to_state_dict(keeper.progress.state)
 
-        state = from_state_dict(program.state_shapes, hosts.from_first(open_folder))
+        state = from_state_dict(state, hosts.from_first(open_folder))
         try:
-            _prepare(program, state, keeper)
+            _prepare(program, state, lambda: keeper.start())
             _train(program, state, keeper, on_chunk, should_stop)
         except BaseException as error:
             if keeper and not isinstance(error, SavingError):
@@ -94,12 +113,15 @@ def run_training(
         return Result(program.policy(best), rows, updates)
 
 
-def _prepare(program: Program, state: TrainState, keeper: Keeper) -> None:
+def _prepare(program: Program, state: TrainState, validate: Callable[[], Any]) -> None:
     """The updates compile during the first validation, on the cores that tracing leaves idle."""
     with ThreadPoolExecutor(1) as pool:
+        compiling = None
         if state.update < program.config.updates:
-            pool.submit(program.chunk.lower(*program.arguments(state, 0)).compile)
-        hosts.from_first(lambda: keeper.start())
+            compiling = pool.submit(program.chunk.lower(*program.arguments(state, 0)).compile)
+        hosts.from_first(validate)
+        if compiling:
+            memory.require_room_for(compiling.result(), program)
 
 
 def _train(

@@ -5,12 +5,21 @@ import os
 from dataclasses import replace
 from itertools import count
 
+import jax
 import numpy as np
 import pytest
 
-from jaxsched import Architecture, Config, InputWarning, Recipe, load_policy, run_training
+from jaxsched import (
+    Architecture,
+    Config,
+    InputError,
+    InputWarning,
+    Recipe,
+    load_policy,
+    run_training,
+)
 from jaxsched.formats import storage
-from jaxsched.training import pacing, run
+from jaxsched.training import memory, pacing, run
 from jaxsched.training.checkpoints import Checkpoints
 from jaxsched.training.folder import RunFolder
 from jaxsched.training.hosts import TrainingError
@@ -124,3 +133,37 @@ def test_init_and_overwrite_in_an_object_store(train, store):
         "gs://bucket/a/training_graphs/0.json",
     )
     assert store.objects["a/mine.txt"] == b"kept"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def out_of_memory(*_):
+    raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
+
+
+@pytest.mark.parametrize("stage", ["start", "validate", "updates"])
+def test_overwrite_replaces_nothing_if_the_run_cannot_start(train, tmp_path, monkeypatch, stage):
+    train(tmp_path, should_stop=after(1))
+    before = contents(tmp_path)
+    monkeypatch.setattr(Program, stage, out_of_memory)
+    with pytest.raises(InputError, match="the memory ran out; lower recipe"):
+        train(tmp_path, {"seed": 1}, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_overwrite_replaces_nothing_if_it_is_stopped_at_once(train, whole, tmp_path):
+    train(tmp_path, {"seed": 1}, should_stop=after(1))
+    before = contents(tmp_path)
+    assert train(tmp_path, overwrite=True, should_stop=after(0)).metrics == []
+    assert contents(tmp_path) == before
+    np.testing.assert_equal(outcome(train(tmp_path, overwrite=True), tmp_path), whole)
+
+
+def test_the_compilers_figure_stops_a_run_that_the_estimate_let_by(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "device_bytes", lambda _: 1000)
+    monkeypatch.setattr(memory, "MOST_OVERESTIMATE", np.inf)
+    with pytest.raises(InputError, match="an update would take about"):
+        train(tmp_path)
+    assert RunFolder(tmp_path).stored_config() is None

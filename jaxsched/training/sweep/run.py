@@ -13,6 +13,7 @@ from jaxsched.training.config_file import to_yaml
 from jaxsched.training.folder import RunFolder, load_graphs
 from jaxsched.training.hosts import TrainingError
 from jaxsched.training.lock import locked
+from jaxsched.training.memory import explaining
 from jaxsched.training.sweep import leaderboard
 from jaxsched.training.sweep.crews import Crew, hired
 from jaxsched.training.sweep.folder import SweepFolder
@@ -70,7 +71,8 @@ def run_sweep(
         if on_plan:
             on_plan(plan)
         try:
-            crew.work_off(jobs, held)
+            with explaining(sweep.config):
+                crew.work_off(jobs, held)
             result = SweepResult(leaderboard.rank(plan.trials), plan.trials)
             if any(trial.status == "running" for trial in plan.trials):
                 return result

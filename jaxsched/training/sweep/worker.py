@@ -14,6 +14,7 @@ from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.policy import load_policy
 from jaxsched.problem import Problem
 from jaxsched.training.config import Config
+from jaxsched.training.memory import require_room
 from jaxsched.training.pacing import Stride, Timer
 from jaxsched.training.run import starting_from
 from jaxsched.training.sweep import memory
@@ -38,6 +39,7 @@ class Worker:
         self._strides: dict[tuple[Config, int], Stride] = {}
 
     def capacity(self, shape: Config) -> Capacity:
+        require_room(shape, self._problems)
         program = self._program(shape)
         if shape.init:  # one that does not fit is refused before anything is written
             starting_from(shape.init, program.state_shapes, program)

@@ -1,0 +1,156 @@
+"""The memory that a run takes, and which settings to lower when there is too little."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from math import inf, prod
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxsched.problem import InputError, Problem
+from jaxsched.training.config import Config
+from jaxsched.training.program import Program
+
+FLOAT = 4
+# An estimate may be this many times too high. Nearer the limit, the compiler's own figure decides.
+MOST_OVERESTIMATE = 2
+_SHARED_SETTINGS = (
+    *("fixed_graphs", "policy.width", "policy.depth", "policy.tasks", "policy.devices"),
+    *("env.max_gaps", "env.max_failures"),
+)
+_SETTINGS = {
+    "an update": (
+        *("recipe.graphs", "recipe.episodes", "recipe.epochs", "recipe.minibatch", "chunk"),
+        *_SHARED_SETTINGS,
+    ),
+    "validation": ("validation_graphs", *_SHARED_SETTINGS),
+}
+
+
+class Needs(NamedTuple):
+    """Bytes on one device, estimated from the largest arrays and meant to err on the high side."""
+
+    update: int
+    validation: int
+
+
+def estimate(program: Program, config: Config) -> Needs:
+    """It compiles and allocates nothing. `program` gives the shapes, and `config` the counts."""
+    env, recipe, shape, key = program.trainer.env, config.recipe, config.policy, jax.random.key(0)
+    params = jax.eval_shape(lambda source: source(key), program.source)
+    state, step = jax.eval_shape(env.reset, key, params)
+    graph, seen = _bytes(params), _bytes((step.observation, step.action_mask))
+    episode, hidden = _bytes(state) + seen, FLOAT * shape.width * shape.depth
+    actor, critic = hidden + 3 * FLOAT * env.num_actions, hidden
+    weights = 2 * shape.width * (hidden + seen + FLOAT * env.num_actions)
+    if shape.network == "graph":
+        actor, critic = hidden * env.num_actions, FLOAT * 2 * program.trainer.critic.width
+        weights = 2 * shape.width * hidden + program.trainer.critic.width * critic
+
+    graphs = recipe.graphs // program.layout.devices
+    episodes = graphs * recipe.episodes
+    decisions = episodes * env.max_steps
+    playing = (8 * graphs + config.fixed_graphs) * graph + episodes * (3 * episode + actor)
+    recorded = decisions * (2 * seen + critic + FLOAT * (8 + 2 * recipe.epochs))
+    learning = min(recipe.minibatch, decisions) * 3 * (seen + actor + critic) + 18 * weights
+    logged = 16 * FLOAT * config.chunk
+
+    validated = config.fixed_graphs or config.validation_graphs
+    if config.noise:
+        validated = max(validated, config.validation_graphs)
+    validation = validated * (2 * graph + 4 * episode + actor)
+    return Needs(playing + recorded + learning + logged, validation)
+
+
+def require_room(config: Config, problems: Sequence[Problem]) -> None:
+    """Refuse a run that cannot fit, before anything is drawn or compiled."""
+    if not problems and not any(_raised(config, part) for part in _SETTINGS):
+        return  # it is no larger than the default run
+    program = Program(replace(config, fixed_graphs=0), problems)
+    if problems:
+        validated = config.validation_graphs if config.noise else len(problems)
+        needs = estimate(program, replace(config, fixed_graphs=0, validation_graphs=validated))
+    else:
+        needs = estimate(program, config)
+    room = device_bytes(jax.local_devices()[0])
+    parts = {"an update": needs.update * _sharers(program), "validation": needs.validation}
+    for part, needed in parts.items():
+        if needed > MOST_OVERESTIMATE * room:
+            raise _too_large(config, part, needed, room)
+
+
+def require_room_for(compiled: Any, program: Program) -> None:
+    """Refuse a compiled update that cannot fit: on a CPU, the system would kill it unannounced."""
+    if sizes := compiled.memory_analysis():
+        needed = (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) * _sharers(program)
+        if needed > (room := device_bytes(jax.local_devices()[0])):
+            raise _too_large(program.config, "an update", needed, room)
+
+
+def _too_large(config: Config, part: str, needed: float, room: float) -> InputError:
+    sizes = f"about {_gigabytes(needed)} of memory, and there is {_gigabytes(room)}"
+    return InputError(f"{part} would take {sizes}; {advice(config, part)}")
+
+
+def advice(config: Config, *parts: str) -> str:
+    """Names the settings that lie furthest above their defaults."""
+    raised = sorted({one for part in parts or _SETTINGS for one in _raised(config, part)})
+    named = [f"{name} (now {value:,})" for _, name, value in reversed(raised[-3:])]
+    usual = "validation_graphs" if parts == ("validation",) else "recipe.graphs"
+    files = ", or train on smaller graphs" if config.graphs else ""
+    return f"lower {' or '.join(named) or usual}{files}"
+
+
+@contextmanager
+def explaining(config: Config) -> Iterator[None]:
+    """For when memory runs out all the same, as it can on a device that others use too."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        text = str(error).lower()
+        if isinstance(error, MemoryError) or "resource_exhausted" in text or "of memory" in text:
+            raise InputError(f"the memory ran out; {advice(config)}") from error
+        raise
+
+
+def device_bytes(device: Any) -> float:
+    """All of the host's memory, for a CPU; `inf` if it is not known."""
+    if device.platform != "cpu":
+        return float((device.memory_stats() or {}).get("bytes_limit", inf))
+    total = inf
+    with suppress(AttributeError, ValueError, OSError):
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(ValueError, OSError):  # a container's limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
+    """The settings above their defaults: how many times, the name and the value."""
+    default = Config()
+    values = {name: tuple(map(attrgetter(name), (config, default))) for name in _SETTINGS[part]}
+    values["fixed_graphs"] = config.fixed_graphs, default.validation_graphs
+    for name in ("tasks", "devices", "sequence", "layers", "heads"):
+        values[f"workloads.{name}"] = tuple(
+            max(workload.range_of(name)[1] for workload in one.workloads)
+            for one in (config, default)
+        )
+    return [(now / usual, name, now) for name, (now, usual) in values.items() if now > usual]
+
+
+def _sharers(program: Program) -> int:
+    """How many of the run's devices draw on one memory."""
+    own = program.layout.mesh.local_devices
+    return len(own) if own[0].platform == "cpu" else 1
+
+
+def _bytes(tree: Any) -> int:
+    return sum(prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.0f} GB" if size >= 1e10 else f"{size / 1e9:.2g} GB"

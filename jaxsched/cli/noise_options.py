@@ -7,7 +7,7 @@ from tyro.conf import arg
 
 from jaxsched.cli.options import Unset
 from jaxsched.problem import InputError, Platform, Problem
-from jaxsched.problem.errors import suggestion
+from jaxsched.problem.errors import counted, suggestion
 from jaxsched.problem.noise import Noise
 
 
@@ -60,7 +60,7 @@ class NoiseOptions:
         parts = [
             self.noise and f"noise {self.noise}",
             self.straggler and f"{slowed} {self.straggler:g}x slower",
-            self.failures and f"{self.failures:g} failures a run",
+            self.failures and f"{counted(self.failures, 'failure')} a run",
             self.permanent and f"{self.permanent:.0%} for good",
         ]
         return ", ".join(part for part in parts if part) or "no noise"

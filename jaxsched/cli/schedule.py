@@ -71,7 +71,8 @@ def run(options: Options) -> int:
             say("interrupted: that is the best schedule so far")
             return INTERRUPTED
     if failures and len(options.files) > 1:
-        say(f"error: {failures} of {len(options.files)} files were not scheduled")
+        verb = "was" if failures == 1 else "were"
+        say(f"error: {failures} of {len(options.files)} files {verb} not scheduled")
     return BAD_INPUT if failures else 0
 
 

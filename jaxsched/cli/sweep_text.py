@@ -77,7 +77,7 @@ def summary(plan: Plan) -> str:
         counted(len(by_setting(plan.trials)), "setting"),
     )
     if done := sum(trial.status != "running" for trial in plan.trials):
-        settings += f" ({done:,} have ended)"
+        settings += f" ({done:,} ended)"
     busy = [g for g in plan.groups if any(trial.status == "running" for trial in g.trials)]
     hardware = plan.groups[0].capacity.hardware
     if plan.workers > 1:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jaxsched.formats.values import Record, amount, identifier, number, positive, shown, whole
 from jaxsched.problem import InputError, Platform
-from jaxsched.problem.errors import suggestion
+from jaxsched.problem.errors import counted, suggestion
 
 Devices = int | str | Mapping[str, int] | Platform
 Table = float | NDArray[np.float64]
@@ -152,7 +152,8 @@ def _fitted(what: str, table: Table, old: Platform, new: Platform, notes: list[s
     if not isinstance(table, np.ndarray):
         return np.full((len(new), len(new)), table)
     if len(table) != len(old):
-        raise InputError(f"the {what} table has {len(table)} rows for {len(old)} devices")
+        rows, devices = counted(len(table), "row"), counted(len(old), "device")
+        raise InputError(f"the {what} table has {rows} for {devices}")
     if old.classes == new.classes:
         return table.copy()
     apart = ~np.eye(len(old), dtype=bool)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from jaxsched.formats.schedule_listing import Names, device_indices, unknown_device
 from jaxsched.formats.values import Record, identifier, number, shown
 from jaxsched.problem import Attempt, InputError, Outage, Problem, Slowdown, Trace, check_trace
-from jaxsched.problem.trace_checker import check_trace_makespan
 from jaxsched.problem.trace import TRANSFERS
+from jaxsched.problem.trace_checker import check_trace_makespan
 
 FORMAT = "jaxsched-trace/1"
 

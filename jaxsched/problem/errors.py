@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 LIMITS = {"tasks": 200_000, "edges": 5_000_000, "devices": 512, "bytes": 1_000_000_000}
-# Of all times together. It leaves float64 room for sums over devices, and for means over draws.
-LONGEST_TOTAL = 1e300
+# Of all times together. It leaves float64 room for sums over devices.
+LONGEST_TOTAL = 1e305
 
 
 class InputError(ValueError):
@@ -19,6 +19,11 @@ class InputWarning(UserWarning):
 def require_within_limit(what: str, count: int) -> None:
     if count > LIMITS[what]:
         raise InputError(f"{count:,} {what} are over the limit of {LIMITS[what]:,} {what}")
+
+
+def counted(count: float, noun: str) -> str:
+    figure = f"{count:,g}" if isinstance(count, float) else f"{count:,}"
+    return f"{figure} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxsched.problem.errors import LONGEST_TOTAL, InputError, require_within_limit
+from jaxsched.problem.errors import LONGEST_TOTAL, InputError, counted, require_within_limit
 from jaxsched.problem.platform import Platform
 from jaxsched.problem.topology import depths
 
@@ -63,7 +63,7 @@ class Problem:
         return _frozen(self.class_times[:, self.platform.class_index], np.float64)
 
     def __repr__(self) -> str:
-        sizes = f"{self.num_tasks} tasks, {self.num_edges} edges"
+        sizes = f"{counted(self.num_tasks, 'task')}, {counted(self.num_edges, 'edge')}"
         return f"Problem({self.name!r}, {sizes}, {self.platform})"
 
     def _repr_svg_(self) -> str:
@@ -80,7 +80,7 @@ class Problem:
             raise InputError(f"task id {task!r} is used {count} times")
         classes, times = self.platform.class_names, self.class_times
         if times.shape != (self.num_tasks, len(classes)):
-            wanted = f"{self.num_tasks} tasks by {len(classes)} device classes"
+            wanted = f"{counted(self.num_tasks, 'task')} by {counted(len(classes), 'device class')}"
             raise InputError(f"the times have shape {times.shape}, not {wanted}")
         if not (times >= 0).all():
             i, c = np.argwhere(~(times >= 0))[0]

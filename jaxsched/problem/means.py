@@ -15,5 +15,5 @@ def mean_over_devices(problem: Problem, by_class: NDArray) -> NDArray[np.float64
 def mean_delays(problem: Problem) -> NDArray[np.float64]:
     """`[e]` each edge's mean delay over the links."""
     platform, k = problem.platform, problem.num_devices
-    total = platform.latency.sum() + problem.data * (1 / platform.bandwidth).sum()
-    return total / max(k * (k - 1), 1)
+    links = max(k * (k - 1), 1)
+    return (platform.latency / links).sum() + problem.data * (1 / platform.bandwidth / links).sum()

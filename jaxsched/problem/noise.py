@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from jaxsched.problem.errors import InputError
+from jaxsched.problem.errors import InputError, counted
 from jaxsched.problem.graph import Problem
 
 Transfers = Literal["on_finish", "on_assignment", "either"]
@@ -61,6 +61,7 @@ class Noise:
         self.validate()
         classes = problem.platform.class_names
         if isinstance(self.cv, tuple | list) and len(self.cv) not in (1, len(classes)):
-            raise InputError(f"cv has {len(self.cv)} numbers for the classes {', '.join(classes)}")
+            numbers = counted(len(self.cv), "number")
+            raise InputError(f"cv has {numbers} for the classes {', '.join(classes)}")
         if self.straggler_device not in range(-1, problem.num_devices):
             raise InputError(f"{problem} has no device {self.straggler_device:g} to slow")

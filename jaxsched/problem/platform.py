@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxsched.problem.errors import LONGEST_TOTAL, InputError, require_within_limit
+from jaxsched.problem.errors import LONGEST_TOTAL, InputError, counted, require_within_limit
 
 
 class Platform:
@@ -32,7 +32,8 @@ class Platform:
             raise InputError("there are no devices")
         require_within_limit("devices", len(self.names))
         if len(self.classes) != len(self.names):
-            raise InputError(f"{len(self.names)} devices have {len(self.classes)} classes")
+            devices = counted(len(self.names), "device")
+            raise InputError(f"{counted(len(self.classes), 'class')} given for {devices}")
         name, count = Counter(self.names).most_common(1)[0]
         if count > 1:
             raise InputError(f"device name {name!r} is used {count} times")

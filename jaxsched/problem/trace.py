@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.problem.errors import counted
 from jaxsched.problem.graph import Problem
 
 TRANSFERS = ("on_finish", "on_assignment")
@@ -101,7 +102,7 @@ class Trace:
 
     def __repr__(self) -> str:
         outcome = f"makespan {self.makespan:g}" if self.complete else "incomplete"
-        return f"Trace({self.problem.name!r}, {len(self.attempts)} attempts, {outcome})"
+        return f"Trace({self.problem.name!r}, {counted(len(self.attempts), 'attempt')}, {outcome})"
 
     def _repr_svg_(self) -> str:
         from jaxsched.report.trace_chart import trace_chart

@@ -126,8 +126,8 @@ def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     ended = runs.finish - slack.at(runs.finish, runs.work)
     for i in np.flatnonzero(retried & (runs.assigned[then] < ended[first])):
         yield (
-            f"{_name(trace, then[i])} is assigned at {stamp(runs.assigned[then[i]])}, before another "
-            f"attempt at it is aborted at {stamp(runs.finish[first[i]])}"
+            f"{_name(trace, then[i])} is assigned at {stamp(runs.assigned[then[i]])}, before "
+            f"another attempt at it is aborted at {stamp(runs.finish[first[i]])}"
         )
 
 
@@ -203,11 +203,12 @@ def _ignored_outages(trace: Trace, slack: Slack) -> Iterator[str]:
         for i in np.flatnonzero(during):
             until = f"to {stamp(end)}" if end < inf else "for good"
             yield (
-                f"{_name(trace, i)} holds it from {stamp(runs.assigned[i])} to {stamp(runs.finish[i])}, "
-                f"but it is down from {stamp(start)} {until}"
+                f"{_name(trace, i)} holds it from {stamp(runs.assigned[i])} to "
+                f"{stamp(runs.finish[i])}, but it is down from {stamp(start)} {until}"
             )
     for i in np.flatnonzero(unexplained):
-        yield f"{_name(trace, i)} is aborted at {stamp(runs.finish[i])}, when no outage starts there"
+        moment = stamp(runs.finish[i])
+        yield f"{_name(trace, i)} is aborted at {moment}, when no outage starts there"
 
 
 def _wrong_durations(trace: Trace, slack: Slack) -> Iterator[str]:
@@ -222,8 +223,8 @@ def _wrong_durations(trace: Trace, slack: Slack) -> Iterator[str]:
     for i in np.flatnonzero((least > runs.work) | (~runs.aborted & (most < runs.work))):
         verb = "is aborted after running" if runs.aborted[i] else "runs"
         yield (
-            f"{_name(trace, i)} {verb} from {stamp(start[i])} to {stamp(runs.finish[i])}, which does "
-            f"{done[i]:.9g} of work, but it has {runs.work[i]:.9g}"
+            f"{_name(trace, i)} {verb} from {stamp(start[i])} to {stamp(runs.finish[i])}, which "
+            f"does {done[i]:.9g} of work, but it has {runs.work[i]:.9g}"
         )
 
 

@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 import matplotlib.style
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FixedLocator
 
 from jaxsched.problem import InputWarning
 from jaxsched.report.text import shortened
@@ -22,6 +24,7 @@ CLASS_COLOURS = ("#8fb8de", "#9ccfa5", "#c3aede", "#e6d38a", "#8fd3d1", "#b9bfc6
 # Past this many shapes an SVG holds them as an image, so that its size stays bounded.
 MOST_VECTOR_SHAPES = 3000
 MOST_CLASSES_IN_LEGEND = 5
+TICK_LABEL_GAP = 4.0  # points
 
 _FONT = "DejaVu Sans"  # comes with matplotlib
 _STYLE = {
@@ -53,8 +56,34 @@ def render(draw: Callable[[], Figure], kind: str, names: Iterable[str] = ()) -> 
     picture = io.BytesIO()
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        draw().savefig(picture, format=kind, dpi=150, metadata={"Date": None})
+        figure = draw()
+        _separate_tick_labels(figure)
+        figure.savefig(picture, format=kind, dpi=150, metadata={"Date": None})
     return picture.getvalue()
+
+
+def _separate_tick_labels(figure: Figure) -> None:
+    """Where labels along the bottom would touch, turn names and leave out some of a scale."""
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    for axes in figure.axes:
+        low, high = sorted(axes.get_xlim())
+        labels = [t for t in axes.get_xticklabels() if low <= t.get_position()[0] <= high]
+        places = [axes.transData.transform((t.get_position()[0], 1))[0] for t in labels]
+        centres = np.array(places) * POINTS_PER_INCH / figure.dpi
+        widths = np.array([text_width(t.get_text(), float(t.get_fontsize())) for t in labels])
+        every = 1
+        while _touch(centres[::every], widths[::every]):
+            every += 1
+        if every > 1 and isinstance(axes.xaxis.get_major_locator(), FixedLocator):
+            axes.tick_params(axis="x", labelrotation=90)
+            continue
+        for index, label in enumerate(labels):
+            label.set_visible(index % every == 0)
+
+
+def _touch(centres: np.ndarray, widths: np.ndarray) -> bool:
+    return bool((abs(np.diff(centres)) < (widths[1:] + widths[:-1]) / 2 + TICK_LABEL_GAP).any())
 
 
 def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:

@@ -40,6 +40,10 @@ class Comparison:
         """The makespans over HEFT's at mean times, with NaN for the draws left out."""
         return self._over_heft(self._kept(method))
 
+    def relative_percentiles(self, method: str, percents: Sequence[float]) -> list[float]:
+        """Those of `relative`, each the mean of the problems' own, as in the summary."""
+        return [_percentile(self.relative(method), percent) for percent in percents]
+
     def summary(self) -> dict[str, Any]:
         """Plain numbers, ready for JSON: `None` stands for one that is not defined."""
         with warnings.catch_warnings():
@@ -81,7 +85,7 @@ class Comparison:
         figures = self._means(kept) | {
             "confidence_interval": confidence_interval(*_samples(kept)),
             "ratio_confidence_interval": confidence_interval(*_samples(self.relative(method))),
-            "p95_makespan": np.nanmean(np.nanpercentile(kept, 95, axis=(0, 2))),
+            "p95_makespan": _percentile(kept, 95),
             "training_seeds": len(kept),
             "incomplete": int(np.isinf(self.makespans[method]).sum()),
             "against": {
@@ -115,6 +119,11 @@ class Comparison:
 def _mean(values: np.ndarray) -> np.floating:
     """Each problem counts alike, however many of its draws are left."""
     return np.nanmean(np.nanmean(values, axis=(0, 2)))
+
+
+def _percentile(values: np.ndarray, percent: float) -> float:
+    drawn = (own for own in values.swapaxes(0, 1) if not np.isnan(own).all())
+    return float(np.mean([np.nanpercentile(own, percent) for own in drawn]))
 
 
 def _samples(values: np.ndarray) -> list[np.ndarray]:

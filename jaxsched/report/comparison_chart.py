@@ -1,6 +1,5 @@
 """A comparison of methods, as a box for each."""
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -29,7 +28,7 @@ def _draw(comparison: Comparison, title: str) -> Figure:
         if (mean := figures["ratio_to_heft"]) is None:
             continue
         if name in comparison.makespans:
-            low, *box, high = np.nanpercentile(comparison.relative(name), (5, 25, 75, 95))
+            low, *box, high = comparison.relative_percentiles(name, (5, 25, 75, 95))
             axes.plot([low, high], [row, row], color=canvas.FAINT_INK, linewidth=1, zorder=1)
             axes.barh(row, box[1] - box[0], 0.55, box[0], color=canvas.class_colour(0), zorder=2)
             if None not in (interval := figures["ratio_confidence_interval"]):

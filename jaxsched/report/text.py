@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxsched.problem import Problem
+from jaxsched.problem.errors import counted as counted
 
 
 def printable(text: str) -> str:
@@ -26,10 +27,6 @@ def number(value: float) -> str:
     if abs(value) >= 1e5:
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=6, fractional=False, trim="-")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def sizes(problem: Problem, separator: str) -> str:

@@ -8,6 +8,7 @@ from jaxsched import formats
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, Problem
+from jaxsched.problem.errors import counted
 from jaxsched.training.checkpoints import Checkpoints
 from jaxsched.training.config import Config
 from jaxsched.training.config_file import differences, load_config, to_settings, to_yaml
@@ -91,7 +92,8 @@ class RunFolder:
             )
         if saved is not None and config.updates < saved:
             raise InputError(
-                f"{self.path}: this run has done {saved} updates, more than {config.updates}"
+                f"{self.path}: this run has done {counted(saved, 'update')}, "
+                f"more than {config.updates}"
             )
 
     def _contents(self) -> list[PurePath]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from jaxsched.cli.noise_options import NoiseOptions
 from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
 
 NOISY = "--noise", "cpu:0.2,GPU:0.4", "--draws", 64, "--max-failures", 4
@@ -62,3 +63,8 @@ def test_policies_meet_head_to_head_and_by_training_seeds(cli, tiny):
 def test_bad_input_is_named(cli, tiny, words, message):
     outcome = cli("evaluate", tiny, *words.split())
     assert (outcome.status, outcome.out) == (2, "") and message in outcome.err
+
+
+@pytest.mark.parametrize(("mean", "words"), [(1.0, "1 failure a run"), (1.5, "1.5 failures a run")])
+def test_the_title_counts_failures(mean, words):
+    assert NoiseOptions(failures=mean).describe() == words

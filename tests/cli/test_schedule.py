@@ -52,6 +52,13 @@ def test_what_was_assumed_is_said(cli, fan):
     assert note in json.loads(cli("schedule", fan, "--json").out)["notes"]
 
 
+def test_times_whose_sum_overflows_do_not_end_a_batch(cli, tiny):
+    Path("huge.dot").write_text('digraph { node [time="1e308"]; a -> b -> c }')
+    status, out, err = cli("schedule", "huge.dot", tiny, "--method", "heft", "--json")
+    assert (status, json.loads(out)["file"]) == (2, tiny)
+    assert "huge.dot: the times add up to more than" in err and "1 of 2 files was not" in err
+
+
 def test_a_bad_file_does_not_stop_the_others(cli, tiny, fan):
     Path("cut.json").write_text('{"tasks": [')
     status, out, err = cli("schedule", tiny, "cut.json", "absent.dot", fan, "--json")

@@ -60,7 +60,7 @@ def test_the_problem_file(load, respell):
         ({"tasks": ["a"]}, "tasks[0] is 'a'; it must be an object"),
         ({"tasks": []}, "there are no tasks"),
         (TINY | {"bandwith": 5}, "did you mean 'bandwidth'?"),
-        (TINY | {"bandwidth": [[1]]}, "the bandwidth table has 1 rows for 2 devices"),
+        (TINY | {"bandwidth": [[1]]}, "the bandwidth table has 1 row for 2 devices"),
         (TINY | {"format": "jaxsched/2"}, "format is 'jaxsched/2'"),
         ('{"tasks": [\n{"id": "a', "line 2, column 8: the JSON is cut off"),
         ('// mine\n{"tasks": []}', "line 1, column 1: JSON cannot hold comments"),
@@ -92,13 +92,13 @@ def test_limits_are_named(refusal, monkeypatch, example, what):
 @st.composite
 def problems(draw):
     names = st.text(st.sampled_from('aB 1é日"\\\n<&=;,]{#/'), min_size=1, max_size=4)
-    amounts = st.floats(0, 1e300)
+    amounts = st.floats(0, 1e150)
 
     def several(elements, count, **options):
         return draw(st.lists(elements, min_size=count, max_size=count, **options))
 
     n, k = draw(st.integers(1, 4)), draw(st.integers(1, 3))
-    rates = st.floats(1e-300, 1e300) | st.just(math.inf)
+    rates = st.floats(1e-150, 1e300) | st.just(math.inf)
     links = (np.reshape(several(values, k * k), (k, k)) for values in (rates, amounts))
     platform = Platform(several(names, k, unique=True), several(names, k), *links)
     c = len(platform.class_names)

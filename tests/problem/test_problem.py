@@ -23,8 +23,8 @@ INF = math.inf
         ([[1], [1]], [(0, 2, 0)], "names task 2"),
         ([[1], [1]], [(0, 1, -1)], "'t0' -> 't1' has data -1"),
         ([[1], [1]], [(0, 1, 1), (0, 1, 2)], "given twice"),
-        ([[1e308]] * 3, [(0, 1, 0), (1, 2, 0)], "add up to more than 1e.300: task 't0' takes 1e"),
-        ([[1, 1], [1, 1]], [(0, 1, 1e308)], "add up to more than 1e.300: edge 't0' -> 't1' takes"),
+        ([[1e308]] * 3, [(0, 1, 0), (1, 2, 0)], "add up to more than 1e.305: task 't0' takes 1e"),
+        ([[1, 1], [1, 1]], [(0, 1, 1e308)], "add up to more than 1e.305: edge 't0' -> 't1' takes"),
     ],
 )
 def test_a_bad_problem_names_its_cause(times, edges, message):
@@ -37,7 +37,7 @@ def test_bad_platforms_and_limits():
         Platform.of(513)
     with pytest.raises(InputError, match="bandwidth from 'cpu0' to 'cpu1' is 0"):
         Platform.of(2, bandwidth=0)
-    with pytest.raises(InputError, match="must be at least 1e-300"):
+    with pytest.raises(InputError, match="must be at least 1e-305"):
         Platform.of(2, bandwidth=1e-320)
     with pytest.raises(InputError, match=r"latency from 'cpu0' to 'cpu1' is 1e\+308"):
         Platform.of(2, latency=1e308)

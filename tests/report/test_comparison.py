@@ -70,3 +70,13 @@ def test_figures_that_are_not_defined_stay_valid_json(value):
     assert json.loads(json.dumps(comparison.summary(), allow_nan=False))["draws"] == 1
     assert "<a>$x$" in str(comparison)
     assert "<a>$x$" in ElementTree.fromstring(comparison_chart(comparison, "svg", "t")).itertext()
+
+
+def test_the_chart_and_the_table_show_the_same_95th_percentile(monkeypatch):
+    """Each problem's own is 0.95 above its least draw. Pooled, it would be 3.9."""
+    draws = np.linspace(0, 1, 101) + np.array([[[1.0], [3.0]]])
+    comparison = Comparison(["p", "q"], np.ones(2), {"a": draws})
+    monkeypatch.setattr("jaxsched.report.canvas.render", lambda draw, *_: draw())
+    whisker = comparison_chart(comparison, "svg", "t").axes[0].lines[0].get_xdata()
+    assert list(whisker) == pytest.approx([2.05, 2.95])
+    assert comparison.summary()["methods"]["a"]["p95_makespan"] == pytest.approx(2.95)

@@ -21,7 +21,8 @@ import jaxsched
 from jaxsched import InputError, InputWarning, load_config, load_policy, run_sweep
 from jaxsched.cli import main
 from jaxsched.formats import storage
-from jaxsched.training.sweep import memory, worker
+from jaxsched.training.memory import estimate
+from jaxsched.training.sweep import worker
 from jaxsched.training.sweep.plan import shape_of
 from tests.reference import make_problem
 
@@ -134,7 +135,7 @@ def test_numbers_share_one_compilation_whose_memory_was_foreseen(unbroken):
     runs = [(program.fresh(0), unbroken.trials[0].config)]
     sizes = program.lower(2, runs).compile().memory_analysis()
     taken = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    assert taken <= 2 * memory.training_bytes(program) <= 4 * taken
+    assert taken <= 2 * estimate(program, program.config).update <= 4 * taken
 
 
 def test_the_results(home, unbroken):
@@ -214,7 +215,7 @@ def test_the_command(home, copy, capsys):
     words = ["sweep", "--out", str(copy), "--resume", "--set", "sweep.axes.noise.cv=[0.6,1]"]
     before = sorted(copy.rglob("*"))
     assert main([*words, "--dry-run"]) == 0 and sorted(copy.rglob("*")) == before
-    assert "9 trials of 9 settings (6 have ended) in 1 compilation" in capsys.readouterr().out
+    assert "9 trials of 9 settings (6 ended) in 1 compilation" in capsys.readouterr().out
     assert main(words) == 0
     out = capsys.readouterr().out
     assert "1 diverged" in out and "on 48 fresh graphs" in out

@@ -22,7 +22,6 @@ TRAINERS = {
     "Rejax PPO": ("rejax_ppo", "rejax"),
     "sb3-contrib MaskablePPO": ("sb3_maskable_ppo", "sb3_contrib"),
 }
-SECONDS_BETWEEN_SCORES = 0.5
 
 
 class Point(NamedTuple):
@@ -33,15 +32,14 @@ class Point(NamedTuple):
 
 
 def serve(example: str, task: Any, seed: int, pipe: Connection) -> None:
-    """Train, and now and then pause to answer each `(observation, mask)` until None comes."""
-    cpu_paused, resumed = 0.0, -np.inf
+    """Train, and after each update answer every `(observation, mask)` until None comes."""
+    cpu_paused = 0.0
     for updates, policy in enumerate(import_module(example).train(*task, seed), 1):
-        if time.perf_counter() - resumed >= SECONDS_BETWEEN_SCORES:
-            cpu = time.process_time()
-            pipe.send((updates, cpu - cpu_paused))
-            while (seen := pipe.recv()) is not None:
-                pipe.send(np.asarray(policy(*seen)))
-            cpu_paused, resumed = cpu_paused + time.process_time() - cpu, time.perf_counter()
+        cpu = time.process_time()
+        pipe.send((updates, cpu - cpu_paused))
+        while (seen := pipe.recv()) is not None:
+            pipe.send(np.asarray(policy(*seen)))
+        cpu_paused += time.process_time() - cpu
 
 
 def race(

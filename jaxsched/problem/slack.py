@@ -30,6 +30,7 @@ class Slack:
         begin, end = (float(start.min()), float(finish.max())) if len(start) else (0.0, 0.0)
         return cls(tolerance, begin, end, float(times[times > 0].min(initial=np.inf)))
 
+    @np.errstate(over="ignore")
     def at(self, moment: ArrayLike, time: ArrayLike, rounding: float = 0.0) -> NDArray[np.float64]:
         """The slack of each moment, for a task that takes `time`.
 

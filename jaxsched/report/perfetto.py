@@ -36,7 +36,7 @@ class _Clock:
 
     def __init__(self, makespan: float) -> None:
         fits = makespan == 0 or 1e-5 <= makespan <= 1e8
-        self.seconds = 1.0 if fits else 1000.0 ** -floor(log10(makespan) / 3)
+        self.seconds = 1.0 if fits else 1000.0 ** min(-floor(log10(makespan) / 3), 100)
         # Ends are rounded before they are subtracted, so that touching slices never overlap.
         self.digits = 0 if makespan * self.seconds >= 100 else 3
 

@@ -46,7 +46,8 @@ class Options:
     """JSON or CSV, with each task's id, device (name or index), start and optionally finish.
     Or the JSON trace of a noisy run."""
     tolerance: Unset[float | None] = None
-    """How far a time may be off, as a share of the makespan. By default 1e-9; 1e-5 for a trace."""
+    """How far a time may be off, as a share of the schedule's length, and never by over half of
+    its task. By default 1e-9; 1e-5 for a trace."""
     json: bool = False
     """Print the verdict and every fault as one line of JSON."""
     reading: Reading = field(default_factory=ReadOptions)

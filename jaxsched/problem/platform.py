@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxsched.problem.errors import InputError, require_within_limit
+from jaxsched.problem.errors import LONGEST_TOTAL, InputError, counted, require_within_limit
 
 
 class Platform:
@@ -32,15 +32,20 @@ class Platform:
             raise InputError("there are no devices")
         require_within_limit("devices", len(self.names))
         if len(self.classes) != len(self.names):
-            raise InputError(f"{len(self.names)} devices have {len(self.classes)} classes")
+            devices = counted(len(self.names), "device")
+            raise InputError(f"{counted(len(self.classes), 'class')} given for {devices}")
         name, count = Counter(self.names).most_common(1)[0]
         if count > 1:
             raise InputError(f"device name {name!r} is used {count} times")
         self.bandwidth = self._links("bandwidth", bandwidth, diagonal=np.inf)
         self.latency = self._links("latency", latency, diagonal=0.0)
         self._require("bandwidth", self.bandwidth, self.bandwidth > 0, "above 0")
+        least = 1 / LONGEST_TOTAL
+        self._require("bandwidth", self.bandwidth, self.bandwidth >= least, f"at least {least:g}")
         usable = np.isfinite(self.latency) & (self.latency >= 0)
         self._require("latency", self.latency, usable, "finite and at least 0")
+        brief = self.latency <= LONGEST_TOTAL
+        self._require("latency", self.latency, brief, f"at most {LONGEST_TOTAL:g}")
 
     @classmethod
     def of(

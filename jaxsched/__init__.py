@@ -65,6 +65,12 @@ if TYPE_CHECKING:
 _HOMES = {
     "Architecture": "agent.architecture",
     "Policy": "agent.policy",
+    "Graph": "agent.features.encoder",
+    "graph_observation": "agent.features.encoder",
+    "Options": "agent.features.options",
+    "State": "env.state",
+    "make_params": "env.construct",
+    "refresh": "env.construct",
     "build": "agent.policy",
     "load_policy": "agent.policy",
     "heft": "env.dynamics.affinity",

@@ -1,6 +1,6 @@
 """Distributions over masked actions. Leading axes are a batch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,3 +65,13 @@ class Bernoulli(NamedTuple):
 def distribution(mode: str, logits: Array, mask: Array) -> Categorical | Bernoulli:
     """The distribution that an action space takes."""
     return Bernoulli(logits, mask) if mode == "affinity" else Categorical(logits, mask)
+
+
+def most_likely(choice: Categorical | Bernoulli, observation: Any) -> Array:
+    """The greedy action, in validation as in use. On a shortlist, all ways to wait count as one."""
+    waits = getattr(observation, "waits", None)
+    if waits is None or len(waits) == len(choice.mask):
+        return choice.mode()
+    waits = choice.mask & jnp.append(waits, True)
+    chances = jax.nn.softmax(jnp.where(choice.mask, choice.logits, jnp.finfo(jnp.float32).min))
+    return jnp.where(waits, jnp.where(waits, chances, 0).sum(), chances).argmax().astype(jnp.int32)

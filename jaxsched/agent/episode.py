@@ -1,4 +1,4 @@
-"""Play one whole episode. `vmap` it for many."""
+"""Play one episode, whole or some steps at a time. `vmap` it for many."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.agent.distributions import distribution
+from jaxsched.agent.distributions import distribution, most_likely
 from jaxsched.env.ops import log_at, loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Environment, Step
@@ -26,62 +26,70 @@ class Decisions(NamedTuple):
     real: Array
 
 
+class Episode(NamedTuple):
+    """An episode so far.
+
+    Attributes:
+        step: the latest.
+        total: the sum of its rewards.
+        uniforms: `[max_steps, ...]` to sample its actions with; `None` for the most likely ones.
+        decisions: if they are kept.
+    """
+
+    state: Any
+    step: Step
+    total: Array
+    uniforms: Array | None
+    decisions: Any
+
+
 def play(env: Environment, actor: Actor, key: Array, params: Params, greedy: bool = False) -> Any:
     """The final state."""
-    return _run(env, actor, key, params, greedy, keep=False)[0]
+    return proceed(env, actor, begin(env, key, params, greedy), params).state
 
 
-def record(
-    env: Environment, actor: Actor, key: Array, params: Params, reset_key: Array | None = None
-) -> tuple[Any, Decisions]:
-    """The final state of a sampled episode, and its decisions. `reset_key` fixes its noise."""
-    return _run(env, actor, key, params, greedy=False, keep=True, reset_key=reset_key)
-
-
-def _run(
+def begin(
     env: Environment,
-    actor: Actor,
     key: Array,
     params: Params,
-    greedy: bool,
-    keep: bool,
+    greedy: bool = False,
+    keep: bool = False,
     reset_key: Array | None = None,
-) -> tuple[Any, Any]:
+) -> Episode:
+    """`keep` records its decisions, and `reset_key` fixes its noise."""
     own_key, action_key = jax.random.split(key)
-    mode = env.unwrapped.mode
-    # One draw for the whole episode is far cheaper than a key for each step.
-    dice = jax.random.uniform(
-        action_key, (env.max_steps, *[env.num_actions] * (mode == "affinity"))
-    )
-
-    def decide(time: Array, state: Any, step: Step) -> tuple[Any, Step, Decisions]:
-        mask = step.action_mask
-        choice = distribution(mode, actor(step.observation, mask), mask)
-        action = choice.mode() if greedy else choice.sample(dice[time])
-        state, after = env.step(state, action, params)
-        seen = step.observation, mask
-        return (
-            state,
-            after,
-            Decisions(*seen, action, choice.log_prob(action), after.reward, ~step.done),
-        )
-
-    def advance(time: Array, carry: tuple[Any, Step, Any]) -> tuple[Any, Step, Any]:
-        state, step, decision = decide(time, *carry[:2])
-        log = carry[2] and jax.tree.map(
-            lambda rows, row: log_at(rows, time, row), carry[2], decision
-        )
-        return state, step, log
-
     state, step = env.reset(own_key if reset_key is None else reset_key, params)
-    log = None
-    if keep:
-        action = distribution(mode, jnp.zeros(env.num_actions), step.action_mask).mode()
-        row = Decisions(
-            step.observation, step.action_mask, action, step.reward, step.reward, step.done
-        )
-        log = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
-    state, _, log = loop(
-        lambda _, carry: ~carry[1].done, advance, (state, step, log), env.max_steps, params.is_small
-    )
-    return state, log
+    mode, zero = env.unwrapped.mode, jnp.float32(0)
+    action = distribution(mode, jnp.zeros(env.num_actions), step.action_mask).mode()
+    # One draw for the whole episode is far cheaper than a key for each step.
+    uniforms = None if greedy else jax.random.uniform(action_key, (env.max_steps, *action.shape))
+    row = Decisions(step.observation, step.action_mask, action, zero, zero, step.done)
+    rows = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
+    return Episode(state, step, zero, uniforms, rows if keep else None)
+
+
+def proceed(
+    env: Environment,
+    actor: Actor,
+    episode: Episode,
+    params: Params,
+    taken: Array | int = 0,
+    steps: int | None = None,
+) -> Episode:
+    """Take `steps` more after the `taken` ones; by default, all."""
+    mode, uniforms = env.unwrapped.mode, episode.uniforms
+
+    def advance(nth: Array, so_far: Episode) -> Episode:
+        seen, time = (so_far.step.observation, so_far.step.action_mask), taken + nth
+        choice = distribution(mode, actor(*seen), seen[1])
+        action = most_likely(choice, seen[0]) if uniforms is None else choice.sample(uniforms[time])
+        state, step = env.step(so_far.state, action, params)
+        rows = so_far.decisions
+        if rows is not None:
+            row = Decisions(*seen, action, choice.log_prob(action), step.reward, ~so_far.step.done)
+            rows = jax.tree.map(lambda rows, row: log_at(rows, time, row), rows, row)
+        return Episode(state, step, so_far.total + step.reward, None, rows)
+
+    first, most = episode._replace(uniforms=None), steps or env.max_steps
+    last = loop(lambda _, so_far: ~so_far.step.done, advance, first, most, params.is_small)
+    return last._replace(uniforms=uniforms)

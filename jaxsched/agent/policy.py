@@ -1,37 +1,56 @@
 """A trained actor, and its file."""
 
+import inspect
 import json
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from os import PathLike
 from typing import Any
 
-import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxsched.agent.adapter import Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import GraphActor, GraphCritic, Mlp
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env
 from jaxsched.env.step import Environment
 from jaxsched.formats import storage
-from jaxsched.problem import InputError
+from jaxsched.problem import InputError, Platform, Problem
+from jaxsched.settings import user_code
 
-FORMAT = "jaxsched-policy/1"
+# A built-in network is stored in the first, which every release reads.
+FORMAT, OWN_FORMAT = "jaxsched-policy/1", "jaxsched-policy/2"
 FILE_NAME = "policy.safetensors"
+_FIELDS = "mode", "network", "width", "depth", "tasks", "devices", "dtype"
+_STATISTICS = "statistics:"
 
 
-def build(architecture: Architecture, env: Env) -> tuple[Environment, nn.Module, nn.Module]:
-    """The environment as this architecture sees it, its actor and its critic."""
+def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
+    """The environment as this architecture sees it, its actor and its critic, for `Trainer`."""
     env, shape = replace(env, mode=architecture.mode), architecture
-    if shape.network == "mlp":
-        mlp = partial(Mlp, width=shape.width, depth=shape.depth, dtype=shape.dtype)
-        return env, mlp(env.num_actions), mlp()
-    actor = GraphActor(shape.width, shape.depth, shape.dtype)
-    return Shortlist(env, shape.tasks, shape.devices), actor, GraphCritic(dtype=shape.dtype)
+    mlp = partial(Mlp, width=shape.width, depth=shape.depth, dtype=shape.dtype)
+    parts: list[Any] = [env, mlp(env.num_actions), mlp()]
+    if shape.has_shortlist:
+        actor = GraphActor(shape.width, shape.depth, shape.dtype)
+        parts = [Shortlist(env, shape.tasks, shape.devices), actor, GraphCritic(dtype=shape.dtype)]
+    if not shape.is_built_in:
+        parts[1] = _own(shape.network, shape.options)
+    if shape.critic is not None:
+        parts[2] = _own(shape.critic, shape.critic_options)
+    return parts[0], parts[1], parts[2]
+
+
+_own = cache(as_network)
+
+
+def build_actor(architecture: Architecture, env: Env) -> tuple[Environment, Network]:
+    seen, actor, _ = build(replace(architecture, critic=None, critic_options={}), env)
+    return seen, as_network(actor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,21 +59,49 @@ class Policy:
 
     Attributes:
         weights: the actor's Flax parameters.
-        sizes: for an `mlp`, the padded tasks and devices that its weights are tied to.
+        sizes: for a network such as `mlp`, the padded tasks and devices that it is tied to.
+        statistics: its other variables, such as `batch_stats`.
     """
 
     architecture: Architecture
     weights: dict[str, Any]
     sizes: tuple[int, int] | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> Variables:
+        return {"params": self.weights, **self.statistics}
 
     def save(self, path: str | PathLike[str]) -> None:
-        about = {"format": FORMAT, "architecture": asdict(self.architecture), "sizes": self.sizes}
-        tensors = {name: np.array(a) for name, a in flatten_dict(self.weights, sep="/").items()}
-        storage.write(path, safetensors.numpy.save(tensors, {"jaxsched": json.dumps(about)}))
+        """It refuses a policy that could not be loaded and used."""
+        _require_sound(self)
+        self.write(path)
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """`save` without the check, for weights that come from the network itself."""
+        shape, own = self.architecture, not self.architecture.is_built_in
+        stored = {name: getattr(shape, name) for name in (*_FIELDS, *["actions", "options"] * own)}
+        stored["network"] = user_code.describe(shape.network)
+        about = {
+            "format": OWN_FORMAT if own else FORMAT,
+            "architecture": stored,
+            "sizes": self.sizes,
+        }
+        tensors = flatten_dict(self.weights, sep="/")
+        tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}
+        metadata = {"jaxsched": json.dumps(about, default=user_code.describe)}
+        arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+        storage.write(path, safetensors.numpy.save(arrays, metadata))
 
 
-def load_policy(path: str | PathLike[str]) -> Policy:
-    """Read a policy file, or the one in a run folder. It may be at `gs://...`."""
+def load_policy(
+    path: str | PathLike[str], network: user_code.Code = None, trust_code: bool = False
+) -> Policy:
+    """Read a policy file, or the one in a run folder. It may be at `gs://...`.
+
+    A policy of your own network needs that `network` again, or `trust_code` to import the one that
+    the file names.
+    """
     file = storage.as_path(path)
     if not storage.is_file(file) and storage.exists(file):
         file /= FILE_NAME
@@ -64,18 +111,87 @@ def load_policy(path: str | PathLike[str]) -> Policy:
         with storage.local_copy(file) as copy, safetensors.safe_open(copy, "numpy") as stored:
             about = json.loads((stored.metadata() or {})["jaxsched"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if about["format"] != FORMAT:
-            raise InputError(
-                f"its format is {about['format']!r}, and this release reads {FORMAT!r}"
-            )
+        if about["format"] not in (FORMAT, OWN_FORMAT):
+            known = f"{FORMAT!r} and {OWN_FORMAT!r}"
+            raise InputError(f"its format is {about['format']!r}, and this release reads {known}")
+        shape = Architecture(**about["architecture"] | {"critic": None, "critic_options": {}})
         sizes = about["sizes"] and (about["sizes"][0], about["sizes"][1])
-        policy = Policy(
-            Architecture(**about["architecture"]), unflatten_dict(tensors, sep="/"), sizes
-        )
     except KeyError as error:
         raise InputError(f"{file}: not a jaxsched policy: it has no entry {error}") from None
     except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
         raise InputError(f"{file}: cannot be read as a policy: {error}") from None
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.weights)):
-        raise InputError(f"{file}: some weights are not finite numbers")
+    own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_STATISTICS)}
+    statistics = unflatten_dict({k.removeprefix(_STATISTICS): v for k, v in own.items()}, sep="/")
+    try:
+        shape = _with_network(shape, network, trust_code)
+        policy = Policy(shape, unflatten_dict(tensors, sep="/"), sizes, statistics)
+        # Tracing takes a second, and `save` has checked a built-in network's shapes.
+        _require_sound(policy, shapes=not shape.is_built_in)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
     return policy
+
+
+def _with_network(shape: Architecture, network: user_code.Code, trust_code: bool) -> Architecture:
+    if shape.is_built_in:
+        if network is not None:
+            raise InputError(f"its network is the built-in {shape.network!r}, so give none")
+        return shape
+    if network is None and not (trust_code and user_code.is_named(shape.network)):
+        trusting = ", or let it import that with --trust-code" * user_code.is_named(shape.network)
+        raise InputError(
+            f"its network is {shape.network}, and a stored file imports no code by itself; "
+            f"name the network with --network{trusting}. In Python, these are "
+            "load_policy's `network` and `trust_code`"
+        )
+    if network is None:
+        return shape
+    is_made = not (isinstance(network, str | type) or inspect.isfunction(network))
+    return replace(shape, network=network, options={} if is_made else shape.options)
+
+
+def _require_sound(policy: Policy, shapes: bool = True) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.variables)):
+        raise InputError("some weights are not finite numbers")
+    if not shapes:
+        return
+    if policy.architecture.network == "mlp" and not policy.sizes:
+        raise InputError("an mlp policy needs `sizes`: the padded tasks and devices of its Env")
+    expected = _expected_shapes(policy.architecture, *policy.sizes or (3, 2))
+    found = {k: np.shape(v) for k, v in flatten_dict(policy.variables, sep="/").items()}
+    for name in sorted(found.keys() | expected.keys()) if expected else ():
+        if found.get(name) != expected.get(name):
+            raise InputError(
+                f"the weights do not fit the network: {name} has the shape {found.get(name)}, "
+                f"and the network's has {expected.get(name)}"
+            )
+
+
+@cache
+def _expected_shapes(architecture: Architecture, tasks: int, devices: int) -> dict[str, Any]:
+    """Empty if the network does not work on a plain problem, as when it reads `extras`."""
+    env = Env(tasks, devices, tasks)
+    seen, network = build_actor(architecture, env)
+
+    def init(key: jax.Array, params: Any) -> Variables:
+        step = seen.reset(key, params)[1]
+        variables = network.init(key, network.graph(params), step.observation, step.action_mask)
+        logits = network.actor(variables, params)(step.observation, step.action_mask)
+        assert jnp.shape(logits) == (seen.num_actions,)
+        return variables
+
+    params = env.pack(Problem(["only"], [[1]], [], [], [], Platform.of(1)))
+    try:
+        variables = jax.eval_shape(init, jax.random.key(0), params)
+    except Exception:  # a user's network may raise anything
+        return {}
+    return {name: leaf.shape for name, leaf in flatten_dict(variables, sep="/").items()}
+
+
+def tied_sizes(architecture: Architecture, env: Env) -> tuple[int, int] | None:
+    """The padded sizes of `env`, unless the network's weights fit any."""
+    sizes = env.max_tasks, env.max_devices
+    if architecture.is_built_in:
+        return sizes if architecture.network == "mlp" else None
+    here, elsewhere = (_expected_shapes(architecture, *both) for both in (sizes, (3, 2)))
+    return None if here == elsewhere and sizes != (3, 2) else sizes

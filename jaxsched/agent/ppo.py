@@ -9,15 +9,22 @@ def masked_mean(values: Array, real: Array, axis: int | tuple[int, ...] | None =
 
 
 def generalized_advantages(
-    rewards: Array, values: Array, real: Array, gamma: Array | float, gae_lambda: Array | float
+    rewards: Array,
+    values: Array,
+    real: Array,
+    gamma: Array | float,
+    gae_lambda: Array | float,
+    last_value: Array | float = 0.0,
 ) -> Array:
     """`A_t = d_t + gamma * lambda * A_{t+1}`, where `d_t = r_t + gamma * V_{t+1} - V_t`.
 
     The arguments are `[steps]` of one whole episode. With `lambda` 1, `A + V` is the discounted
-    Monte-Carlo return.
+    Monte-Carlo return. `last_value` is that of the state after the last real step: 0, unless the
+    episode was cut short.
     """
     values = jnp.where(real, values, 0)
-    errors = jnp.where(real, rewards, 0) + gamma * jnp.append(values[1:], 0) - values
+    next_values = jnp.where(jnp.append(real[1:], False), jnp.append(values[1:], 0), last_value)
+    errors = jnp.where(real, rewards + gamma * next_values - values, 0)
 
     def back(later: Array, error: Array) -> tuple[Array, Array]:
         advantage = error + gamma * gae_lambda * later

@@ -84,12 +84,13 @@ class Shortlist(Wrapper):
         self, core: Any, graph: GraphFeatures, demand: Array, params: Params
     ) -> tuple[Options, Array, Array]:
         """The observation, the mask, and what each action means to the wrapped environment."""
-        options, task, device, exists = describe(
-            core, params, graph, demand, self.tasks, self.devices
+        options, exists = describe(core, params, graph, demand, self.tasks, self.devices)
+        actions, mask = (
+            1 + options.task * self.unwrapped.max_devices + options.device,
+            exists.ravel(),
         )
-        actions, mask = (1 + task * self.unwrapped.max_devices + device).ravel(), exists.ravel()
         if self.unwrapped.mode == "dispatch":
-            actions = jnp.append(jnp.where(take(core.idle, device).ravel(), actions, 0), 0)
+            actions = jnp.append(jnp.where(options.waits, 0, actions), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
         return options, mask | (jnp.arange(len(mask)) == 0), actions

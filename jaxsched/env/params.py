@@ -23,6 +23,8 @@ LONGEST = 1e24
 class Params(struct.PyTreeNode):
     """One problem, padded to `n` tasks, `k` devices and `e` edges. Times are in units of `scale`.
 
+    After editing its times, edges or links, call `jaxsched.refresh`: the rest follows from them.
+
     Attributes:
         times: `[n, k]` mean times; `inf` where a task cannot run, and on padding.
         source: `[e]` each edge's producer. Edges are sorted by their producer's `position`.
@@ -43,6 +45,7 @@ class Params(struct.PyTreeNode):
         scale: the problem's units in one unit of simulated time: the mean best time of a task.
         noise: `None`, or the `Noise` that `with_noise` set, with a `cv` for each device.
         horizon: with noise, HEFT's makespan.
+        extras: any pytree of your own, for your reward or network. The simulator ignores it.
     """
 
     times: Array
@@ -66,6 +69,7 @@ class Params(struct.PyTreeNode):
     scale: Array
     noise: Any = None
     horizon: Any = None
+    extras: Any = None
 
     @property
     def eligible(self) -> Array:

@@ -35,6 +35,10 @@ class Observation(struct.PyTreeNode):
     features: Any
     speed: Array
 
+    def scale_free(self) -> "Observation":
+        """Without the fields that a network could not use as they are."""
+        return self.replace(time=None, device_class=None)
+
 
 class Step(struct.PyTreeNode):
     """The result of `reset` or `step`.

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from math import inf
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,8 +26,8 @@ COMPILED_METHODS = *POLICY_METHODS, "random-heft"
 METHODS = *COMPILED_METHODS, *HEURISTICS, "cpsat"
 NO_POLICY = "none"
 SHIPPED_POLICY = Path(__file__).parent / "shipped.safetensors"
-# PEFT and the policy take up to this many times as long as HEFT.
-START_COST = 4
+PEFT_COST = 4  # it takes up to this many times as long as HEFT
+OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
 # From this size on, a second of sampling the policy gains more than a second of annealing.
 SAMPLED_TASKS, ANNEALED_SHARE = 1000, 0.4
 
@@ -74,60 +75,56 @@ def schedule(
 
         result = cpsat(problem, budget.seconds or 0, seed)
     elif name == "policy":
-        result = _greedy(problem, policy, budget)
+        result = _decoder(problem, policy, budget).greedy()
+    elif name == "sample":
+        decoder = _decoder(problem, policy, budget)
+        budget.report((result := decoder.greedy()).makespan)
+        result = decoder.improve(result, seed)
     else:
-        with budget.catching_interrupt():
-            result = _anytime(name, problem, policy, budget, seed)
+        result = _search(name, problem, policy, budget, seed)
     if faults := check(result):
         raise RuntimeError(f"{name} made an infeasible schedule: {faults[0]}")
     stopped = result.interrupted or budget.interrupted
     return replace(result, method=name, compile_seconds=budget.compile_seconds, interrupted=stopped)
 
 
-def _anytime(name: str, problem: Problem, policy: Any, budget: Budget, seed: int) -> Schedule:
-    if name == "sample":
-        with budget.compiling():
-            from jaxsched.solvers.decode import best_sample
-
-        return best_sample(problem, _loaded(policy), budget, seed)
-
+def _search(name: str, problem: Problem, policy: Any, budget: Budget, seed: int) -> Schedule:
     best = heft(problem)
     heft_seconds = budget.elapsed
-    budget.report(best.makespan)
-    starts: list[Callable[[Problem], Schedule | None]] = []
-    if name == "search":
-        first = partial(_policy_start, policy=policy, budget=budget, seed=seed)
-        learned = [] if str(policy) == NO_POLICY else [first]
-        starts = [single_device, *learned, peft]
-    for start in starts:
-        no_time = budget.interrupted or budget.seconds_left < START_COST * heft_seconds
-        if start is not single_device and (no_time or best.makespan <= best.lower_bound):
-            break
-        if (found := start(problem)) and found.makespan < best.makespan:
-            best = found
-            budget.report(best.makespan)
-    if budget.spent or best.makespan <= best.lower_bound:
-        return best
+
+    def keep(found: Schedule | None) -> None:
+        nonlocal best
+        best = found if found and found.makespan < best.makespan else best
+        budget.report(best.makespan)
+
+    def worth(seconds: float) -> bool:
+        has_time = not budget.interrupted and budget.seconds_left >= seconds
+        return has_time and best.makespan > best.lower_bound
+
+    with budget.catching_interrupt():
+        keep(best)
+        if name == "search":
+            keep(single_device(problem))
+        if name == "search" and str(policy) != NO_POLICY and worth(0):
+            decoder, seconds = _decoder(problem, policy, budget), budget.seconds
+            keep(decoder.greedy(inf if seconds is None else (1 + OVERRUN) * seconds + heft_seconds))
+            if problem.num_tasks >= SAMPLED_TASKS and budget.iterations is None:
+                keep(decoder.improve(best, seed, ANNEALED_SHARE * budget.seconds_left))
+        if name == "search" and worth(PEFT_COST * heft_seconds):
+            keep(peft(problem))
+        if not budget.spent and worth(heft_seconds):
+            with budget.compiling():
+                from jaxsched.solvers.search.improve import improve, random_heft
+
+            keep((improve if name == "search" else random_heft)(best, budget, seed))
+    return best
+
+
+def _decoder(problem: Problem, policy: Any, budget: Budget) -> Any:
     with budget.compiling():
-        from jaxsched.solvers.search.improve import improve, random_heft
+        from jaxsched.solvers.decode import Decoder
 
-    return (improve if name == "search" else random_heft)(best, budget, seed)
-
-
-def _policy_start(problem: Problem, policy: Any, budget: Budget, seed: int) -> Schedule:
-    if problem.num_tasks < SAMPLED_TASKS or budget.iterations is not None:
-        return _greedy(problem, policy, budget)
-    with budget.compiling():
-        from jaxsched.solvers.decode import best_sample
-
-    return best_sample(problem, _loaded(policy), budget, seed, ANNEALED_SHARE * budget.seconds_left)
-
-
-def _greedy(problem: Problem, policy: Any, budget: Budget) -> Schedule:
-    with budget.compiling():
-        from jaxsched.solvers.decode import greedy_schedule
-
-    return greedy_schedule(problem, _loaded(policy), budget)
+    return Decoder(problem, _loaded(policy), budget)
 
 
 def _loaded(policy: Any) -> "Policy":

@@ -1,10 +1,9 @@
 """How long a method may go on, and how it is stopped early."""
 
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
@@ -13,6 +12,7 @@ from typing import Any
 from jaxsched.problem import InputError
 
 DEFAULT_SECONDS = 2.0
+_COMPILER = ThreadPoolExecutor(thread_name_prefix="compiler")
 
 
 def usable_cores() -> int:
@@ -83,26 +83,15 @@ class Budget:
             self.compile_seconds += time.perf_counter() - began
 
     def compiled(self, jitted: Any, *arguments: Any) -> Any:
-        """A jitted function, once it has been compiled for these arguments off the clock."""
+        """A jitted function, compiled off the clock. Call it without its static arguments."""
         with self.compiling():
-            jitted.lower(*arguments).compile()
-        return jitted
+            # In a thread, because Ctrl-C would not be heard in the compiler.
+            return _COMPILER.submit(jitted.lower(*arguments).compile).result()
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:
-        """The first Ctrl-C ends the budget, so that the best so far is kept; a second raises."""
-
-        def handle(*_: Any) -> None:
-            if self.interrupted:
-                raise KeyboardInterrupt
-            self.interrupted = True
-
-        in_main = threading.current_thread() is threading.main_thread()
-        if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, handle)
+        """Ctrl-C ends the block and the budget, so that the best so far is kept."""
         try:
             yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+        except KeyboardInterrupt:
+            self.interrupted = True

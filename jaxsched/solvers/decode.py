@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
-from math import ceil
+from math import ceil, inf
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.errors import FlaxError
 from jax import Array
 
+from jaxsched.agent import episode
+from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.episode import play
-from jaxsched.agent.policy import Policy, build
+from jaxsched.agent.policy import Policy, build_actor
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import on_platform
@@ -25,6 +25,7 @@ from jaxsched.solvers.budget import Budget
 
 MAX_GAPS = 32
 CPU_BATCH_PAIRS = 2**16
+STEPS_A_CALL = 1024  # between two looks at the clock and at Ctrl-C
 # Large graphs gain from cooler sampling, and small ones from hotter.
 TEMPERATURES = 0.15, 1.5
 
@@ -41,56 +42,74 @@ def bucket(problem: Problem) -> Env:
     return Env(tasks, round_up(problem.num_devices, 8, 2), edges, max_gaps=MAX_GAPS)
 
 
-def greedy_schedule(problem: Problem, policy: Policy, budget: Budget) -> Schedule:
-    """Take the policy's most likely action at each step."""
-    env = env_for(problem, policy)
-    arguments = policy.architecture, env, policy.weights, env.pack(problem)
-    try:
-        return _retimed(problem, budget.compiled(_greedy, *arguments)(*arguments))
-    except FlaxError:
-        raise InputError("the policy's weights do not fit the architecture in its file") from None
+class Decoder:
+    """A policy on one problem. `size` episodes are sampled at once; `None` is one greedy pass."""
 
+    def __init__(self, problem: Problem, policy: Policy, budget: Budget) -> None:
+        self._problem, self._policy, self._budget = problem, policy, budget
+        self._env = env_for(problem, policy)
+        self._given = jax.device_put(policy.variables), self._env.pack(problem)
+        self.pass_seconds = inf
 
-def best_sample(
-    problem: Problem, policy: Policy, budget: Budget, seed: int, reserve: float = 0.0
-) -> Schedule:
-    """The best of the greedy pass and batches of sampled ones. An iteration is one sample.
+    def greedy(self, deadline: float = inf) -> Schedule | None:
+        """The most likely action at each step. `None` if that would end after `deadline`."""
+        began = self._budget.elapsed
+        found = self._decode(None, np.uint32(0), np.int32(0), deadline)
+        self.pass_seconds = self._budget.elapsed - began
+        return found
 
-    It leaves `reserve` seconds of the budget unused.
-    """
-    began = budget.elapsed
-    best, env = greedy_schedule(problem, policy, budget), env_for(problem, policy)
-    pass_seconds = budget.elapsed - began
-    budget.report(best.makespan)
-    bound, params = best.lower_bound, env.pack(problem)
-    size = batch_size(params.times.size, CPU_BATCH_PAIRS)
-    if budget.iterations:
-        size = ceil(budget.iterations / ceil(budget.iterations / size))
-    # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
-    batch_seconds = pass_seconds if on_accelerator() else pass_seconds * size / 4
-    arguments = policy.architecture, env, size, policy.weights, params, np.uint32(seed)
-    if not budget.spent and budget.seconds_left - reserve > batch_seconds:
-        budget.compiled(_sample, *arguments, np.int32(0))
-    while (
-        not budget.spent and budget.seconds_left - reserve > batch_seconds and best.makespan > bound
-    ):
-        began = budget.elapsed
-        found = _retimed(problem, _sample(*arguments, np.int32(budget.used // size % 2**31)))
-        budget.used, batch_seconds = budget.used + size, budget.elapsed - began
-        if found.makespan < best.makespan:
-            best = found
-            budget.report(best.makespan)
-    return best
+    def improve(self, best: Schedule, seed: int, reserve: float = 0.0) -> Schedule:
+        """After `greedy`: the best of `best` and batches of samples, each one an iteration.
+
+        It leaves `reserve` seconds of the budget unused.
+        """
+        budget, size = self._budget, batch_size(self._given[1].times.size, CPU_BATCH_PAIRS)
+        if budget.iterations:
+            size = ceil(budget.iterations / ceil(budget.iterations / size))
+        # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
+        batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 4, 1))
+        with budget.catching_interrupt():
+            while not budget.spent and best.makespan > best.lower_bound:
+                if (left := budget.seconds_left - reserve) <= batch_seconds:
+                    break
+                began, batch = budget.elapsed, np.int32(budget.used // size % 2**31)
+                found = self._decode(size, np.uint32(seed), batch, began + left)
+                budget.used, batch_seconds = budget.used + size, budget.elapsed - began
+                if found and found.makespan < best.makespan:
+                    best = found
+                    budget.report(best.makespan)
+        return best
+
+    def _decode(self, size: int | None, seed: Any, batch: Any, deadline: float) -> Schedule | None:
+        budget, static = self._budget, (self._policy.architecture, self._env, size)
+        try:
+            begin = budget.compiled(_begin, *static, *self._given, seed, batch)
+            carry = begin(*self._given, seed, batch)
+            proceed = budget.compiled(_proceed, *static, *self._given, carry, np.int32(0))
+        except Exception as error:  # a user's network may raise anything
+            if isinstance(error, InputError | MemoryError | jax.errors.JaxRuntimeError):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"the policy's weights or network do not fit: {cause}") from error
+        taken, began = 0, budget.elapsed
+        while True:
+            carry, (done, assigned, *placed) = proceed(*self._given, carry, np.int32(taken))
+            if done:
+                return _retimed(self._problem, placed)
+            taken, share = taken + STEPS_A_CALL, max(int(assigned), 1) / self._problem.num_tasks
+            # The first calls are too few to judge by, so they are held to half of the estimate.
+            if began + (budget.elapsed - began) / share * min(0.5 + share, 1) > deadline:
+                return None
 
 
 def env_for(problem: Problem, policy: Policy) -> Env:
-    """The bucket, or the one size that an mlp policy takes."""
+    """The bucket, or the one size that a policy is tied to."""
     if not policy.sizes:
         return bucket(problem)
     tasks, devices = policy.sizes
     if problem.num_tasks > tasks or problem.num_devices > devices:
         raise InputError(
-            f"this mlp policy takes at most {tasks} tasks on {devices} devices, not "
+            f"this policy takes at most {tasks} tasks on {devices} devices, not "
             f"{problem.num_tasks} on {problem.num_devices}; a graph policy takes any size"
         )
     return replace(bucket(problem), max_tasks=tasks, max_devices=devices)
@@ -106,40 +125,63 @@ def to_schedule(problem: Problem, state: Any) -> Schedule:
     return _retimed(problem, (core.device, core.start, core.finish))
 
 
-def _retimed(problem: Problem, placed: tuple[Array, ...]) -> Schedule:
+def _retimed(problem: Problem, placed: Any) -> Schedule:
     device, start, finish = (a[: problem.num_tasks] for a in jax.device_get(placed))
     return retime(problem, device, start, finish)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-@on_platform()
-def _greedy(
-    architecture: Architecture, env: Env, weights: Any, params: Params
-) -> tuple[Array, ...]:
-    seen, network, _ = build(architecture, env)
-    actor: Any = partial(network.apply, {"params": weights})
-    state = core_state(play(seen, actor, jax.random.key(0), params, greedy=True))
-    return state.device, state.start, state.finish
-
-
 @partial(jax.jit, static_argnums=(0, 1, 2))
 @on_platform()
-def _sample(
+def _begin(
     architecture: Architecture,
     env: Env,
-    size: int,
-    weights: Any,
+    size: int | None,
+    variables: Variables,
     params: Params,
     seed: Array,
     batch: Array,
-) -> tuple[Array, ...]:
-    seen, network, _ = build(architecture, env)
-    actor: Any = partial(network.apply, {"params": weights})
-
-    def one(key: Array, temperature: Array) -> Any:
-        return core_state(play(seen, lambda *shown: actor(*shown) / temperature, key, params))
-
+) -> tuple[Any, episode.Episode]:
+    seen, network = build_actor(architecture, env)
+    encoding = network.encode(variables, network.graph(params))
+    if size is None:
+        return encoding, episode.begin(seen, jax.random.key(0), params, greedy=True)
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), batch), size)
-    states = jax.vmap(one)(keys, jnp.geomspace(*TEMPERATURES, size))
-    best = states.time.argmin()
-    return states.device[best], states.start[best], states.finish[best]
+    return encoding, jax.vmap(lambda key: episode.begin(seen, key, params))(keys)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=5)
+@on_platform()
+def _proceed(
+    architecture: Architecture,
+    env: Env,
+    size: int | None,
+    variables: Variables,
+    params: Params,
+    carry: tuple[Any, episode.Episode],
+    taken: Array,
+) -> Any:
+    """The new carry; and whether all have ended, the fewest tasks assigned, and the best placing."""
+    (seen, network), (encoding, episodes) = build_actor(architecture, env), carry
+
+    def one(so_far: episode.Episode, temperature: Array | float) -> episode.Episode:
+        def actor(*shown: Any) -> Array:
+            return network.step(variables, encoding, *shown) / temperature
+
+        return episode.proceed(
+            seen, actor, so_far, params, taken, min(seen.max_steps, STEPS_A_CALL)
+        )
+
+    if size is None:
+        episodes = one(episodes, 1.0)
+        state = core_state(episodes.state)
+        return (encoding, episodes), (
+            state.done,
+            state.assigned,
+            state.device,
+            state.start,
+            state.finish,
+        )
+    episodes = jax.vmap(one)(episodes, jnp.geomspace(*TEMPERATURES, size))
+    states = core_state(episodes.state)
+    placed = (a[states.time.argmin()] for a in (states.device, states.start, states.finish))
+    return (encoding, episodes), (states.done.all(), states.assigned.min(), *placed)

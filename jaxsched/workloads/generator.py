@@ -1,6 +1,6 @@
 """Jittable `key -> params`: from random workloads, or from a pool of given problems."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -11,12 +11,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxsched.env.assemble import assemble
 from jaxsched.env.core import Env
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params, pack_on_host, stack
 from jaxsched.problem import InputError, Problem
 from jaxsched.workloads import transformer
-from jaxsched.workloads.assemble import assemble
 from jaxsched.workloads.shapes import SHAPES, Draw, between, cholesky_table
 from jaxsched.workloads.spec import ALLOWED, WHOLE_NUMBERS, Workload
 
@@ -24,17 +24,26 @@ from jaxsched.workloads.spec import ALLOWED, WHOLE_NUMBERS, Workload
 @jax.tree_util.register_static
 @dataclass(frozen=True, init=False)
 class Generator:
-    """Draws a problem from one of some workloads, chosen by their weights."""
+    """Draws a problem from one of some workloads, chosen by their weights.
+
+    `Generator(function)` draws with your own jittable `key -> params` instead.
+    """
 
     workloads: tuple[Workload, ...]
+    function: Callable[[Array], Params] | None
 
-    def __init__(self, *workloads: Workload) -> None:
-        if not workloads:
-            raise InputError("a Generator needs at least one Workload")
-        object.__setattr__(self, "workloads", workloads)
+    def __init__(self, *workloads: Any) -> None:
+        is_own = len(workloads) == 1 and callable(workloads[0])
+        if not is_own and not (workloads and all(isinstance(w, Workload) for w in workloads)):
+            raise InputError("a Generator needs at least one Workload, or one function of a key")
+        object.__setattr__(self, "workloads", () if is_own else workloads)
+        object.__setattr__(self, "function", workloads[0] if is_own else None)
 
     def env(self, **options: Any) -> Env:
         """The environment that holds what this draws. `options` go to `Env`."""
+        if self.function:
+            drawn = jax.eval_shape(self, jax.random.key(0))
+            return Env(*drawn.times.shape, len(drawn.source), **options)  # type: ignore[misc]
         tasks = max(_most_tasks(w, name) for w, name in self._choices)
         devices = max(w.range_of("devices")[1] for w in self.workloads)
         room = max(_edges_per_task(w, name, tasks) for w, name in self._choices)
@@ -42,6 +51,11 @@ class Generator:
 
     @jax.jit
     def __call__(self, key: Array) -> Params:
+        if self.function:
+            if not isinstance(own := self.function(key), Params):
+                made = type(own).__name__
+                raise InputError(f"a generator must return what make_params does, not a {made}")
+            return own
         env = self.env()
         n, k, room = env.max_tasks, env.max_devices, env.max_edges // env.max_tasks
         shapes = [
@@ -187,8 +201,9 @@ class Pool(struct.PyTreeNode):
     problems: Params
 
     @classmethod
-    def of(cls, problems: Sequence[Problem]) -> "Pool":
-        env = Env.fitting(problems)
+    def of(cls, problems: Sequence[Problem], env: Env | None = None) -> "Pool":
+        """Padded for `env`; by default, as little as possible."""
+        env = env or Env.fitting(problems)
         sizes = env.max_tasks, env.max_devices, env.max_edges
         return cls(stack([pack_on_host(problem, *sizes) for problem in problems]))
 

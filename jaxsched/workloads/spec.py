@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import LIMITS, suggestion
+from jaxsched.settings.checks import check_types
 
 # The families whose size is set by `tasks`.
 FAMILIES = (
@@ -91,9 +92,7 @@ class Workload:
     hidden: IntRange = 1024
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, list):  # keeps it hashable, for jit
-                object.__setattr__(self, name, tuple(value))
+        check_types(self)
         if not self.families:
             raise InputError("family must name at least one family")
         for family in self.families:

@@ -31,11 +31,21 @@ class Options(struct.PyTreeNode):
             Dispatch has 32 columns.
         context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
         estimates: `[8]` of the makespan over the lower bound, for a critic.
+        task: `[tasks * devices]` each pair's task, by which to read an encoding of the graph.
+        device: `[tasks * devices]` each pair's device.
+        waits: `[tasks * devices]` the pairs whose device is busy, so that choosing one waits.
     """
 
     pairs: Array
     context: Array
     estimates: Array
+    task: Array
+    device: Array
+    waits: Array
+
+    def scale_free(self) -> "Options":
+        """Without the fields that a network could not use as they are."""
+        return self.replace(task=None, device=None, waits=None)
 
 
 @partial(jax.jit, static_argnames=("tasks", "devices"))  # traced once for reset and step
@@ -46,8 +56,8 @@ def describe(
     demand: Array,
     tasks: int,
     devices: int,
-) -> tuple[Options, Array, Array, Array]:
-    """The options, and `[tasks, devices]` each one's task, device and whether it exists.
+) -> tuple[Options, Array]:
+    """The options, and `[tasks, devices]` which of them exist.
 
     `demand` is `[k]` the sum of `graph.demand` over the unassigned tasks.
     """
@@ -150,8 +160,11 @@ def describe(
         rows.reshape(tasks * devices, -1),
         _signed_log(columns.stacked(context, context_names)),
         columns.stacked(estimates, columns.ESTIMATES),
+        jnp.repeat(found.task, devices),
+        device.ravel(),
+        (exists & ~take(idle, device)).ravel(),
     )
-    return options, jnp.broadcast_to(found.task[:, None], device.shape), device, exists
+    return options, exists
 
 
 def _contention(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.env.params import Params
-from jaxsched.env.step import Observation, Step
+from jaxsched.env.step import Step
 from jaxsched.env.wrapper import core_state
 from jaxsched.env.wrappers.layers import EpisodeWrapper
 from jaxsched.problem import InputError
@@ -62,8 +62,8 @@ class FlatObservation(ObservationWrapper):
 
 
 def _is_observation(node: Any) -> bool:
-    return isinstance(node, Observation)
+    return hasattr(node, "scale_free")
 
 
 def _scale_free(node: Any) -> Any:
-    return node.replace(time=None, device_class=None) if _is_observation(node) else node
+    return node.scale_free() if _is_observation(node) else node

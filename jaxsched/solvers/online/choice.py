@@ -34,7 +34,7 @@ def online_rule(
         policy = _shipped() if policy is None else policy
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
-            return Learned(policy.weights, policy.architecture), env_for(problem, policy)
+            return Learned(policy.variables, policy.architecture), env_for(problem, policy)
     return Replay.of(solvers.schedule(problem, name, policy, **options), env), env
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.distributions import Categorical, most_likely
 from jaxsched.agent.features.graph import graph_features
-from jaxsched.agent.policy import build
+from jaxsched.agent.policy import build_actor
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
@@ -21,28 +21,31 @@ from jaxsched.solvers.online.rule import Rule
 class Learned(Rule):
     """Takes the policy's most likely action."""
 
-    weights: Any
+    variables: Variables
     architecture: Architecture = struct.field(pytree_node=False)
 
     def begin(self, params: Params) -> Any:
-        graph = graph_features(params)
-        return graph, graph.demand.sum(axis=0)
+        graph, network = graph_features(params), self._parts(params)[1]
+        return (
+            graph,
+            graph.demand.sum(axis=0),
+            network.encode(self.variables, network.graph(params)),
+        )
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
-        (graph, demand), (n, k) = memory, params.times.shape
-        env = Env(n, k, len(params.source))
-        seen, actor, _ = build(self.architecture, env)
+        (graph, demand, encoding), (env, network) = memory, self._parts(params)
 
-        def logits_of(observation: Any, mask: Array) -> Array:
-            logits: Any = actor.apply({"params": self.weights}, observation, mask)
-            return jnp.where(mask, logits, jnp.finfo(logits.dtype).min)
+        def greedy(observation: Any, mask: Array) -> Array:
+            logits = network.step(self.variables, encoding, observation, mask)
+            return most_likely(Categorical(logits, mask), observation)
 
-        if not isinstance(seen, Shortlist):
+        if not isinstance(env, Shortlist):
             step = env.observe(state, params)
-            return memory, logits_of(step.observation, step.action_mask).argmax().astype(jnp.int32)
-        options, mask, actions = seen.options(state, graph, demand, params)
-        chances = jax.nn.softmax(logits_of(options, mask))
-        # Every pair on a busy device means waiting, so their chances add up.
-        waiting = jnp.where(actions == 0, chances, 0).sum()
-        action = take(actions, jnp.where(actions == 0, waiting, chances).argmax())
-        return (graph, seen.demand_after(action, graph, demand)), action
+            return memory, greedy(step.observation, step.action_mask)
+        options, mask, actions = env.options(state, graph, demand, params)
+        action = take(actions, greedy(options, mask))
+        return (graph, env.demand_after(action, graph, demand), encoding), action
+
+    def _parts(self, params: Params) -> tuple[Any, Any]:
+        n, k = params.times.shape
+        return build_actor(self.architecture, Env(n, k, len(params.source)))

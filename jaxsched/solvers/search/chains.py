@@ -53,14 +53,13 @@ class Chains:
             most = min(batch_size(params.times.size, 0), budget.iterations_left / LEAST_ROUNDS)
             self.count = int(np.clip(most, LEAST_CHAINS, MOST_CHAINS))
         dense = self._batch and params.is_small and current_form() != "indexed"
-        self._graph = budget.compiled(_two_way, params, dense)(params, dense)
+        self._graph = budget.compiled(_two_way, params, dense)(params)
         self._scale = float(params.scale)
         self._best = _to_solution(start, params)
         self._seeds = np.random.SeedSequence(seed)
         self.restart()
         arguments = self._graph, self._groups[0], np.int32(0), np.float32(0)
-        with budget.compiling():  # the threads would not see this one's `use_ops`
-            self._kernel = compiled(kernel, self._batch).lower(*arguments).compile()
+        self._kernel = budget.compiled(compiled(kernel, self._batch), *arguments)
         placements = PLACEMENTS_PER_BATCH_ROUND if self._batch else PLACEMENTS_PER_ROUND
         self._passes = placements // (problem.num_tasks + problem.num_edges // 16)
         if budget.iterations is not None:
@@ -80,7 +79,7 @@ class Chains:
     def run(self, until_share: float, temperature: Callable[[float], float]) -> None:
         """Go on until that share of the budget is gone. `temperature` is told the share."""
         budget, good_enough = self._budget, self._start.lower_bound / self._scale * (1 + 1e-6)
-        with ThreadPoolExecutor(len(self._groups)) as threads:
+        with budget.catching_interrupt(), ThreadPoolExecutor(len(self._groups)) as threads:
             while (
                 not budget.spent
                 and budget.share < until_share

@@ -1,7 +1,7 @@
 """`Params` from a drawn graph, inside compiled code: the twin of `Env.pack`."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxsched.env import analysis
 from jaxsched.env.bits import pack_bits
@@ -10,17 +10,26 @@ from jaxsched.env.params import Params
 
 
 def assemble(
-    times: Array, source: Array, target: Array, data: Array, real: Array, device_class: Array
+    times: Array,
+    source: Array,
+    target: Array,
+    data: Array,
+    real: Array,
+    device_class: Array,
+    links: tuple[Array, Array] | None = None,
+    topological: Array | None = None,
 ) -> Params:
-    """A problem whose links have bandwidth 1 and no latency.
+    """A problem from arrays that are known to be sound.
 
     Args:
         times: `[n, k]`, `inf` where a task cannot run. Padding comes last, and is all `inf`.
         source: `[e]` producers.
-        target: `[e]` consumers, each numbered above its producer. A repeated edge counts once.
+        target: `[e]` consumers. Of repeated edges, the first counts.
         data: `[e]` transfer times.
         real: `[e]` which edges exist.
         device_class: `[k]` class indices, then -1 for padding.
+        links: `[k, k]` latency and slowness; by default none and 1.
+        topological: `[n]` the tasks with parents first and padding last; by default as numbered.
     """
     n, k = times.shape
     tasks, devices = (times < jnp.inf).any(axis=1), device_class >= 0
@@ -45,14 +54,15 @@ def assemble(
         moved = {name: add_at(jnp.zeros_like(a), slot, a) for name, a in columns.items()}
         return params.replace(order=order, position=position, first_edge=first_edge, **moved)
 
-    links = devices[:, None] & devices & ~jnp.eye(k, dtype=bool)
+    plain = devices[:, None] & devices & ~jnp.eye(k, dtype=bool)
+    latency, slowness = links or (jnp.zeros((k, k), jnp.float32), plain.astype(jnp.float32))
     params = Params(
         times=times,
         source=source,
         target=target,
         data=data,
-        latency=jnp.zeros((k, k), jnp.float32),
-        slowness=links.astype(jnp.float32),
+        latency=latency / scale,
+        slowness=slowness,
         device_class=device_class,
         first_edge=zeros,
         num_children=num_children,
@@ -67,8 +77,10 @@ def assemble(
         lower_bound=scale,
         scale=scale,
     )
-    rank, path = _longest_paths(listed(params, jnp.arange(n, dtype=jnp.int32)), best)
-    order = jnp.argsort(-rank, stable=True).astype(jnp.int32)
+    if topological is None:
+        topological = jnp.arange(n, dtype=jnp.int32)
+    rank, path = _longest_paths(listed(params, topological), best)
+    order = lax.sort_key_val(-take(rank, topological), topological, is_stable=True)[1]
     return listed(params, order).replace(
         rank=rank,
         runnable=pack_bits(take(params.eligible, order).T),

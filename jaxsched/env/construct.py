@@ -1,0 +1,143 @@
+"""`Params` from a user's own arrays, inside compiled code or outside it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxsched.env import ops
+from jaxsched.env.assemble import assemble
+from jaxsched.env.params import Params
+from jaxsched.problem import InputError
+
+_FAULTS = (
+    "times must be 0 or more, and inf where a task cannot run",
+    "each task needs a device that can run it; rows of padding are all inf, and come last",
+    "device_class must be 0 or more, with -1 only for the padding at its end",
+    "each edge must join two real tasks",
+    "data and latency must be finite and 0 or more, and bandwidth above 0",
+    "the edges have a cycle",
+)
+
+
+def make_params(
+    times: ArrayLike,
+    source: ArrayLike,
+    target: ArrayLike,
+    data: ArrayLike = 0.0,
+    *,
+    edge_mask: ArrayLike = True,
+    device_class: ArrayLike | None = None,
+    bandwidth: ArrayLike = 1.0,
+    latency: ArrayLike = 0.0,
+    extras: Any = None,
+) -> Params:
+    """A problem with its ranks, its order and a lower bound, for `jit` and `vmap`.
+
+    Bad arrays raise an error. Compiled code cannot, so there `scale` and `lower_bound` are NaN,
+    and so is every reward.
+
+    Args:
+        times: `[n, k]`, `inf` where a task cannot run. Rows of padding are all `inf`, and last.
+        source: `[e]` producers, in any order. Of repeated edges, the one with most data counts.
+        target: `[e]` consumers.
+        data: `[e]` or one number; likewise `edge_mask`, which is false on padding.
+        device_class: `[k]`, then -1 on padding. By default each device is a class.
+        bandwidth: `[k, k]` or one number; likewise `latency`.
+        extras: any pytree of your own, kept as `params.extras`.
+    """
+    times = jnp.asarray(times, jnp.float32)
+    source, target = (jnp.asarray(ends, jnp.int32) for ends in (source, target))
+    if times.ndim != 2 or not times.size or source.ndim != 1 or source.shape != target.shape:
+        shapes = f"{times.shape}, {source.shape} and {target.shape}"
+        raise InputError(f"times, source and target must be [n, k], [e] and [e], not {shapes}")
+    k = times.shape[1]
+
+    def shaped(name: str, values: Any, dtype: Any, *shape: int) -> Array:
+        if jnp.shape(jnp.asarray(values)) not in ((), shape):
+            raise InputError(f"{name} must be one number or have the shape {list(shape)}")
+        return jnp.broadcast_to(jnp.asarray(values, dtype), shape)
+
+    data = shaped("data", data, jnp.float32, len(source))
+    real = shaped("edge_mask", edge_mask, bool, len(source))
+    edges = [jnp.pad(a, (0, int(not len(a)))) for a in (source, target, data, real)]
+    classes = jnp.arange(k) if device_class is None else device_class
+    params, faults = _derive(
+        times,
+        *edges,
+        shaped("device_class", classes, jnp.int32, k),
+        shaped("bandwidth", bandwidth, jnp.float32, k, k),
+        shaped("latency", latency, jnp.float32, k, k),
+    )
+    if not isinstance(faults, jax.core.Tracer) and faults.any():
+        raise InputError(_FAULTS[int(faults.argmax())])
+    return params.replace(extras=extras)
+
+
+def refresh(params: Params) -> Params:
+    """After editing its times, edges or links: `params` with all that follows from those anew."""
+    fresh = make_params(
+        *(params.times, params.source, params.target, params.data),
+        edge_mask=params.edge_mask,
+        device_class=params.device_class,
+        bandwidth=1 / params.slowness,
+        latency=params.latency,
+        extras=params.extras,
+    )
+    horizon = None if params.horizon is None else params.horizon / fresh.scale
+    return fresh.replace(scale=fresh.scale * params.scale, noise=params.noise, horizon=horizon)
+
+
+@jax.jit
+def _derive(
+    times: Array,
+    source: Array,
+    target: Array,
+    data: Array,
+    real: Array,
+    device_class: Array,
+    bandwidth: Array,
+    latency: Array,
+) -> tuple[Params, Array]:
+    (n, k), devices = times.shape, device_class >= 0
+    times = jnp.where(devices, times + 0.0, jnp.inf)
+    tasks, links = (
+        (times < jnp.inf).any(axis=1),
+        devices[:, None] & devices & ~jnp.eye(k, dtype=bool),
+    )
+    joined = real & (jnp.minimum(source, target) >= 0) & (jnp.maximum(source, target) < tasks.sum())
+    source, target, data = (jnp.where(joined, a, 0) for a in (source, target, data))
+    slowness, latency = jnp.where(links, 1 / bandwidth, 0), jnp.where(links, latency, 0)
+
+    def deepen(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        depth = ops.max_at(carry[0], target, jnp.where(joined, ops.take(carry[0], source) + 1, 0))
+        return depth, (depth != carry[0]).any()
+
+    first = jnp.zeros(n, jnp.int32), jnp.bool_(True)
+    depth, cyclic = ops.loop(lambda _, c: c[1], deepen, first, n, n <= ops.DENSE_TASKS)
+    amounts = jnp.concatenate([data, slowness.ravel(), latency.ravel()])
+    faults = jnp.stack(
+        [
+            ~(times >= 0).all(),
+            ~tasks[0] | (tasks[1:] > tasks[:-1]).any(),
+            ~devices[0] | (devices[1:] > devices[:-1]).any(),
+            (real != joined).any(),
+            ~((amounts >= 0) & (amounts < jnp.inf)).all(),
+            cyclic,
+        ]
+    )
+    slowest, most_first = slowness.max(), jnp.argsort(-data)
+    edges = (ops.take(a, most_first) for a in (source, target, data * slowest, joined))
+    params = assemble(
+        times,
+        *edges,
+        device_class=device_class,
+        links=(latency, slowness / jnp.where(slowest > 0, slowest, 1)),
+        topological=jnp.argsort(jnp.where(tasks, depth, 2 * n), stable=True).astype(jnp.int32),
+    )
+    spoilt = jnp.where(faults.any(), jnp.nan, jnp.float32(1))
+    return params.replace(
+        scale=params.scale * spoilt, lower_bound=params.lower_bound * spoilt
+    ), faults

@@ -1,0 +1,105 @@
+"""A user's own code in a setting: an object, `module:Name`, or `path/file.py:Name`.
+
+Nothing is imported until `resolve`, which is only given what the user named or trusts.
+"""
+
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jaxsched.problem import InputError
+from jaxsched.problem.errors import suggestion
+
+Code = Any
+_NAME = re.compile(r"([\w.]+|.+\.py):[\w.]+")
+
+
+def is_named(code: Code) -> bool:
+    """Whether using it would import something."""
+    return isinstance(code, str) and bool(_NAME.fullmatch(code))
+
+
+def require_code(setting: str, code: Code, built_in: Collection[str] = ()) -> None:
+    if isinstance(code, str):
+        if code not in built_in and not is_named(code) and not code.startswith("<"):
+            hint = f"{suggestion(code, built_in).rstrip('?')}; for your own, " if built_in else ""
+            raise InputError(f"unknown {setting} {code!r}: {hint}write module:Name")
+    elif code is not None and not callable(code) and not hasattr(code, "update"):
+        raise InputError(f"{setting} must be a name or a Python object, not {code!r}")
+
+
+def beside(code: Code, folder: str | os.PathLike[str]) -> Code:
+    """The name with its file's whole path, if that file is in `folder`."""
+    if not is_named(code):
+        return code
+    module, _, name = code.rpartition(":")
+    file = Path(folder, module if module.endswith(".py") else module.replace(".", "/") + ".py")
+    return f"{file.resolve()}:{name}" if file.is_file() else code
+
+
+def resolve(code: Code) -> Any:
+    if not isinstance(code, str):
+        return code
+    if not is_named(code):
+        raise InputError(f"{code} was given as a Python object; give it again")
+    module, _, name = code.rpartition(":")
+    try:
+        found = _import(module)
+    except Exception as error:  # a user's module may raise anything
+        raise InputError(f"cannot import {code}: {type(error).__name__}: {error}") from error
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [one for one in dir(found) if not one.startswith("_")]
+            raise InputError(f"{module} has no {part!r}: {suggestion(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def construct(code: Code, arguments: Mapping[str, Any]) -> Any:
+    try:
+        return resolve(code)(**arguments)
+    except TypeError as error:
+        raise InputError(f"cannot call {describe(code)}: {error}") from error
+
+
+def takes(function: Any, parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
+
+
+def describe(code: Code) -> str:
+    """What a file stores for it: a name to import it by, or else `<a description>`."""
+    if isinstance(code, str):
+        return code
+    if inspect.isclass(code) or inspect.isfunction(code):
+        name = f"{code.__module__}:{code.__qualname__}"
+        return name if is_named(name) and code.__module__ != "__main__" else f"<{name}>"
+    fields = dataclasses.fields(code) if dataclasses.is_dataclass(code) else ()
+    values = ((field.name, getattr(code, field.name, None)) for field in fields)
+    shown = ", ".join(f"{k}={v!r}" for k, v in values if isinstance(v, int | float | str))
+    return f"<{type(code).__qualname__}({shown})>"
+
+
+@cache
+def _import(module: str) -> Any:
+    file = Path(module)
+    if not module.endswith(".py"):
+        return importlib.import_module(module)
+    if not file.is_file():
+        raise FileNotFoundError("there is no such file")
+    sys.path.append(str(file.parent))  # for the files beside it
+    spec: Any = importlib.util.find_spec(file.stem) if file.stem.isidentifier() else None
+    if spec and spec.origin and Path(spec.origin).resolve() == file.resolve():
+        return importlib.import_module(file.stem)
+    # Another module has that name.
+    spec = importlib.util.spec_from_file_location(f"user_code_{len(sys.modules)}", file)
+    loaded = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded

@@ -77,7 +77,7 @@ def _add_tasks(
         if kind in CALLS:
             results = _add_tasks(draft, bodies(equation)[0], inputs, counts)
         elif kind in ("new_ref", "empty_ref"):
-            results = [_Ref(*arrays)]
+            results = [_Ref(arrays[0] if arrays else None)]
         elif kind == "freeze":
             results = arrays
         elif any(arrays):

@@ -157,8 +157,11 @@ class Shapes:
         else:
             return
         # Given a bare node, the evaluator takes the newest version of its operator.
-        ends = ([onnx.ValueInfoProto(name=name) for name in end] for end in (feeds, node.output))
-        graph = onnx.helper.make_graph([node], "node", *ends)
+        graph = onnx.GraphProto(
+            node=[node],
+            input=[onnx.ValueInfoProto(name=name) for name in feeds],
+            output=[onnx.ValueInfoProto(name=name) for name in node.output],
+        )
         results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
         for name, result in zip(node.output, results, strict=True):
             self._values[name] = onnx.numpy_helper.from_array(np.asarray(result), name)

@@ -44,6 +44,6 @@ class Slack:
         return np.maximum(np.minimum(allowed, task / 2), clock)
 
 
-def stamp(moment: float | np.floating) -> str:
+def stamp(moment: float) -> str:
     """Short, yet with the fraction of a second of a time such as 1800000000.25."""
     return f"{moment:.12g}" if abs(moment) < 1e6 else f"{moment:.16g}"

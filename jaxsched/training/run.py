@@ -98,7 +98,10 @@ def run_training(
 
         state = from_state_dict(state, hosts.from_first(open_folder))
         try:
-            _prepare(program, state, lambda: keeper.start())
+            if first:
+                hosts.from_first(lambda: keeper.start())
+            else:
+                _prepare(program, state, lambda: keeper.start())
             _train(program, state, keeper, on_chunk, should_stop)
         except BaseException as error:
             if keeper and not isinstance(error, SavingError):

@@ -36,7 +36,7 @@ class Shapes:
         stored = _take_stored_types(model.graph)
         try:
             inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        except Exception as error:  # onnx raises all kinds for a damaged model
             raise InputError(f"the model's shapes cannot be inferred: {error}") from None
         if conflict := self._complete(inferred, stored):
             draft.odd("ignored the stored shapes, and worked from the inputs", conflict)
@@ -219,6 +219,8 @@ def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], draft: Draf
     open_dims: dict[str, list[Any]] = {}
     for value in graph.input:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if isinstance(dim.dim_param, bytes):
+                raise InputError("a dimension's name is not UTF-8; is the model damaged?")
             if not dim.HasField("dim_value") or dim.dim_value < 0:
                 open_dims.setdefault(dim.dim_param or f"{value.name}.{axis}", []).append(dim)
     for name in sorted(dims.keys() - open_dims.keys()):

@@ -1,5 +1,6 @@
 """ONNX models. The expected FLOPs and bytes are worked out in the tests."""
 
+import random
 import sys
 from itertools import pairwise
 
@@ -101,6 +102,22 @@ def test_a_damaged_model_or_a_class_without_figures(refusal, model):
     assert "cut off" in refusal(model(LAYER)[:90])
     assert "is not UTF-8" in refusal(model(LAYER).replace(b"square", b"squar\xff"))
     assert "class 'dsp' has no roofline" in refusal(model(LAYER), devices="dsp:1")
+
+
+@pytest.mark.filterwarnings("ignore::jaxsched.InputWarning")
+def test_a_model_with_a_changed_byte_loads_or_is_refused(model, tmp_path):
+    block = function("Block", "h = MatMul (a, b) c = Relu (h)")
+    models = [model(text) for text in (LAYER, STALE % "com.microsoft.FastGelu", CALLER + block)]
+    rng, path, refused = random.Random(0), tmp_path / "model.onnx", 0
+    for _ in range(600):
+        content = bytearray(rng.choice(models))
+        content[rng.randrange(len(content))] = rng.randrange(rng.choice([20, 256]))
+        path.write_bytes(content)
+        try:
+            jaxsched.load(path, format="onnx")
+        except jaxsched.InputError:
+            refused += 1
+    assert 0 < refused < 600
 
 
 def test_the_missing_extra_is_named(refusal, monkeypatch):

@@ -36,7 +36,7 @@ class Shapes:
         stored = _take_stored_types(model.graph)
         try:
             inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        except Exception as error:  # onnx raises all kinds for a damaged model
             raise InputError(f"the model's shapes cannot be inferred: {error}") from None
         if conflict := self._complete(inferred, stored):
             draft.odd("ignored the stored shapes, and worked from the inputs", conflict)
@@ -157,8 +157,11 @@ class Shapes:
         else:
             return
         # Given a bare node, the evaluator takes the newest version of its operator.
-        ends = ([onnx.ValueInfoProto(name=name) for name in end] for end in (feeds, node.output))
-        graph = onnx.helper.make_graph([node], "node", *ends)
+        graph = onnx.GraphProto(
+            node=[node],
+            input=[onnx.ValueInfoProto(name=name) for name in feeds],
+            output=[onnx.ValueInfoProto(name=name) for name in node.output],
+        )
         results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
         for name, result in zip(node.output, results, strict=True):
             self._values[name] = onnx.numpy_helper.from_array(np.asarray(result), name)
@@ -216,6 +219,8 @@ def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], draft: Draf
     open_dims: dict[str, list[Any]] = {}
     for value in graph.input:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if isinstance(dim.dim_param, bytes):
+                raise InputError("a dimension's name is not UTF-8; is the model damaged?")
             if not dim.HasField("dim_value") or dim.dim_value < 0:
                 open_dims.setdefault(dim.dim_param or f"{value.name}.{axis}", []).append(dim)
     for name in sorted(dims.keys() - open_dims.keys()):

@@ -47,16 +47,16 @@ if TYPE_CHECKING:
     from jaxsched.solvers.decode import to_schedule as to_schedule
     from jaxsched.solvers.dispatcher import Dispatcher as Dispatcher
     from jaxsched.solvers.evaluation import evaluate as evaluate
-    from jaxsched.training.config import Config as Config
-    from jaxsched.training.config_file import load_config as load_config
-    from jaxsched.training.recipe import Hyperparameters as Hyperparameters
-    from jaxsched.training.recipe import Recipe as Recipe
-    from jaxsched.training.run import DivergedError as DivergedError
-    from jaxsched.training.run import run_training as run_training
+    from jaxsched.training.algorithms.ppo import Trainer as Trainer
+    from jaxsched.training.algorithms.recipe import Hyperparameters as Hyperparameters
+    from jaxsched.training.algorithms.recipe import Recipe as Recipe
+    from jaxsched.training.run.config import Config as Config
+    from jaxsched.training.run.config_file import load_config as load_config
+    from jaxsched.training.run.single import DivergedError as DivergedError
+    from jaxsched.training.run.single import run_training as run_training
     from jaxsched.training.sweep.run import run_sweep as run_sweep
     from jaxsched.training.sweep.spec import Sweep as Sweep
     from jaxsched.training.sweep.sweep_file import load_sweep as load_sweep
-    from jaxsched.training.trainer import Trainer as Trainer
     from jaxsched.workloads.generator import Generator as Generator
     from jaxsched.workloads.generator import Pool as Pool
     from jaxsched.workloads.noisy import Noisy as Noisy
@@ -107,16 +107,16 @@ _HOMES = {
     "Dispatcher": "solvers.dispatcher",
     "evaluate": "solvers.evaluation",
     "to_schedule": "solvers.decode",
-    "Config": "training.config",
-    "load_config": "training.config_file",
-    "Recipe": "training.recipe",
-    "DivergedError": "training.run",
-    "run_training": "training.run",
+    "Config": "training.run.config",
+    "load_config": "training.run.config_file",
+    "Recipe": "training.algorithms.recipe",
+    "DivergedError": "training.run.single",
+    "run_training": "training.run.single",
     "run_sweep": "training.sweep.run",
     "Sweep": "training.sweep.spec",
     "load_sweep": "training.sweep.sweep_file",
-    "Hyperparameters": "training.trainer",  # which makes it a pytree
-    "Trainer": "training.trainer",
+    "Hyperparameters": "training.algorithms.ppo",  # which makes it a pytree
+    "Trainer": "training.algorithms.ppo",
     "Generator": "workloads.generator",
     "Pool": "workloads.generator",
     "Noisy": "workloads.noisy",

@@ -163,7 +163,7 @@ def _call(method: Any, train: bool, *arguments: Any) -> Any:
 
 
 def _encode(module: Any, train: bool, graph: Graph | None) -> Any:
-    return None if graph is None else _call(module.encode, train, graph)
+    return _call(module.encode, train, graph) if hasattr(module, "encode") else None
 
 
 def _step(module: Any, train: bool, encoding: Any, seen: tuple[Any, Array]) -> Array:

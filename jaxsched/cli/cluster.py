@@ -16,8 +16,8 @@ from jaxsched import formats
 from jaxsched.cli.messages import say
 from jaxsched.cli.options import Unset
 from jaxsched.problem import InputError, Problem
-from jaxsched.training.config import Config
-from jaxsched.training.config_file import to_config, to_settings
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import to_config, to_settings
 
 LOOPBACK = "localhost", "127.0.0.1", "[::1]"
 Inputs = tuple[Config, list[Problem]]
@@ -68,7 +68,7 @@ def joined(options: ClusterOptions) -> Iterator[None]:
 
 def shared_inputs(read: Callable[[], Inputs]) -> Inputs:
     """The first host reads and the others are told, so that they need none of its files."""
-    from jaxsched.training.hosts import from_first
+    from jaxsched.training.run.hosts import from_first
 
     def packed() -> list[Any]:
         config, problems = read()

@@ -14,10 +14,10 @@ from jaxsched.cli.train import FAILED, TERMINATED, fitted_defaults
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Problem
 from jaxsched.solvers.budget import usable_cores
-from jaxsched.training.config import Config
-from jaxsched.training.config_file import Settings, merged, to_settings
-from jaxsched.training.folder import load_graphs
-from jaxsched.training.pacing import termination
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import Settings, merged, to_settings
+from jaxsched.training.run.folder import load_graphs
+from jaxsched.training.run.pacing import termination
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.spec import Sweep
 from jaxsched.training.sweep.sweep_file import assign_in_sweep, read_sweep, section_of, to_sweep
@@ -55,7 +55,7 @@ def run(options: Options) -> int:
     prepare_backend(min(usable_cores(), MOST_CPU_DEVICES))
     from jaxsched.cli.sweep_progress import SweepProgress
     from jaxsched.cli.sweep_text import leaderboard_lines, plan_lines, verdict
-    from jaxsched.training.hosts import TrainingError
+    from jaxsched.training.run.hosts import TrainingError
     from jaxsched.training.sweep.run import plan_sweep, run_sweep
 
     how: dict[str, Any] = {"problems": problems, "resume": options.resume}

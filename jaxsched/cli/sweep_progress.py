@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from jaxsched.cli.messages import say
 from jaxsched.cli.sweep_text import summary
-from jaxsched.training.pacing import Timer
+from jaxsched.training.run.pacing import Timer
 from jaxsched.training.sweep.plan import Plan
 from jaxsched.training.sweep.spec import described
 from jaxsched.training.sweep.trial import Trial

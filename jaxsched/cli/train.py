@@ -20,8 +20,8 @@ from jaxsched.formats import storage
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Problem
 from jaxsched.solvers.budget import usable_cores
-from jaxsched.training.config import Config
-from jaxsched.training.config_file import (
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import (
     Settings,
     assign,
     merged,
@@ -29,8 +29,8 @@ from jaxsched.training.config_file import (
     to_config,
     to_settings,
 )
-from jaxsched.training.folder import RunFolder, load_graphs
-from jaxsched.training.pacing import termination
+from jaxsched.training.run.folder import RunFolder, load_graphs
+from jaxsched.training.run.pacing import termination
 
 FAILED, TERMINATED = 1, 143
 TASKS_PER_UPDATE = 1600
@@ -83,14 +83,14 @@ def _train(
     problems: list[Problem],
     should_stop: Callable[[], bool],
 ) -> int:
-    from jaxsched.training import hosts
-    from jaxsched.training.mesh import Layout
-    from jaxsched.training.run import run_training
+    from jaxsched.training.run import hosts
+    from jaxsched.training.run.mesh import Sharding
+    from jaxsched.training.run.single import run_training
 
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
-    layout, first = Layout(config.recipe.graphs, config.shards), hosts.is_first()
+    sharding, first = Sharding(config.recipe.graphs, config.shards), hosts.is_first()
     if first:
-        say(f"training into {folder.path} on {layout}; the first updates come after compiling")
+        say(f"training into {folder.path} on {sharding}; the first updates come after compiling")
     try:
         with training_progress(config.updates) if first else nullcontext() as show:
             result = run_training(

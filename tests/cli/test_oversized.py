@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from jaxsched import Config
-from jaxsched.training import memory
-from jaxsched.training.folder import RunFolder
+from jaxsched.training.run import memory
+from jaxsched.training.run.folder import RunFolder
 
 SMALL = "workloads: [{tasks: 100, devices: 8}]\n"
 

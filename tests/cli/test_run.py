@@ -120,7 +120,7 @@ def test_a_program_stands_for_a_file_unless_there_is_one(cli, tiny):
 
 def test_the_core_imports_no_runtime_and_the_runtime_no_jax():
     script = (
-        "import sys, jaxsched.solvers, jaxsched.formats, jaxsched.training.config\n"
+        "import sys, jaxsched.solvers, jaxsched.formats, jaxsched.training.run.config\n"
         "assert 'jaxsched.runtime' not in sys.modules\n"
         "import jaxsched.cli.run\n"
         "assert 'jax' not in sys.modules"

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched.training.checkpoints import Checkpoints
-from jaxsched.training.folder import RunFolder
-from jaxsched.training.log import read_rows
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.folder import RunFolder
+from jaxsched.training.run.log import read_rows
 from tests.object_store import object_store
 from tests.reference import make_problem
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from jaxsched import Config, InputError, load_config, load_sweep
-from jaxsched.training.config_file import assign, to_config, to_settings, to_yaml
+from jaxsched.training.run.config_file import assign, to_config, to_settings, to_yaml
 
 
 def read(tmp_path, text):

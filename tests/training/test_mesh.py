@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from jaxsched import Architecture, Hyperparameters, InputError, Pool, Recipe, Trainer, build
-from jaxsched.training import mesh
-from jaxsched.training.mesh import Layout
+from jaxsched.training.run import mesh
+from jaxsched.training.run.mesh import Sharding
 from tests.reference import make_problem
 
 
@@ -26,11 +26,11 @@ def steps(*runs):
     hyper = Hyperparameters(actor_rate=0.1, critic_rate=0.01, max_gradient_norm=0.0)
     first = jax.device_get(jax.jit(Trainer(*parts).init)(jax.random.key(0), pool))
     for minibatch, shards, devices in runs:
-        layout = Layout(8, shards, jax.devices()[:devices])
-        assert layout.devices == devices
+        sharding = Sharding(8, shards, jax.devices()[:devices])
+        assert sharding.devices == devices
         recipe = Recipe(graphs=8, episodes=4, epochs=2, minibatch=minibatch, optimizer="sgd")
-        update = layout.spread(Trainer(*parts, recipe, axis_name=layout.axis_name).update)
-        state, metrics = jax.device_get(jax.jit(update)(*layout.replicate((first, pool, hyper))))
+        update = sharding.spread(Trainer(*parts, recipe, axis_name=sharding.axis_name).update)
+        state, metrics = jax.device_get(jax.jit(update)(*sharding.replicate((first, pool, hyper))))
         moved = jax.tree.map(np.subtract, state.weights, first.weights)
         assert all(np.abs(leaf).max() > 1e-5 for leaf in jax.tree.leaves(moved))
         yield np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(moved)]), metrics
@@ -57,12 +57,12 @@ def test_an_update_on_four_devices_equals_the_update_on_one():
 def test_every_host_gives_equally_many_devices(monkeypatch):
     monkeypatch.setattr(mesh, "Mesh", lambda devices, *_, **__: [d.process_index for d in devices])
 
-    def layout(graphs, shards, *hosts):
-        chosen = Layout(graphs, shards, [SimpleNamespace(process_index=host) for host in hosts])
+    def sharding(graphs, shards, *hosts):
+        chosen = Sharding(graphs, shards, [SimpleNamespace(process_index=host) for host in hosts])
         return chosen.mesh, chosen.shards
 
-    assert layout(16, 0, 0, 0, 0) == ([0, 0], 2)
-    assert layout(16, 8, 0, 0, 0) == ([0, 0], 8)
-    assert layout(12, 0, *[0, 1] * 4) == ([0, 0, 0, 1, 1, 1], 6)
+    assert sharding(16, 0, 0, 0, 0) == ([0, 0], 2)
+    assert sharding(16, 8, 0, 0, 0) == ([0, 0], 8)
+    assert sharding(12, 0, *[0, 1] * 4) == ([0, 0, 0, 1, 1, 1], 6)
     with pytest.raises(InputError, match=r"3 hosts cannot share recipe\.graphs = 16"):
-        layout(16, 0, 0, 1, 2)
+        sharding(16, 0, 0, 1, 2)

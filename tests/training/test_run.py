@@ -19,11 +19,11 @@ from jaxsched import (
     run_training,
 )
 from jaxsched.formats import storage
-from jaxsched.training import memory, pacing, run
-from jaxsched.training.checkpoints import Checkpoints
-from jaxsched.training.folder import RunFolder
-from jaxsched.training.hosts import TrainingError
-from jaxsched.training.program import Program
+from jaxsched.training.run import memory, pacing, run
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.folder import RunFolder
+from jaxsched.training.run.hosts import TrainingError
+from jaxsched.training.run.program import Program
 from tests.reference import make_problem
 
 CONFIG = Config(

@@ -13,11 +13,11 @@ import pytest
 
 from jaxsched.formats import storage
 from jaxsched.problem import InputError, InputWarning
-from jaxsched.training import lock
-from jaxsched.training.checkpoints import Checkpoints
-from jaxsched.training.folder import RunFolder
-from jaxsched.training.log import MetricLog, read_rows
-from jaxsched.training.pacing import Stride
+from jaxsched.training.run import lock
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.folder import RunFolder
+from jaxsched.training.run.log import MetricLog, read_rows
+from jaxsched.training.run.pacing import Stride
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*taking over")
 
@@ -67,7 +67,7 @@ def test_a_live_lock_is_refused_and_a_released_one_is_free(place, monkeypatch):
 
 def test_a_killed_holders_lock_is_taken_over(place):
     code = (
-        "import sys; from jaxsched.training import lock; lock.LEASE_SECONDS = 0.3\n"
+        "import sys; from jaxsched.training.run import lock; lock.LEASE_SECONDS = 0.3\n"
         "with lock.locked(sys.argv[1]): print('held', flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -21,7 +21,7 @@ import jaxsched
 from jaxsched import InputError, InputWarning, load_config, load_policy, run_sweep
 from jaxsched.cli import main
 from jaxsched.formats import storage
-from jaxsched.training.memory import estimate
+from jaxsched.training.run.memory import estimate
 from jaxsched.training.sweep import worker
 from jaxsched.training.sweep.plan import shape_of
 from tests.reference import make_problem

@@ -13,7 +13,7 @@ from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.jobs import Jobs, Report
 from jaxsched.training.sweep.leaderboard import rank
 from jaxsched.training.sweep.plan import Capacity, make_plan
-from jaxsched.training.sweep.ray_crew import worker_needs
+from jaxsched.training.sweep.ray_workers import worker_needs
 
 
 def read(tmp_path, text):

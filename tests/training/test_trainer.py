@@ -19,7 +19,7 @@ from jaxsched import (
     build,
     load_config,
 )
-from jaxsched.training.program import Program
+from jaxsched.training.run.program import Program
 from tests.reference import make_problem
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
+from jaxsched.training.run.config_file import storable
 from jaxsched.workloads.spec import WHOLE_NUMBERS
 
 KINDS = "grid", "choice", "uniform", "log_uniform"
@@ -25,15 +26,15 @@ class Axis:
 
     def draw(self, seed: int, sample: int) -> Any:
         """Each draw has its own stream, so that more samples or axes change no earlier draw."""
-        die = random.Random(f"{seed}/{sample}/{self.key}").random()
+        uniform = random.Random(f"{seed}/{sample}/{self.key}").random()
         if self.kind == "choice":
-            return self.values[floor(die * len(self.values))]
+            return self.values[floor(uniform * len(self.values))]
         low, high = self.values
-        whole = _is_whole(self.key)
+        whole = _is_whole(self.key, self.values)
         end = high + whole  # rounding down must be able to give `high`
-        value = low + die * (end - low)
+        value = low + uniform * (end - low)
         if self.kind == "log_uniform":
-            value = exp(log(low) + die * log(end / low))
+            value = exp(log(low) + uniform * log(end / low))
         if whole:
             return int(min(max(floor(value), low), high))
         # Short enough to read and type, and fine enough for a narrow range.
@@ -68,7 +69,7 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | range) or type(value) is tuple:
         return [plain(entry) for entry in value]
     if isinstance(value, str):
         with suppress(ValueError):
@@ -78,9 +79,11 @@ def plain(value: Any) -> Any:
 
 def shown(value: Any) -> str:
     """As it is written in a config."""
-    return value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    return value if isinstance(value, str) else json.dumps(storable(value)).replace('"', "")
 
 
-def _is_whole(key: str) -> bool:
+def _is_whole(key: str, ends: tuple[Any, ...]) -> bool:
     section, name = key.split(".")[0], key.split(".")[-1]
+    if "options." in key:  # of a user's code, whose types only the range can tell
+        return all(isinstance(end, int) for end in ends)
     return name in WHOLE_NUMBERS if section == "workloads" else section not in ("ppo", "noise")

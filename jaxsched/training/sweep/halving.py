@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
-from jaxsched.training.sweep.trial import Trial, demerit
+from jaxsched.training.sweep.trial import Trial, sort_key
 
 
 def halve(
@@ -27,7 +27,7 @@ def halve(
         there = [n for n in entrants if all(trial.has_reached(rung) for trial in settings[n])]
         settled = settled and len(there) == len(entrants)
         keep = -(-len(there) // factor) if settled else len(there) // factor * eager
-        best = sorted(there, key=lambda n: demerit(settings[n], rung))[:keep]
+        best = sorted(there, key=lambda n: sort_key(settings[n], rung))[:keep]
         going = {*best, *(n for n in entrants if any(_is_past(t, rung) for t in settings[n]))}
         going.update(n for n in entrants if granted.get(n, 0) > rung)
         staying = [n for n in entrants if n not in going]

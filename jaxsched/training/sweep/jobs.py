@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
-from jaxsched.training.config import Config
+from jaxsched.training.run.config import Config
 from jaxsched.training.sweep.halving import halve
 from jaxsched.training.sweep.plan import Plan
 from jaxsched.training.sweep.trial import Status, Trial, by_setting
@@ -44,7 +44,7 @@ class Report:
 
 
 class Jobs:
-    """The only judge of what is done, so a job that is run twice is still reported once."""
+    """The only record of what is done, so a job that is run twice is still reported once."""
 
     def __init__(self, plan: Plan, on_row: OnRow | None, on_end: OnEnd | None) -> None:
         self._groups, self._rungs, self._factor = plan.groups, plan.rungs, plan.sweep.halving
@@ -56,14 +56,14 @@ class Jobs:
         self._told = {trial: trial.metrics[-1]["update"] for trial in plan.trials if trial.metrics}
         self._on_row = on_row
         self._on_end: OnEnd | None = None
-        self._judge()  # what ended in an earlier call was reported then
+        self._update_statuses()  # what ended in an earlier call was reported then
         self._on_end = on_end
 
     def take(self, compiled: Container[Config] = ()) -> Job | None:
         """Of a shape in `compiled` if there is one. `None` if nothing can be started now."""
         for eager in (False, True):  # a rung is judged early only to keep a worker from idling
             if not self._waiting:
-                self._judge(eager)
+                self._update_statuses(eager)
                 self._waiting = self._packs()
         if not self._waiting:
             return None
@@ -89,7 +89,7 @@ class Jobs:
             if report.diverged or trial.has_reached(trial.config.updates):
                 self._end(trial, "diverged" if report.diverged else "finished")
 
-    def _judge(self, eager: bool = False) -> None:
+    def _update_statuses(self, eager: bool = False) -> None:
         self._limits, dropped = halve(
             self._settings, self._rungs, self._factor, eager, self._limits
         )

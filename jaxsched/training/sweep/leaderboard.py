@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from jaxsched.report.statistics import confidence_interval, welch_p_value
-from jaxsched.training.config_file import Settings
+from jaxsched.training.run.config_file import Settings
 from jaxsched.training.sweep.axes import shown
-from jaxsched.training.sweep.trial import Status, Trial, by_setting, demerit, scores
+from jaxsched.training.sweep.trial import Status, Trial, by_setting, score_name, scores, sort_key
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Standing:
         trials: one for each seed.
         status: `diverged` if all of them did, and otherwise that of the others.
         update: how far those came. A dropped setting meets the best as that was at this update.
-        validation: their best policies' ratios to HEFT, on the graphs that all trials share.
+        validation: their best policies' ratios to HEFT, or your own costs, on the graphs that all trials share.
         test: the same policies on fresh graphs, if the setting is a finalist.
     """
 
@@ -76,7 +76,7 @@ def rank(trials: Iterable[Trial]) -> list[Standing]:
 
 def leaderboard_csv(standings: Sequence[Standing]) -> str:
     keys = axis_keys(standings)
-    figures = ["ratio", "low", "high", "p_value"]
+    figures = [score_name(standings[0].trials), "low", "high", "p_value"]
     head = ["rank", "setting", *keys, "status", "update", "seeds", "diverged"]
     rows: list[list[Any]] = [head + [f"{k}_{f}" for k in ("validation", "test") for f in figures]]
     for place, one in enumerate(standings, 1):
@@ -90,9 +90,8 @@ def leaderboard_csv(standings: Sequence[Standing]) -> str:
 
 def trials_csv(standings: Sequence[Standing], tested: Mapping[str, float]) -> str:
     keys = axis_keys(standings)
-    rows: list[list[Any]] = [
-        ["trial", "setting", "seed", *keys, "status", "update", "validation_ratio", "test_ratio"]
-    ]
+    scored = [f"{kind}_{score_name(standings[0].trials)}" for kind in ("validation", "test")]
+    rows: list[list[Any]] = [["trial", "setting", "seed", *keys, "status", "update", *scored]]
     for trial in (trial for standing in standings for trial in standing.trials):
         which = trial.name, trial.number, trial.config.seed, *cells(trial.setting, keys)
         rows.append(
@@ -120,7 +119,7 @@ def _outcome(seeds: Sequence[Trial]) -> tuple[Status, int]:
 def _place(seeds: Sequence[Trial]) -> tuple[Any, ...]:
     status, update = _outcome(seeds)
     reach = {"finished": inf, "diverged": -1}.get(status, update)
-    return -reach, *demerit(seeds), seeds[0].number
+    return -reach, *sort_key(seeds), seeds[0].number
 
 
 def _csv(rows: Iterable[Sequence[Any]]) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from jaxsched.problem.noise import Noise
-from jaxsched.training.config import Config
-from jaxsched.training.recipe import Hyperparameters
+from jaxsched.training.algorithms.recipe import Hyperparameters
+from jaxsched.training.run.config import Config
 from jaxsched.training.sweep.spec import Sweep
 from jaxsched.training.sweep.trial import Trial
 

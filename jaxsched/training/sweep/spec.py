@@ -1,7 +1,6 @@
 """What a sweep tries. Reading it needs no JAX."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import inf, prod
@@ -9,12 +8,15 @@ from typing import Any
 
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError
-from jaxsched.training.config import Config
-from jaxsched.training.config_file import Settings, merged, set_value, to_config, to_settings
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import Settings, merged, set_value, to_config, to_settings
 from jaxsched.training.sweep.axes import Axis, plain, shown, to_axis
 
 MOST_TRIALS = 100_000
-SHARED = "chunk", "validation_graphs", "graphs", "init", "checkpoint_seconds", "checkpoints_kept"
+SHARED = (
+    *("chunk", "validation_graphs", "graphs", "validation", "validation_share", "init"),
+    *("checkpoint_seconds", "checkpoints_kept"),
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Sweep:
     def config_for(self, setting: Settings) -> Config:
         with located(f"the setting {described(setting)}"):
             settings = to_settings(self.config)
-            for key, value in deepcopy(setting).items():
+            for key, value in to_settings(setting).items():
                 if key == "seed":
                     raise InputError("list the seeds under sweep.seeds")
                 if key in SHARED:
@@ -140,11 +142,15 @@ class Sweep:
 
     def _require_comparable(self, config: Config) -> None:
         replace(self.config, policy=config.policy)  # raises if the shared noise needs another mode
-        if config.policy.network == "mlp" and config.workloads != self.config.workloads:
+        differs = (config.workloads, config.generator) != (
+            self.config.workloads,
+            self.config.generator,
+        )
+        if config.policy.network == "mlp" and differs:
             raise InputError(
                 "the network 'mlp' is tied to one size of graph, so its trials must share workloads"
             )
-        if self.config.graphs and config.workloads != self.config.workloads:
+        if self.config.graphs and differs:
             raise InputError("workloads change nothing when the trials train on given graphs")
 
 

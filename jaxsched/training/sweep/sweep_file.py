@@ -3,19 +3,20 @@
 from dataclasses import fields
 from difflib import get_close_matches
 
-import yaml
-
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath, located, read_text
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
-from jaxsched.training.config_file import (
+from jaxsched.training.run.config_file import (
     Settings,
     assign,
     checked_settings,
+    parse_value,
     parse_yaml,
     to_config,
     to_settings,
+    to_yaml,
+    with_whole_paths,
 )
 from jaxsched.training.sweep.spec import Sweep
 
@@ -42,8 +43,9 @@ def read_sweep(path: FilePath) -> tuple[Settings, Settings]:
             raise InputError(
                 "a sweep's config needs a section such as `sweep: {axes: {ppo.clip: [0.1, 0.2]}}`"
             )
-        section = settings.pop(SECTION)
-        return checked_settings(settings, storage.as_path(path).parent), section
+        folder = storage.as_path(path).parent
+        section = with_whole_paths(settings.pop(SECTION), folder)
+        return checked_settings(settings, folder), section
 
 
 def to_sweep(settings: Settings, section: Settings) -> Sweep:
@@ -59,8 +61,7 @@ def section_of(sweep: Sweep) -> Settings:
 
 
 def sweep_to_yaml(sweep: Sweep) -> str:
-    whole = to_settings(sweep.config) | {SECTION: section_of(sweep)}
-    return yaml.safe_dump(whole, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return to_yaml(to_settings(sweep.config) | {SECTION: section_of(sweep)})
 
 
 def assign_in_sweep(settings: Settings, section: Settings, assignment: str) -> None:
@@ -69,10 +70,10 @@ def assign_in_sweep(settings: Settings, section: Settings, assignment: str) -> N
     match path.strip().split(".", 2):
         case ["sweep", key] if equals:
             with located(f"--set {assignment}"):
-                section[key] = parse_yaml(text)
+                section[key] = parse_value(text)
         case ["sweep", "axes", key] if equals and isinstance(section.get("axes", {}), dict):
             with located(f"--set {assignment}"):
-                section["axes"] = section.get("axes", {}) | {key: parse_yaml(text)}
+                section["axes"] = section.get("axes", {}) | {key: parse_value(text)}
         case ["sweep", *_]:
             raise InputError(
                 f"--set {assignment}: write it as sweep.seeds=5 or sweep.axes.ppo.clip=[0.1,0.2]"

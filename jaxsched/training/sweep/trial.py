@@ -6,10 +6,10 @@ from math import inf
 from statistics import fmean
 from typing import Literal
 
-from jaxsched.training.config import Config
-from jaxsched.training.config_file import Settings
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import Settings
+from jaxsched.training.run.folder import score
 
-DIVERGED_FILE = "diverged.txt"
 Status = Literal["running", "finished", "dropped", "diverged"]
 
 
@@ -39,14 +39,18 @@ class Trial:
     worker: str = ""
 
     def score(self, until: float = inf) -> float:
-        """The validation ratio of its best policy up to an update."""
-        ratios = (row["validation_ratio"] for row in self.metrics if row["update"] <= until)
-        return min(ratios, default=inf)
+        """Of its best policy up to an update: the validation ratio, or your own cost."""
+        return min((score(row) for row in self.metrics if row["update"] <= until), default=inf)
 
     def has_reached(self, update: float) -> bool:
         """Whether nothing is left to do before this update."""
         done = self.update >= min(update, self.config.updates) and bool(self.metrics)
         return done or self.status == "diverged"
+
+
+def score_name(trials: Iterable[Trial]) -> str:
+    own = any("validation_cost" in row for trial in trials for row in trial.metrics[:1])
+    return "cost" if own else "ratio"
 
 
 def by_setting(trials: Iterable[Trial]) -> dict[int, list[Trial]]:
@@ -61,7 +65,7 @@ def scores(seeds: Sequence[Trial], until: float = inf) -> list[float]:
     return [t.score(until) for t in seeds if t.status != "diverged" or t.update >= until]
 
 
-def demerit(seeds: Sequence[Trial], until: float = inf) -> tuple[float, float]:
+def sort_key(seeds: Sequence[Trial], until: float = inf) -> tuple[float, float]:
     """What orders settings: the share of their seeds that diverged, then the others' mean."""
     sound = scores(seeds, until)
     return 1 - len(sound) / len(seeds), fmean(sound) if sound else inf

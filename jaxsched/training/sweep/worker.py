@@ -2,119 +2,135 @@
 
 import os
 import socket
-import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
+from itertools import count
+from math import inf
 
+import jax
 import numpy as np
 
-from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.policy import load_policy
-from jaxsched.problem import Problem
-from jaxsched.training.config import Config
-from jaxsched.training.memory import require_room
-from jaxsched.training.pacing import Stride, Timer
-from jaxsched.training.run import starting_from
-from jaxsched.training.sweep import memory
+from jaxsched.formats import storage
+from jaxsched.problem import InputError, InputWarning
+from jaxsched.problem.errors import counted
+from jaxsched.training.run import memory
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.folder import GraphFiles, RunFolder, score
+from jaxsched.training.run.loop import Loop
+from jaxsched.training.run.pacing import Timer
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.progress import Run
+from jaxsched.training.run.task import Task
+from jaxsched.training.run.validation import Validator
 from jaxsched.training.sweep.folder import FILES_AT_ONCE
-from jaxsched.training.sweep.jobs import Job, Report
+from jaxsched.training.sweep.jobs import Job, Order, Report
 from jaxsched.training.sweep.plan import Capacity
-from jaxsched.training.sweep.program import Graphs, GroupProgram, Judge
 from jaxsched.training.sweep.spec import Sweep
-from jaxsched.training.sweep.trial_run import TrialRun
-from jaxsched.training.trainer import TrainState
 
 PROGRAMS_KEPT = 16
+# On a CPU, more at once gain little on small trials, and lose once they outgrow the cache.
+CPU_MOST, CPU_BYTES = 4, 128e6
+UNKNOWN_BYTES = 8e9
 
 
 class Worker:
-    def __init__(
-        self, sweep: Sweep, problems: Sequence[Problem], should_stop: Callable[[], bool]
-    ) -> None:
-        self._sweep, self._problems, self._should_stop = sweep, problems, should_stop
-        self._program = lru_cache(PROGRAMS_KEPT)(lambda shape: GroupProgram(shape, problems))
-        self._judge = lru_cache(PROGRAMS_KEPT)(self._new_judge)
-        self._strides: dict[tuple[Config, int], Stride] = {}
+    def __init__(self, sweep: Sweep, files: GraphFiles, should_stop: Callable[[], bool]) -> None:
+        self._sweep, self._files, self._should_stop = sweep, files, should_stop
+        keep = lru_cache(PROGRAMS_KEPT)
+        self._updater = keep(lambda shape: Updater(shape, files, teams=True))
+        # Each architecture plays the graphs of the sweep's own config, for its reward.
+        self._validator = keep(
+            lambda own: Validator(Task(replace(sweep.config, policy=own), files))
+        )
+        self._loop = keep(self._new_loop)
 
     def capacity(self, shape: Config) -> Capacity:
-        require_room(shape, self._problems)
-        program = self._program(shape)
-        if shape.init:  # one that does not fit is refused before anything is written
-            starting_from(shape.init, program.state_shapes, program)
-        return memory.capacity(self._sweep, program, self._judge(shape.policy))
+        """How many trials of this shape a device should run at once, told without compiling."""
+        memory.require_room(shape, self._files)
+        updater, sweep, device = self._updater(shape), self._sweep, jax.local_devices()[0]
+        updater.with_init(updater.state_shapes)  # one that does not fit is refused now
+        update = memory.estimate(updater.task, updater.sharding.devices).update
+        validation = memory.estimate(self._validator(shape.policy).task, 1).validation
+        needed, part = max((update, "an update"), (validation, "validation"))
+        whole = UNKNOWN_BYTES if (known := memory.device_bytes(device)) == inf else known
+        whole /= jax.local_device_count() if device.platform == "cpu" else 1
+        if needed > (room := sweep.memory_gb * 1e9 or whole / 2):
+            raise InputError(
+                f"one trial takes about {needed / 1e9:.3g} GB, and a device has {room / 1e9:.3g} "
+                f"GB for trials; {memory.advice(shape, part)}, or raise sweep.memory_gb"
+            )
+        usual = max(1, min(CPU_MOST, CPU_BYTES // needed)) if device.platform == "cpu" else inf
+        most = int(min(room // needed, sweep.per_device or usual))
+        hardware = counted(updater.devices.size, f"{device.platform.upper()} device")
+        decisions = shape.recipe.graphs * shape.recipe.episodes * updater.env.max_steps
+        return Capacity(hardware, len(updater.devices), most, needed, decisions)
+
+    def try_out(self, shape: Config, width: int, config: Config) -> None:
+        run = Run(config, self._updater(shape))
+        run.set_state(self._updater(shape).start(config.seed))
+        self._loop(shape, width).try_out(run)
 
     def train(self, job: Job) -> list[Report]:
         """Until the orders are done, a checkpoint is due, or the sweep is to stop."""
-        program, name = self._program(job.shape), f"{socket.gethostname()}:{os.getpid()}"
-        blank, fresh = program.state_shapes, cache(self._starter(program))
+        loop, name = self._loop(job.shape, job.width), f"{socket.gethostname()}:{os.getpid()}"
+        runs = [Run(order.config, loop.updater, order.until) for order in job.orders]
+        start, strides = cache(loop.updater.start), count()
+        timer = Timer(self._sweep.config.checkpoint_seconds)
+
+        def is_save_due() -> bool:
+            if (done := next(strides)) <= 1:  # compiling is not counted
+                timer.restart()
+            return done > 0 and timer.due
+
+        def save(run: Run, order: Order) -> Report:
+            run.save()
+            if run.divergence:
+                storage.write(RunFolder(order.folder).diverged, run.divergence + "\n")
+            return Report(order.name, run.progress.update, run.rows, bool(run.divergence), name)
+
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            runs = list(pool.map(TrialRun, job.orders))
+            list(pool.map(_open, runs, job.orders))
             for run in runs:
-                run.begin(blank, fresh)
-            compiled = None
-            if program.is_new(job.width) and any(run.updates_to_row for run in runs):
-                # It compiles during the first validation, on the cores that tracing leaves idle.
-                compiled = pool.submit(program.lower(job.width, _inputs(runs)).compile)
-            self._validate(job, runs)
-            if compiled:
-                compiled.result()
-            self._advance(job, runs)
-            return list(pool.map(lambda run: run.save(program, name), runs))
+                if run.saved is None:
+                    run.set_state(start(run.config.seed))
+            loop.train(runs, self._should_stop, is_save_due)
+            return list(pool.map(save, runs, job.orders))
 
     def test(self, shape: Config, width: int, folders: Sequence[str]) -> tuple[int, list[float]]:
-        """How many fresh graphs were drawn, and each saved policy's mean ratio on them."""
-        judge, devices = self._judge(shape.policy), self._program(shape).devices
-        actors, size = [load_policy(folder).weights for folder in folders], width * len(devices)
-        each = len(self._validation_graphs[1])
-        ratios = np.zeros((-(-self._sweep.test_graphs // each), len(actors)))
-        for draw, row in enumerate(ratios, 1):
-            graphs = self._graphs(draw)
+        """How many fresh graphs were drawn, and each saved policy's mean score on them."""
+        loop, shared = self._loop(shape, width), self._validator(self._sweep.config.policy)
+        network = None if shape.policy.is_built_in else shape.policy.network
+        actors = [load_policy(folder, network).variables for folder in folders]
+        size, each = width * len(loop.updater.devices), len(shared.graphs[1])
+        scores = np.zeros((-(-self._sweep.test_graphs // each), len(actors)))
+        for draw, row in enumerate(scores, 1):
+            graphs = shared.fresh_graphs(draw)
             for first in range(0, len(actors), size):
-                pack = actors[first : first + size]
-                results = judge.validate_pack(pack, graphs, devices, width, draw)
-                row[first : first + size] = [result["validation_ratio"] for result in results]
-        return len(ratios) * each, ratios.mean(axis=0).tolist()
+                results = loop.validate(actors[first : first + size], graphs, draw)
+                row[first : first + size] = list(map(score, results))
+        return len(scores) * each, scores.mean(axis=0).tolist()
 
-    def _advance(self, job: Job, runs: list[TrialRun]) -> None:
-        stride = self._strides.setdefault((job.shape, job.width), Stride())
-        timer = Timer(self._sweep.config.checkpoint_seconds)
-        while (going := [run for run in runs if run.updates_to_row]) and not self._should_stop():
-            count = min(stride.updates, *(run.updates_to_row for run in going))
-            began = time.monotonic()
-            results = self._program(job.shape).advance(job.width, _inputs(going), count)
-            stride.took(count, seconds := time.monotonic() - began)
-            for run, (state, metrics) in zip(going, results, strict=True):
-                run.take(state, metrics, seconds)
-            self._validate(job, going)
-            if timer.due:
-                break
-
-    def _validate(self, job: Job, runs: list[TrialRun]) -> None:
-        if due := [run for run in runs if run.owes_row]:
-            actors = [run.progress.state.weights["actor"] for run in due]
-            results = self._judge(job.shape.policy).validate_pack(
-                actors, self._validation_graphs, self._program(job.shape).devices, job.width
-            )
-            for run, result in zip(due, results, strict=True):
-                run.add_row(result)
-
-    def _starter(self, program: GroupProgram) -> Callable[[int], TrainState]:
-        if init := program.config.init:
-            return lambda seed: starting_from(init, program.fresh(seed), program)
-        return program.fresh
-
-    def _new_judge(self, policy: Architecture) -> Judge:
-        return Judge(replace(self._sweep.config, policy=policy, shards=1), self._problems)
-
-    def _graphs(self, draw: int) -> Graphs:
-        return self._judge(self._sweep.config.policy).graphs(draw)
-
-    @cached_property
-    def _validation_graphs(self) -> Graphs:
-        return self._graphs(0)
+    def _new_loop(self, shape: Config, width: int) -> Loop:
+        shared = self._validator(self._sweep.config.policy)
+        return Loop(
+            self._updater(shape), self._validator(shape.policy), lambda: shared.graphs, width
+        )
 
 
-def _inputs(runs: Sequence[TrialRun]) -> list[tuple[TrainState, Config]]:
-    return [(run.progress.state, run.config) for run in runs]
+def _open(run: Run, order: Order) -> None:
+    """The sweep's lock covers its trials."""
+    folder = RunFolder(order.folder)
+    folder.write(order.config)
+    try:
+        run.open(folder, lambda: None, orbax=False)
+    except storage.StorageError:
+        raise
+    except InputError:  # one trial's loss must not stop the others
+        message = f"{folder.checkpoints}: none can be read; this trial starts again"
+        warnings.warn(message, InputWarning, stacklevel=2)
+        storage.remove(folder.checkpoints)
+        run.open(folder, lambda: None, orbax=False)

@@ -1,12 +1,10 @@
-"""When to leave the compiled loop, when to save, and when to stop."""
+"""When to save, and when to stop."""
 
 import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-STRIDE_SECONDS = 2.0
 
 
 @contextmanager
@@ -37,13 +35,3 @@ class Timer:
     @property
     def due(self) -> bool:
         return time.monotonic() >= self._due_at
-
-
-class Stride:
-    """How many updates one compiled call does, so that it lasts about `STRIDE_SECONDS`."""
-
-    def __init__(self) -> None:
-        self.updates = 1
-
-    def took(self, updates: int, seconds: float) -> None:
-        self.updates = max(1, int(STRIDE_SECONDS * updates / max(seconds, 1e-6)))

@@ -1,18 +1,19 @@
 """Who does a sweep's jobs: this process, or a Ray cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, Protocol
 
 from jaxsched.local_ray import LOCAL, ray_session
-from jaxsched.problem import InputError, Problem
+from jaxsched.problem import InputError
 from jaxsched.solvers.budget import usable_cores
-from jaxsched.training.config import Config
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.sweep.jobs import Jobs
 from jaxsched.training.sweep.spec import Sweep
 
 
-class Crew(Protocol):
+class Workers(Protocol):
     """`count` workers."""
 
     count: int
@@ -24,17 +25,15 @@ class Crew(Protocol):
         """Until no job is left, or the sweep is to stop. All work is saved by then."""
 
 
-class OwnProcess:
+class LocalWorker:
     """One worker, with all of this machine's devices."""
 
     count = 1
 
-    def __init__(
-        self, sweep: Sweep, problems: Sequence[Problem], should_stop: Callable[[], bool]
-    ) -> None:
+    def __init__(self, sweep: Sweep, files: GraphFiles, should_stop: Callable[[], bool]) -> None:
         from jaxsched.training.sweep.worker import Worker
 
-        self._worker, self._should_stop = Worker(sweep, problems, should_stop), should_stop
+        self._worker, self._should_stop = Worker(sweep, files, should_stop), should_stop
 
     def ask(self, method: str, shape: Config, *arguments: Any) -> Any:
         return getattr(self._worker, method)(shape, *arguments)
@@ -46,24 +45,24 @@ class OwnProcess:
 
 
 @contextmanager
-def hired(
+def started(
     sweep: Sweep,
-    problems: Sequence[Problem],
+    files: GraphFiles,
     should_stop: Callable[[], bool],
     address: str | None,
     workers: int | None,
-) -> Iterator[Crew]:
+) -> Iterator[Workers]:
     """On the Ray at `address`, if there is one."""
     if workers is not None and (address is None or workers < 1):
         raise InputError("workers is the number of Ray's workers: give 1 or more, with --ray")
     if address is None:
-        yield OwnProcess(sweep, problems, should_stop)
+        yield LocalWorker(sweep, files, should_stop)
         return
-    from jaxsched.training.sweep.ray_crew import RayCrew
+    from jaxsched.training.sweep.ray_workers import RayWorkers
 
     cpus = (workers or usable_cores()) if address == LOCAL else None
     with (
         ray_session(address, cpus) as ray,
-        closing(RayCrew(ray, sweep, problems, should_stop, workers)) as crew,
+        closing(RayWorkers(ray, sweep, files, should_stop, workers)) as pool,
     ):
-        yield crew
+        yield pool

@@ -10,7 +10,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from jaxsched.formats import storage
-from jaxsched.training.folder import RunFolder
+from jaxsched.training.run.folder import RunFolder
 
 Row = dict[str, float]
 

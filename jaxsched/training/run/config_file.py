@@ -1,20 +1,21 @@
 """Configs as YAML, with `a.b=c` overrides."""
 
-import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, is_dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
 from os import PathLike
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from jaxsched.formats import storage
 from jaxsched.formats.files import located, read_text
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
-from jaxsched.training.config import Config
+from jaxsched.settings import user_code
+from jaxsched.settings.checks import adapter, cause, hints
+from jaxsched.training.run.config import SHIPPED, Config
 
 Settings = dict[str, Any]
 
@@ -40,38 +41,74 @@ def checked_settings(settings: Any, folder: str | PathLike[str]) -> Settings:
     if isinstance(settings, dict) and "sweep" in settings:
         raise InputError("this is a sweep; run it with `jaxsched sweep`")
     _require_known(settings, Config, "")
-    if isinstance(graphs := settings.get("graphs"), list | str):
-        names = [graphs] if isinstance(graphs, str) else graphs
-        settings["graphs"] = [storage.absolute(str(name), folder) for name in names]
-    if isinstance(settings.get("init"), str):
-        settings["init"] = storage.absolute(settings["init"], folder)
+    return with_whole_paths(settings, folder)
+
+
+def with_whole_paths(settings: Settings, folder: str | PathLike[str]) -> Settings:
+    """With files, and code that lies in `folder`, named so that they are found from anywhere."""
+    settings = map_values(settings, lambda value: user_code.beside(value, folder))
+    for key in ("graphs", "validation"):
+        if isinstance(paths := settings.get(key), list | str):
+            names = [paths] if isinstance(paths, str) else paths
+            settings[key] = [storage.absolute(str(name), folder) for name in names]
+    if isinstance(init := settings.get("init"), str):
+        path = storage.absolute(init, folder)
+        settings["init"] = init if init == SHIPPED and not storage.exists(path) else path
     return settings
 
 
-def to_settings(config: Config) -> Settings:
-    settings: Settings = json.loads(json.dumps(asdict(config)))  # tuples become lists
-    return settings
+def map_values(settings: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy as plain dicts and lists, with each other value changed."""
+    if type(settings) in _sections():
+        settings = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    if isinstance(settings, dict):
+        return {key: map_values(value, change) for key, value in settings.items()}
+    if type(settings) in (list, tuple):
+        return [map_values(value, change) for value in settings]
+    return change(settings)
 
 
-def to_yaml(config: Config) -> str:
+def named_code(settings: Any) -> set[str]:
+    """All that using these settings would import."""
+    found: set[str] = set()
+    map_values(settings, lambda value: user_code.is_named(value) and found.add(value))  # type: ignore[func-returns-value]
+    return found
+
+
+def require_trusted(stored: Any, given: Any, folder: object) -> None:
+    for name in sorted(named_code(stored) - named_code(given)):
+        raise InputError(
+            f"{folder}: it names the code {name}, and a stored file imports none by itself; "
+            "give the config again, or add --trust-code"
+        )
+
+
+def to_settings(config: Any) -> Settings:
+    return map_values(config, lambda value: value)
+
+
+def storable(settings: Any) -> Any:
+    """With a user's Python objects as their names."""
+    plain = str | int | float | None
+    return map_values(settings, lambda v: v if isinstance(v, plain) else user_code.describe(v))
+
+
+def to_yaml(settings: Any) -> str:
     return yaml.safe_dump(
-        to_settings(config), sort_keys=False, default_flow_style=None, allow_unicode=True
+        storable(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
     )
 
 
 def to_config(settings: Settings) -> Config:
     _require_known(settings, Config, "")
     try:
-        return _adapter().validate_python(settings)
+        return adapter(Config).validate_python(settings)
     except ValidationError as errors:
         error = errors.errors()[0]
         place = ".".join(
             str(p) for p in error["loc"] if isinstance(p, int) or p in _all_keys(Config)
         )
-        cause = error["msg"].removeprefix("Value error, ")
-        if error["type"] != "value_error":
-            cause = f"{cause[0].lower()}{cause[1:]}, not {error['input']!r}"
-        raise InputError(f"{place}: {cause}" if place else cause) from None
+        raise InputError(f"{place}: {cause(error)}" if place else cause(error)) from None
 
 
 def merged(base: Settings, changes: Settings) -> Settings:
@@ -89,13 +126,19 @@ def assign(settings: Settings, assignment: str) -> None:
     with located(f"--set {assignment}"):
         if not equals or not path.strip():
             raise InputError("write it as key=value, as in ppo.clip=0.1")
-        set_value(settings, path.strip().split("."), parse_yaml(text))
+        set_value(settings, path.strip().split("."), parse_value(text))
         _require_known(settings, Config, "")
 
 
+def parse_value(text: str) -> Any:
+    """Of a flag. Code is also found in the current folder."""
+    return map_values(parse_yaml(text), lambda value: user_code.beside(value, "."))
+
+
 def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each dotted key whose value differs between two full sets of settings."""
-    if isinstance(old, dict) and isinstance(new, dict):
+    """Each dotted key whose value differs between two configs."""
+    old, new = storable(old), storable(new)
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         for key in old:
             yield from differences(old[key], new[key], f"{path}.{key}".lstrip("."))
     elif old != new:
@@ -142,13 +185,9 @@ def parse_yaml(text: str) -> Any:
 
 
 @cache
-def _adapter() -> TypeAdapter[Config]:
-    return TypeAdapter(Config)
-
-
-@cache
-def _hints(kind: Any) -> dict[str, Any]:
-    return get_type_hints(kind)
+def _sections(kind: Any = Config) -> frozenset[Any]:
+    inner = filter(None, map(_section, hints(kind).values()))
+    return frozenset([kind]).union(*map(_sections, inner))
 
 
 def _section(hint: Any) -> Any:
@@ -159,7 +198,7 @@ def _section(hint: Any) -> Any:
 def _all_keys(kind: Any, prefix: str = "") -> dict[str, str]:
     """Each key's dotted path, by its own name."""
     keys: dict[str, str] = {}
-    for name, hint in _hints(kind).items():
+    for name, hint in hints(kind).items():
         keys[name] = prefix + name
         if section := _section(hint):
             keys = _all_keys(section, f"{prefix}{name}.") | keys
@@ -171,16 +210,16 @@ def _require_known(settings: Any, kind: Any, prefix: str) -> None:
         raise InputError(
             f"{prefix[:-1] or 'a config'} must be `key: value` pairs, not {settings!r}"
         )
-    hints = _hints(kind)
+    known = hints(kind)
     for key, value in settings.items():
-        if key not in hints:
+        if key not in known:
             elsewhere = _all_keys(Config).get(key)
-            advice = f"did you mean {elsewhere!r}?" if elsewhere else suggestion(str(key), hints)
+            advice = f"did you mean {elsewhere!r}?" if elsewhere else suggestion(str(key), known)
             raise InputError(f"unknown key {prefix + str(key)!r}: {advice}")
-        if section := _section(hints[key]):
-            if value is None and type(None) in get_args(hints[key]):
+        if section := _section(known[key]):
+            if value is None and type(None) in get_args(known[key]):
                 continue
             for entry in value if isinstance(value, list | tuple) else [value]:
                 _require_known(entry, section, f"{prefix}{key}.")
-        elif isinstance(value, bool) and hints[key] is not bool:
+        elif isinstance(value, bool) and known[key] is not bool:
             raise InputError(f"{prefix}{key} cannot be {str(value).lower()}")

@@ -1,19 +1,30 @@
-"""Data parallelism: an update is cut into shards of graphs, and the devices share those out."""
+"""Compiling for the devices. An update is cut into shards of graphs, which they share out."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, 
 
+from jaxsched.env.ops import on_platform, platform
 from jaxsched.problem import InputError
 from jaxsched.report.text import counted
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
+CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner, and run as fast
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
-class Layout:
+def jit(function: Callable[..., Any], level: int, **options: Any) -> Any:
+    """On a CPU, level 1 runs as fast as the default and compiles sooner; 0 suits a single use."""
+    if platform() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+        options["compiler_options"] = CPU_OPTIONS | {"xla_backend_optimization_level": level}
+    return jax.jit(on_platform()(function), **options)
+
+
+class Sharding:
     """The most devices, equally many from each host, that share an update evenly.
 
     With `shards` 0 each device has one. Otherwise there are that many, on any number of
@@ -45,15 +56,8 @@ class Layout:
         names = (ACROSS,) * (self.devices > 1) + (WITHIN,) * (self.shards > self.devices)
         return names or None
 
-    def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Run `function` once for each shard. All get the same arguments and give one result."""
-        own, whole = self.on_device(function), PartitionSpec()
-        if self.devices == 1:
-            return own
-        return jax.shard_map(own, mesh=self.mesh, in_specs=whole, out_specs=whole, check_vma=False)
-
     def on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """One device's part of `spread`, for any `shard_map` whose mesh has the axis `ACROSS`."""
+        """`function` for each of one device's shards, inside a `shard_map` over `ACROSS`."""
 
         def own_shards(*arguments: Any) -> Any:
             size = self.shards // self.devices
@@ -61,10 +65,3 @@ class Layout:
             return jax.tree.map(lambda leaf: leaf[0], results)
 
         return own_shards if self.shards > self.devices else function
-
-    def replicate(self, tree: Any) -> Any:
-        """A copy on each device, of arrays that every host has."""
-        everywhere = NamedSharding(self.mesh, PartitionSpec())
-        if everywhere.is_fully_addressable:
-            return jax.device_put(tree, everywhere)
-        return jax.make_array_from_process_local_data(everywhere, jax.tree.map(np.asarray, tree))

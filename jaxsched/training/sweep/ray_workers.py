@@ -10,9 +10,10 @@ from typing import Any
 import jax
 
 from jaxsched.formats import storage
-from jaxsched.problem import InputError, InputWarning, Problem
-from jaxsched.training.config import Config
-from jaxsched.training.hosts import TrainingError
+from jaxsched.problem import InputError, InputWarning
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.hosts import TrainingError
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.jobs import Job, Jobs
 from jaxsched.training.sweep.spec import Sweep
@@ -30,13 +31,13 @@ DIED = object()
 class Actor:
     """A `Worker` in a process of its own. A second thread hears `stop`."""
 
-    def __init__(self, sweep: Sweep, problems: Sequence[Problem], options: dict[str, Any]) -> None:
+    def __init__(self, sweep: Sweep, files: GraphFiles, options: dict[str, Any]) -> None:
         from jaxsched.training.sweep.worker import Worker
 
         for name, value in options.items():
             jax.config.update(name, value)
         self._stop = threading.Event()
-        self._worker = Worker(sweep, problems, self._stop.is_set)
+        self._worker = Worker(sweep, files, self._stop.is_set)
 
     def stop(self) -> None:
         self._stop.set()
@@ -55,7 +56,7 @@ class Actor:
 
 
 @dataclass(eq=False)
-class Hand:
+class Slot:
     """An actor, the answer that it owes, and the shapes that it has compiled."""
 
     actor: Any
@@ -64,12 +65,12 @@ class Hand:
     compiled: set[Config] = field(default_factory=set)
 
 
-class RayCrew:
+class RayWorkers:
     def __init__(
         self,
         ray: Any,
         sweep: Sweep,
-        problems: Sequence[Problem],
+        files: GraphFiles,
         should_stop: Callable[[], bool],
         workers: int | None,
     ) -> None:
@@ -79,23 +80,23 @@ class RayCrew:
             options["jax_platforms"] = "cpu"
         self._ray, self._should_stop = ray, should_stop
         self._kind = ray.remote(max_concurrency=2, **needs)(Actor)
-        self._arguments = ray.put(sweep), ray.put(problems), options
+        self._arguments = ray.put(sweep), ray.put(files), options
         self._deaths: Counter[str] = Counter()
         self.count = workers or min(room, sweep.size)
-        self._hands = [self._hire() for _ in range(self.count)]
+        self._slots = [self._start() for _ in range(self.count)]
 
     def ask(self, method: str, shape: Config, *arguments: Any) -> Any:
         asked = None
         while True:
             if not asked and (idle := self._idle()):
-                asked = max(idle, key=lambda hand: shape in hand.compiled)
+                asked = max(idle, key=lambda slot: shape in slot.compiled)
                 asked.owed = asked.actor.call.remote(method, shape, *arguments)
             elif not asked and self._should_stop():
                 raise TrainingError("stopped while waiting for Ray to start a worker")
-            for hand, answer in self._answers():
-                if hand is asked and answer is not DIED:
+            for slot, answer in self._answers():
+                if slot is asked and answer is not DIED:
                     return answer
-                if hand is asked:
+                if slot is asked:
                     asked = None
                     self._count_death(f"the question {method!r}")
 
@@ -103,15 +104,15 @@ class RayCrew:
         stopping = False
         while True:
             if not stopping and (stopping := self._should_stop()):
-                for hand in self._hands:
-                    hand.actor.stop.remote()
+                for slot in self._slots:
+                    slot.actor.stop.remote()
             if not stopping:
                 self._hand_out(jobs, require_lock)
             # With no job out, an idle worker has been offered all that there is.
-            if not any(hand.job for hand in self._hands) and (stopping or self._idle()):
+            if not any(slot.job for slot in self._slots) and (stopping or self._idle()):
                 return
-            for hand, answer in self._answers():
-                job, hand.job = hand.job, None
+            for slot, answer in self._answers():
+                job, slot.job = slot.job, None
                 if job and answer is DIED:
                     self._count_death(f"the trial {job.orders[0].name}")
                     jobs.put_back(job)
@@ -120,53 +121,53 @@ class RayCrew:
                     jobs.take_in(answer)
 
     def close(self) -> None:
-        for hand in self._hands:
-            self._ray.kill(hand.actor)
+        for slot in self._slots:
+            self._ray.kill(slot.actor)
 
-    def _hire(self) -> Hand:
+    def _start(self) -> Slot:
         """It gets no job until it answers, so one that Ray has no room for holds up nothing."""
         actor = self._kind.remote(*self._arguments)
-        return Hand(actor, actor.call.remote(None))
+        return Slot(actor, actor.call.remote(None))
 
-    def _idle(self) -> list[Hand]:
-        return [hand for hand in self._hands if hand.owed is None]
+    def _idle(self) -> list[Slot]:
+        return [slot for slot in self._slots if slot.owed is None]
 
     def _hand_out(self, jobs: Jobs, require_lock: Callable[[], None]) -> None:
-        for hand in sorted(self._idle(), key=lambda hand: not hand.compiled):
-            if (job := jobs.take(hand.compiled)) is None:
+        for slot in sorted(self._idle(), key=lambda slot: not slot.compiled):
+            if (job := jobs.take(slot.compiled)) is None:
                 return
             require_lock()
-            hand.job, hand.owed = job, hand.actor.call.remote("train", job)
-            hand.compiled.add(job.shape)
+            slot.job, slot.owed = job, slot.actor.call.remote("train", job)
+            slot.compiled.add(job.shape)
 
-    def _answers(self) -> Iterator[tuple[Hand, Any]]:
+    def _answers(self) -> Iterator[tuple[Slot, Any]]:
         """One, if any comes soon."""
-        owing = {hand.owed: hand for hand in self._hands if hand.owed is not None}
+        owing = {slot.owed: slot for slot in self._slots if slot.owed is not None}
         errors = self._ray.exceptions
         for owed in self._ray.wait(list(owing), timeout=POLL_SECONDS)[0]:
-            hand = owing[owed]
-            hand.owed = None
+            slot = owing[owed]
+            slot.owed = None
             try:
                 answer, notes = self._ray.get(owed)
             except errors.RayTaskError:
                 raise
             except errors.RayError as error:
                 answer, notes = DIED, ["a worker died; its trials go on from their checkpoints"]
-                self._replace(hand, error)
+                self._replace(slot, error)
             else:
                 self._deaths.pop("starting", None)
             for note in notes:
                 warnings.warn(note, InputWarning, stacklevel=2)
             if isinstance(answer, InputError):
                 raise answer
-            yield hand, answer
+            yield slot, answer
 
-    def _replace(self, hand: Hand, error: Exception) -> None:
+    def _replace(self, slot: Slot, error: Exception) -> None:
         self._last_error = str(error).strip().splitlines()[-1]
-        self._ray.kill(hand.actor)  # one that is only out of reach must write no more
-        if hand.job is None:
+        self._ray.kill(slot.actor)  # one that is only out of reach must write no more
+        if slot.job is None:
             self._count_death("starting", MOST_DEATHS * self.count)
-        self._hands[self._hands.index(hand)] = self._hire()
+        self._slots[self._slots.index(slot)] = self._start()
 
     def _count_death(self, task: str, most: int = MOST_DEATHS) -> None:
         self._deaths[task] += 1

@@ -1,13 +1,19 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
 from dataclasses import dataclass, field
+from os import PathLike, fspath
 
 from jaxsched.agent.architecture import Architecture
 from jaxsched.problem import InputError
 from jaxsched.problem.noise import Noise, Transfers
-from jaxsched.training.recipe import Hyperparameters, Recipe
+from jaxsched.settings.checks import check_types, require_at_least
+from jaxsched.settings.user_code import Code, require_code
+from jaxsched.solvers import SHIPPED_POLICY
+from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
+from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
 from jaxsched.workloads.spec import FAMILIES, Workload
 
+SHIPPED = "shipped"
 DEFAULT_WORKLOADS = (
     Workload(
         "layered",
@@ -41,7 +47,8 @@ class EnvOptions:
     max_failures: int = 4
 
     def __post_init__(self) -> None:
-        _require(self, max_gaps=1, max_failures=0)
+        check_types(self)
+        require_at_least(self, max_gaps=1, max_failures=0)
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,18 @@ class Config:
         chunk: updates between two validations and log rows.
         validation_graphs: how many are drawn from `workloads`, the same for every seed.
         fixed_graphs: if above 0, draw this many problems once; train and validate on those alone.
-        graphs: problem files to train and validate on, in place of `workloads`.
-        init: a policy to start from.
+        graphs: problem files to train on, in place of `workloads`.
+        init: a policy to start from, or `shipped`.
         shards: the parts of each update, which devices share out; 0 makes one for each device.
         checkpoint_seconds: the time between two checkpoints.
         checkpoints_kept: how many of the newest stay.
         noise: what goes wrong while a graph runs, in training and in validation.
+        validation: problem files to validate on. Without them, `graphs` serve for both.
+        validation_share: of `graphs`, to hold out for validation.
+        generator: your own `key -> params`, in place of `workloads`.
+        reward: your own `(before, after, step, params) -> reward`.
+        objective: or your own `(final state, params) -> cost`, to minimise.
+        algorithm: `ppo`, or your own `Algorithm`.
     """
 
     seed: int = 0
@@ -78,13 +91,41 @@ class Config:
     noise: Noise | None = None
     env: EnvOptions = field(default_factory=EnvOptions)
     workloads: tuple[Workload, ...] = DEFAULT_WORKLOADS
+    validation: tuple[str, ...] = ()
+    validation_share: float = 0.0
+    generator: Code = None
+    reward: Code = None
+    objective: Code = None
+    algorithm: Code = "ppo"
 
     def __post_init__(self) -> None:
-        _require(self, seed=0, updates=0, chunk=1, validation_graphs=1, fixed_graphs=0, shards=0)
-        _require(self, checkpoint_seconds=0, checkpoints_kept=2)
+        for name in ("graphs", "validation"):
+            if isinstance(paths := getattr(self, name), list | tuple):
+                paths = [fspath(path) if isinstance(path, PathLike) else path for path in paths]
+                object.__setattr__(self, name, paths)
+        if isinstance(self.init, PathLike):
+            object.__setattr__(self, "init", fspath(self.init))
+        check_types(self)
+        require_at_least(
+            self, seed=0, updates=0, chunk=1, validation_graphs=1, fixed_graphs=0, shards=0
+        )
+        require_at_least(self, checkpoint_seconds=0, checkpoints_kept=2)
         self.ppo.validate()
         if self.noise:
+            check_types(self.noise)
             self.noise.validate()
+        for name in ("generator", "reward", "objective"):
+            require_code(name, getattr(self, name))
+        require_code("algorithm", self.algorithm or "", ["ppo"])
+        if self.reward and self.objective:
+            raise InputError("give a reward or an objective, not both")
+        if self.generator and self.workloads != DEFAULT_WORKLOADS:
+            raise InputError("give a generator or workloads, not both")
+        if not 0 <= self.validation_share < 1:
+            raise InputError(f"validation_share is {self.validation_share}; it must be under 1")
+        rates = {(one.actor_rate, one.critic_rate) for one in (self.ppo, Hyperparameters())}
+        if hasattr(self.recipe.optimizer, "update") and len(rates) > 1:
+            raise InputError("this optimiser has its own rates; give a function of learning_rate")
         if (self.noise or self.env.transfers != "on_finish") and self.policy.mode != "dispatch":
             raise InputError("noise and env.transfers need policy.mode 'dispatch'")
         if not self.workloads:
@@ -95,7 +136,8 @@ class Config:
             )
 
 
-def _require(settings: object, **least: int) -> None:
-    for name, low in least.items():
-        if not low <= (value := getattr(settings, name)) < 2**31:
-            raise InputError(f"{name} is {value}; it must be from {low} to {2**31 - 1:,}")
+def init_path(config: Config) -> str | None:
+    """Of the policy that the run starts from."""
+    if config.init != SHIPPED:
+        return config.init
+    return str(SHIPPED_DISPATCH_POLICY if config.policy.mode == "dispatch" else SHIPPED_POLICY)

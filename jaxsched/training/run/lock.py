@@ -32,6 +32,12 @@ def locked(folder: FilePath) -> Iterator[Callable[[], None]]:
         yield check
 
 
+def require_free(folder: FilePath) -> None:
+    if storage.exists(storage.as_path(folder) / NAME):
+        with locked(folder):
+            pass
+
+
 @contextmanager
 def _locked_on_disk(folder: Path) -> Iterator[Callable[[], None]]:
     """The system frees this lock when a process dies."""

@@ -1,10 +1,18 @@
 """PPO's settings. Reading them needs no JAX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 from jaxsched.problem import InputError
+from jaxsched.settings.checks import check_types, require_at_least
+from jaxsched.settings.user_code import Code, require_code
+
+SCHEDULES = "inverse_time", "constant", "linear", "cosine"
+OPTIMIZERS = (
+    *("adam", "sgd", "adamw", "adabelief", "adafactor", "adagrad", "adamax", "amsgrad"),
+    *("lamb", "lion", "nadam", "radam", "rmsprop", "yogi"),
+)
 
 
 @dataclass(frozen=True)
@@ -18,9 +26,12 @@ class Recipe:
         minibatch: decisions in each gradient step.
         baseline: `critic` uses the advantages as they are. `graph` also takes off their mean over
             the episodes of one problem, and divides by their deviation there.
-        optimizer: for the actor and for the critic, each with its own state.
+        optimizer: for the actor and for the critic, each with its own state. One of optax's by
+            name, a function of `learning_rate`, or a whole optimiser with rates of its own.
+        optimizer_options: more arguments of that function.
         schedule: how both learning rates and the entropy weight fall. `linear` and `cosine`
-            reach 0 at the last update; the others do not depend on the length of the run.
+            reach 0 at the last update; the others do not depend on the length of the run. Or any optax
+            schedule, from the update to a factor.
     """
 
     graphs: int = 16
@@ -28,13 +39,17 @@ class Recipe:
     epochs: int = 1
     minibatch: int = 512
     baseline: Literal["critic", "graph"] = "graph"
-    optimizer: Literal["adam", "sgd"] = "adam"
-    schedule: Literal["inverse_time", "constant", "linear", "cosine"] = "inverse_time"
+    optimizer: Code = "adam"
+    schedule: Code = "inverse_time"
+    optimizer_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("graphs", "episodes", "epochs", "minibatch"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be 1 or more, not {getattr(self, name)}")
+        check_types(self)
+        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1)
+        require_code("optimizer", self.optimizer or "", OPTIMIZERS)
+        require_code("schedule", self.schedule or "", SCHEDULES)
+        if self.optimizer_options and hasattr(self.optimizer, "update"):
+            raise InputError("optimizer_options are for an optimiser's name or function")
         if self.baseline == "graph" and self.episodes < 2:
             raise InputError("the baseline 'graph' needs 2 or more episodes on each graph")
 
@@ -67,6 +82,7 @@ class Hyperparameters:
 
     def validate(self) -> None:
         """Not run on construction, where the fields may be tracers."""
+        check_types(self)
         if self.half_life == 0:
             raise InputError("half_life must be above 0")
         for name, value in vars(self).items():

@@ -34,9 +34,17 @@ class Checkpoint:
 
     def tree(self, like: Any) -> Any:
         """The arrays in the containers of `like`, whose own leaves are not looked at."""
-        from flax.serialization import from_state_dict
+        import jax
+        from flax.serialization import from_state_dict, to_state_dict
 
-        return from_state_dict(like, self.arrays)
+        def filled(wanted: Any, found: Any) -> Any:
+            """An earlier release's checkpoint lacks the containers that are empty for it."""
+            if not isinstance(wanted, dict):
+                return found
+            empty = {name: part for name, part in wanted.items() if not jax.tree.leaves(part)}
+            return empty | {k: filled(wanted.get(k), part) for k, part in (found or {}).items()}
+
+        return from_state_dict(like, filled(to_state_dict(like), self.arrays))
 
 
 class Checkpoints:

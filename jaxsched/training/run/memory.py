@@ -1,9 +1,8 @@
 """The memory that a run takes, and which settings to lower when there is too little."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from math import inf, prod
 from operator import attrgetter
 from pathlib import Path
@@ -11,9 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxsched.problem import InputError, Problem
-from jaxsched.training.config import Config
-from jaxsched.training.program import Program
+from jaxsched.agent.networks import GraphCritic
+from jaxsched.problem import InputError
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.mesh import Sharding
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.task import Task
 
 FLOAT = 4
 # An estimate may be this many times too high. Nearer the limit, the compiler's own figure decides.
@@ -38,20 +41,26 @@ class Needs(NamedTuple):
     validation: int
 
 
-def estimate(program: Program, config: Config) -> Needs:
-    """It compiles and allocates nothing. `program` gives the shapes, and `config` the counts."""
-    env, recipe, shape, key = program.trainer.env, config.recipe, config.policy, jax.random.key(0)
-    params = jax.eval_shape(lambda source: source(key), program.source)
+def estimate(task: Task, devices: int) -> Needs:
+    """It compiles and draws nothing. A user's own network counts as a built-in one."""
+    config, (training, held_out) = task.config, task.files
+    env, recipe, shape, key = (
+        task.build(task.env)[0],
+        config.recipe,
+        config.policy,
+        jax.random.key(0),
+    )
+    params = jax.eval_shape(lambda source: source(key), task.source if training else task.generator)
     state, step = jax.eval_shape(env.reset, key, params)
     graph, seen = _bytes(params), _bytes((step.observation, step.action_mask))
     episode, hidden = _bytes(state) + seen, FLOAT * shape.width * shape.depth
     actor, critic = hidden + 3 * FLOAT * env.num_actions, hidden
     weights = 2 * shape.width * (hidden + seen + FLOAT * env.num_actions)
-    if shape.network == "graph":
-        actor, critic = hidden * env.num_actions, FLOAT * 2 * program.trainer.critic.width
-        weights = 2 * shape.width * hidden + program.trainer.critic.width * critic
+    if shape.has_shortlist:
+        actor, critic = hidden * env.num_actions, FLOAT * 2 * GraphCritic.width
+        weights = 2 * shape.width * hidden + GraphCritic.width * critic
 
-    graphs = recipe.graphs // program.layout.devices
+    graphs = recipe.graphs // devices
     episodes = graphs * recipe.episodes
     decisions = episodes * env.max_steps
     playing = (8 * graphs + config.fixed_graphs) * graph + episodes * (3 * episode + actor)
@@ -59,36 +68,37 @@ def estimate(program: Program, config: Config) -> Needs:
     learning = min(recipe.minibatch, decisions) * 3 * (seen + actor + critic) + 18 * weights
     logged = 16 * FLOAT * config.chunk
 
-    validated = config.fixed_graphs or config.validation_graphs
+    validated = len(held_out or training) or config.fixed_graphs or config.validation_graphs
     if config.noise:
         validated = max(validated, config.validation_graphs)
     validation = validated * (2 * graph + 4 * episode + actor)
     return Needs(playing + recorded + learning + logged, validation)
 
 
-def require_room(config: Config, problems: Sequence[Problem]) -> None:
+def require_room(config: Config, files: GraphFiles) -> None:
     """Refuse a run that cannot fit, before anything is drawn or compiled."""
-    if not problems and not any(_raised(config, part) for part in _SETTINGS):
+    if not any(files) and not any(_raised(config, part) for part in _SETTINGS):
         return  # it is no larger than the default run
-    program = Program(replace(config, fixed_graphs=0), problems)
-    if problems:
-        validated = config.validation_graphs if config.noise else len(problems)
-        needs = estimate(program, replace(config, fixed_graphs=0, validation_graphs=validated))
-    else:
-        needs = estimate(program, config)
+    sharding = Sharding(config.recipe.graphs, config.shards)
+    needs = estimate(Task(config, files), sharding.devices)
     room = device_bytes(jax.local_devices()[0])
-    parts = {"an update": needs.update * _sharers(program), "validation": needs.validation}
+    parts = {
+        "an update": needs.update * _sharers(sharding.mesh.devices),
+        "validation": needs.validation,
+    }
     for part, needed in parts.items():
         if needed > MOST_OVERESTIMATE * room:
             raise _too_large(config, part, needed, room)
 
 
-def require_room_for(compiled: Any, program: Program) -> None:
+def require_room_for(compiled: Any, updater: Updater) -> None:
     """Refuse a compiled update that cannot fit: on a CPU, the system would kill it unannounced."""
     if sizes := compiled.memory_analysis():
-        needed = (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) * _sharers(program)
+        needed = (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) * _sharers(
+            updater.devices
+        )
         if needed > (room := device_bytes(jax.local_devices()[0])):
-            raise _too_large(program.config, "an update", needed, room)
+            raise _too_large(updater.config, "an update", needed, room)
 
 
 def _too_large(config: Config, part: str, needed: float, room: float) -> InputError:
@@ -142,9 +152,9 @@ def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
     return [(now / usual, name, now) for name, (now, usual) in values.items() if now > usual]
 
 
-def _sharers(program: Program) -> int:
+def _sharers(devices: Any) -> int:
     """How many of the run's devices draw on one memory."""
-    own = program.layout.mesh.local_devices
+    own = [device for device in devices.flat if device.process_index == jax.process_index()]
     return len(own) if own[0].platform == "cpu" else 1
 
 

@@ -1,0 +1,1 @@
+"""Pure `init` and `update` functions. `protocol.py` says what a run asks of them."""

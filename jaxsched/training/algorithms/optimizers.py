@@ -1,0 +1,63 @@
+"""A recipe's optimiser and schedule, from optax."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxsched.problem import InputError
+from jaxsched.settings import user_code
+from jaxsched.training.algorithms.recipe import Recipe
+
+# These run on one flat vector: a few kernels, not a few for each weight matrix.
+_FLAT = {"adam": optax.scale_by_adam, "sgd": optax.identity}
+
+
+class Optimizer:
+    """For weights shaped like `tree`, which it takes and gives as one vector."""
+
+    def __init__(self, recipe: Recipe, tree: Any) -> None:
+        self._recipe, (self.vector, self.unravel) = recipe, ravel_pytree(tree)
+        self._flat = not recipe.optimizer_options and _FLAT.get(str(recipe.optimizer))
+
+    def init(self) -> Any:
+        if self._flat:
+            return self._flat().init(self.vector)
+        return self._on_trees(jnp.float32(1)).init(self.unravel(self.vector))
+
+    def step(
+        self, vector: Array, gradient: Array, state: Any, rate: Array, max_norm: Any
+    ) -> tuple[Array, Any]:
+        clipping = optax.clip_by_global_norm(jnp.where(max_norm > 0, max_norm, jnp.inf))
+        gradient = clipping.update(gradient, optax.EmptyState())[0]
+        if self._flat:
+            direction, state = self._flat().update(gradient, state)
+            return vector - rate * direction, state
+        moves, state = self._on_trees(rate).update(
+            self.unravel(gradient), state, self.unravel(vector)
+        )
+        return vector + ravel_pytree(moves)[0], state
+
+    def _on_trees(self, rate: Array) -> Any:
+        given = self._recipe.optimizer
+        if hasattr(given, "update"):
+            return given
+        code = f"optax:{given}" if isinstance(given, str) and ":" not in given else given
+        made = user_code.construct(code, {"learning_rate": rate, **self._recipe.optimizer_options})
+        if not hasattr(made, "update"):
+            raise InputError(f"optimizer: {user_code.describe(code)} gives no optax optimiser")
+        return made
+
+
+def decay(recipe: Recipe, update: Array, updates: int, half_life: Any) -> Array:
+    """The factor on the learning rates and the entropy weight."""
+    schedules = {
+        "constant": optax.constant_schedule(1.0),
+        "inverse_time": lambda update: 1 / (1 + update / half_life),
+        "linear": optax.linear_schedule(1.0, 0.0, max(updates, 1)),
+        "cosine": optax.cosine_decay_schedule(1.0, max(updates, 1)),
+    }
+    schedule = schedules.get(str(recipe.schedule)) or user_code.resolve(recipe.schedule)
+    return jnp.float32(schedule(update))

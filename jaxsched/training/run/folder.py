@@ -1,0 +1,199 @@
+"""A run's folder, and what it shares with a sweep's: a config, copies of graphs and a lock."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from jaxsched import formats
+from jaxsched.formats import storage
+from jaxsched.formats.files import FilePath
+from jaxsched.problem import InputError, Problem
+from jaxsched.problem.errors import counted
+from jaxsched.training.run import lock
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.config_file import differences, load_config, to_yaml
+
+MAY_CHANGE = "updates", "shards", "checkpoint_seconds", "checkpoints_kept"
+SWEEP_CONFIG = "sweep.yaml"
+_COPIES = {"graphs": "training_graphs", "validation": "held_out_graphs"}
+
+
+def score(row: Mapping[str, float]) -> float:
+    """What picks a policy and ranks a trial; lower is better."""
+    return row.get("validation_cost", row["validation_ratio"])
+
+
+class GraphFiles(NamedTuple):
+    """The problems of `config.graphs` and of `config.validation`."""
+
+    training: Sequence[Problem] = ()
+    validation: Sequence[Problem] = ()
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        training: Sequence[Problem] = (),
+        validation: Sequence[Problem] = (),
+        load: Callable[[Path], Problem] = formats.load,
+    ) -> "GraphFiles":
+        """Those that are not given are read."""
+
+        def read(path: str) -> Problem:
+            with storage.local_copy(path) as copy:
+                return load(copy)
+
+        files = cls(
+            training or [*map(read, config.graphs)], validation or [*map(read, config.validation)]
+        )
+        if files.training and (config.generator or config.fixed_graphs):
+            raise InputError("given graphs take the place of a generator and of fixed_graphs")
+        files.split(config.validation_share)
+        return files
+
+    def split(self, share: float) -> "GraphFiles":
+        """With that share of the training graphs held out: the same ones for every seed."""
+        if not share:
+            return self
+        if len(self.training) < 2 or self.validation:
+            raise InputError("validation_share needs 2 or more graphs, and no validation files")
+        shuffled = random.Random(0).sample(list(self.training), len(self.training))
+        held = min(max(round(share * len(shuffled)), 1), len(shuffled) - 1)
+        return GraphFiles(shuffled[held:], shuffled[:held])
+
+
+class Folder:
+    """On a disk or in an object store: use its paths through `formats.storage`. No JAX is needed."""
+
+    kind: str
+    header: str
+    outputs: list[PurePath]
+
+    def __init__(self, location: FilePath, config_name: str) -> None:
+        self.path = storage.as_path(location)
+        self.config, self.policy = self.path / config_name, self.path / "policy.safetensors"
+
+    def stored_config(self) -> Config | None:
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        """Remove its own files only. The header stays, and marks the folder as ours."""
+        storage.write(self.config, self.header)
+        for path in self._contents():
+            storage.remove(path)
+
+    def with_copies(self, config: Config, files: GraphFiles) -> Config:
+        """The config with paths, from this folder, to its own copies of the graphs."""
+        names = {
+            key: tuple(f"{place}/{index}.json" for index in range(len(problems)))
+            for (key, place), problems in zip(_COPIES.items(), files, strict=True)
+        }
+        return replace(config, **names)  # type: ignore[arg-type]
+
+    def _write(self, text: str, copied: Config, files: GraphFiles) -> None:
+        """The config comes last: until then a kill leaves a folder that is ours and empty."""
+        if any(files) and not self._holds_one():
+            storage.write(self.config, self.header)
+        for names, problems in zip((copied.graphs, copied.validation), files, strict=True):
+            for name, problem in zip(names, problems, strict=False):
+                storage.write(self.path / name, formats.dumps(problem))
+        storage.write(self.config, self.header + text)
+
+    def _holds_one(self) -> bool:
+        first, _, rest = (storage.read(self.config) or b"").partition(b"\n")
+        return first.strip() == self.header.strip().encode() and bool(rest.strip())
+
+    def _contents(self) -> list[PurePath]:
+        return [*self.outputs, self.policy, *(self.path / name for name in _COPIES.values())]
+
+    def _resumed(
+        self, config: Config, files: GraphFiles, resume: bool, overwrite: bool
+    ) -> Config | None:
+        """Refuse whatever would lose something that is here. The stored config, if it goes on."""
+        if resume and overwrite:
+            raise InputError("choose one of --resume and --overwrite")
+        if not self._holds_one():
+            is_ours = (storage.read(self.config) or b"").strip() == self.header.strip().encode()
+            for path in () if is_ours else (self.config, *self._contents()):
+                if storage.exists(path):
+                    replaced = f"would replace {path.name}, which is not from a {self.kind}"
+                    raise InputError(f"{self.path}: a {self.kind} {replaced}")
+            return None
+        init = init_path(config)
+        if (
+            overwrite
+            and init
+            and f"{storage.absolute(init)}/".startswith(f"{storage.absolute(self.path)}/")
+        ):
+            raise InputError(f"{self.path}: --overwrite would delete the policy that --init names")
+        if not resume and not overwrite:
+            raise InputError(
+                f"{self.path}: it holds a {self.kind} already; go on with --resume, replace it "
+                "with --overwrite, or choose another folder"
+            )
+        if not resume or not (stored := self.stored_config()):
+            return None
+        for key, old, new in differences(stored, config):
+            if key not in (*MAY_CHANGE, *_COPIES):  # those are compared by content
+                raise InputError(
+                    f"{self.path}: this {self.kind} has {key} = {old}, not {new}. Only "
+                    f"{', '.join(MAY_CHANGE)} may change on --resume, and a sweep's own section; "
+                    "for other settings, start a new run with --init, or add an axis to a sweep"
+                )
+        for paths, problems in zip((stored.graphs, stored.validation), files, strict=True):
+            if len(paths) != len(problems) or any(
+                copy and copy.split() != formats.dumps(problem).encode().split()
+                for copy, problem in zip(map(storage.read, paths), problems, strict=True)
+            ):
+                raise InputError(f"{self.path}: this {self.kind} has other graphs than those given")
+        return stored
+
+
+class RunFolder(Folder):
+    kind, header = "run", "# jaxsched-run/1: the resolved config of this run\n"
+
+    def __init__(self, location: FilePath) -> None:
+        super().__init__(location, "config.yaml")
+        names = "checkpoints", "metrics.jsonl", "learning_curve.png", "tensorboard", "diverged.txt"
+        self.outputs = [self.path / name for name in names]
+        self.checkpoints, self.metrics, self.curve, self.events, self.diverged = self.outputs
+
+    def stored_config(self) -> Config | None:
+        return load_config(self.config) if self._holds_one() else None
+
+    def require_usable(
+        self, config: Config, files: GraphFiles, resume: bool, overwrite: bool
+    ) -> None:
+        if not self._resumed(config, files, resume, overwrite):
+            return
+        saved = self.saved_update()
+        if saved is None and (storage.read(self.metrics) or b"").count(b"\n") > 1:
+            raise InputError(
+                f"{self.path}: its checkpoints are gone, so it cannot go on; "
+                "start from its policy with --init and another folder"
+            )
+        if saved is not None and config.updates < saved:
+            done = counted(saved, "update")
+            raise InputError(f"{self.path}: this run has done {done}, more than {config.updates}")
+
+    def write(self, config: Config, files: GraphFiles | None = None) -> None:
+        """With copies of the `files`, so that the run can go on when they are gone."""
+        copied = self.with_copies(config, files) if files else config
+        self._write(to_yaml(copied), copied, files or GraphFiles())
+
+    def saved_update(self) -> int | None:
+        """The update of the newest checkpoint."""
+        return max(Checkpoints(self.checkpoints).updates(), default=None)
+
+    @contextmanager
+    def locked(self) -> Iterator[Callable[[], None]]:
+        """A trial is also refused while its sweep runs, as the sweep is while a trial does."""
+        with lock.locked(self.path) as require_held:
+            parent = storage.as_path(storage.absolute(self.path)).parent
+            if parent.name == "trials" and storage.is_file(parent.parent / SWEEP_CONFIG):
+                lock.require_free(parent.parent)
+            yield require_held

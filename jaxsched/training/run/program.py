@@ -1,0 +1,163 @@
+"""The compiled updates, for any number of trials of one shape. A run alone is a pack of one."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxsched.agent.adapter import Variables, as_network
+from jaxsched.agent.policy import Policy, load_policy, tied_sizes
+from jaxsched.env.ops import log_at
+from jaxsched.problem import InputError
+from jaxsched.settings import user_code
+from jaxsched.training.algorithms.ppo import Trainer
+from jaxsched.training.algorithms.protocol import Algorithm, TrainState
+from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.mesh import ACROSS, Sharding, jit
+from jaxsched.training.run.task import Task
+from jaxsched.workloads.noisy import Noisy
+
+TRIALS = "trials"
+Outcome = tuple[TrainState, dict[str, np.ndarray]]
+
+
+class Packed:
+    """`function(own, shared)` for a pack: `width` trials on each row of a mesh of devices."""
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], devices: np.ndarray, width: int
+    ) -> None:
+        def alone(own: Any, shared: Any) -> Any:
+            """`vmap` over one trial, without the batched kernels, which are slower."""
+            result = function(jax.tree.map(lambda leaf: leaf[0], own), shared)
+            return jax.tree.map(lambda leaf: leaf[None], result)
+
+        mesh = Mesh(devices, (TRIALS, ACROSS), axis_types=(AxisType.Auto,) * 2)
+        specs = PartitionSpec(TRIALS), PartitionSpec()
+        spread = jax.vmap(function, in_axes=(0, None)) if width > 1 else alone
+        if devices.size > 1:
+            spread = jax.shard_map(
+                spread, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
+            )
+        self._size, self._function = len(devices) * width, jit(spread, 1)
+        self._places = [NamedSharding(mesh, spec) for spec in specs]
+
+    def __call__(self, each: Sequence[Any], shared: Any) -> list[Any]:
+        results = jax.device_get(self._function(*self._arguments(each, shared)))
+        leaves, structure = jax.tree.flatten(results)
+        return [jax.tree.unflatten(structure, [a[i] for a in leaves]) for i in range(len(each))]
+
+    def lower(self, each: Sequence[Any], shared: Any) -> Any:
+        return self._function.lower(*self._arguments(each, shared))
+
+    def _arguments(self, each: Sequence[Any], shared: Any) -> list[Any]:
+        # Empty places repeat a trial, so that a pack that is not full compiles nothing new.
+        padded = [*each, *[each[-1]] * (self._size - len(each))]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+        return [
+            jax.device_put(tree, place)
+            if place.is_fully_addressable
+            else jax.make_array_from_process_local_data(place, jax.tree.map(np.asarray, tree))
+            for tree, place in zip((stacked, shared), self._places, strict=True)
+        ]
+
+
+class Updater:
+    """Starts and advances trials. `devices` has a row for each team that shares one's updates."""
+
+    def __init__(self, config: Config, files: GraphFiles, teams: bool = False) -> None:
+        self.config, self.task, local = config, Task(config, files), jax.local_devices()
+        self.sharding = Sharding(config.recipe.graphs, config.shards, local if teams else ())
+        team = self.sharding.devices
+        own = local[: len(local) // team * team] if teams else self.sharding.mesh.devices
+        self.devices = np.array(own).reshape(-1, team)
+        self.env, *networks = self.task.build(self.task.env)
+        kind = Trainer if config.algorithm == "ppo" else user_code.resolve(config.algorithm)
+        settings = config.recipe, max(config.updates, 1), self.sharding.axis_name
+        self.algorithm: Algorithm = kind(self.env, *map(as_network, networks), *settings)
+        self._init = jit(self.algorithm.init, 0)
+        self._packed: dict[int, Packed] = {}
+
+    def start(self, seed: int) -> TrainState:
+        """The state before the first update, on the host."""
+        return self.with_init(jax.device_get(self._init(jax.random.key(seed), self._source)))
+
+    @cached_property
+    def state_shapes(self) -> TrainState:
+        """What a checkpoint is read into. It compiles nothing."""
+        return self._init.eval_shape(jax.random.key(0), self._source)
+
+    def with_init(self, state: TrainState) -> TrainState:
+        """With the actor that `config.init` names, if it names one."""
+        if not (path := init_path(self.config)):
+            return state
+        own = self.config.policy
+        given = load_policy(path, None if own.is_built_in else own.network)
+        shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
+        if given.architecture.mode != own.mode or next(shapes) != next(shapes):
+            raise InputError(
+                f"{self.config.init}: this policy does not fit the run. It is {given.architecture} "
+                f"for sizes {given.sizes or 'any'}; the run has {own} for {self._sizes or 'any'}"
+            )
+        statistics = state.statistics | ({"actor": given.statistics} if given.statistics else {})
+        return state.replace(
+            weights=state.weights | {"actor": given.weights}, statistics=statistics
+        )
+
+    def advance(
+        self, width: int, trials: Sequence[tuple[TrainState, Config]], count: int
+    ) -> list[Outcome]:
+        """Do `count` updates, at most `config.chunk`. Each metric has an entry for each."""
+        results = self._of_width(width)(*self._arguments(trials, count))
+        return [(state, {k: v[:count] for k, v in metrics.items()}) for state, metrics in results]
+
+    def lower(self, width: int, trials: Sequence[tuple[TrainState, Config]]) -> Any:
+        return self._of_width(width).lower(*self._arguments(trials, 0))
+
+    def is_new(self, width: int) -> bool:
+        return width not in self._packed
+
+    def policy(self, variables: Variables) -> Policy:
+        statistics = {name: tree for name, tree in variables.items() if name != "params"}
+        return Policy(self.config.policy, variables["params"], self._sizes, statistics)
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int] | None:
+        return tied_sizes(self.config.policy, self.task.env)
+
+    @property
+    def _source(self) -> Any:
+        return _noisy(self.task.source, jax.tree.map(np.float32, self.config.noise))
+
+    def _of_width(self, width: int) -> Packed:
+        if self.is_new(width):
+            self._packed[width] = Packed(self.sharding.on_device(self._chunk), self.devices, width)
+        return self._packed[width]
+
+    def _arguments(self, trials: Sequence[tuple[TrainState, Config]], count: int) -> Any:
+        each = [(state, jax.tree.map(np.float32, (own.ppo, own.noise))) for state, own in trials]
+        return each, (self.task.source, np.int32(count))
+
+    def _chunk(self, own: Any, shared: Any) -> Any:
+        """`count` is an array, so that a short last chunk compiles nothing new."""
+        (state, (hyper, noise)), (source, count) = own, shared
+        update = jax.jit(self.algorithm.update)  # traced once, for its shapes and for the loop
+        source = _noisy(source, noise)
+
+        def one(done: Array, carry: Any) -> Any:
+            state, metrics = update(carry[0], source, hyper)
+            return state, jax.tree.map(lambda rows, row: log_at(rows, done, row), carry[1], metrics)
+
+        row = update.eval_shape(state, source, hyper)[1]
+        rows = jax.tree.map(lambda leaf: jnp.zeros(self.config.chunk, leaf.dtype), row)
+        return lax.fori_loop(0, count, one, (state, rows))
+
+
+def _noisy(source: Any, noise: Any) -> Any:
+    return Noisy(source, noise) if noise else source

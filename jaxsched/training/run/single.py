@@ -1,0 +1,124 @@
+"""A run alone: a pack of one trial, whose updates all devices and hosts share."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from flax.serialization import from_state_dict, to_state_dict
+
+from jaxsched.agent.policy import Policy
+from jaxsched.formats import storage
+from jaxsched.formats.files import FilePath
+from jaxsched.problem import InputError, Problem
+from jaxsched.training.run import hosts, memory
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.folder import GraphFiles, RunFolder
+from jaxsched.training.run.hosts import DivergedError as DivergedError
+from jaxsched.training.run.log import Row
+from jaxsched.training.run.loop import Loop
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.progress import Run
+from jaxsched.training.run.validation import Validator
+
+
+@dataclass(frozen=True)
+class Result:
+    """The policy that did best on validation, the rows of `metrics.jsonl`, and the updates done."""
+
+    policy: Policy
+    metrics: list[Row]
+    updates: int
+
+
+@hosts.same_programs()
+def run_training(
+    config: Config,
+    out: FilePath,
+    *,
+    problems: Sequence[Problem] = (),
+    validation: Sequence[Problem] = (),
+    resume: bool = False,
+    overwrite: bool = False,
+    on_chunk: Callable[[list[Row]], bool | None] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Result:
+    """Train into a run folder, as `jaxsched train` does.
+
+    `problems` stand in for `config.graphs`, and `validation` for `config.validation`. `on_chunk`
+    gets all rows so far, at the start and after each new one, and `should_stop` is asked every few
+    seconds. If either returns true, the run saves and stops. With `overwrite`, the old run stays
+    until the new one has done an update; a stop before then gives a result with no rows.
+
+    After `jax.distributed.initialize`, every host calls this with the same config and problems.
+    Only the first touches the folder and calls `on_chunk`; any may ask to stop.
+    """
+    began, folder = time.monotonic(), RunFolder(out)
+    files, agree = GraphFiles.of(config, problems, validation), hosts.from_first
+    agree(lambda: folder.require_usable(config, files, resume, overwrite))
+    memory.require_room(config, files)
+    with memory.explaining(config), ExitStack() as stack:
+        loop = make_loop(config, files)
+        updater, shown = loop.updater, 0
+        run = Run(config, updater, began=began)
+        require_lock: Any = None
+
+        def lock() -> Any:
+            nonlocal require_lock
+            is_new = not resume or folder.saved_update() is None
+            first = to_state_dict(updater.start(config.seed)) if is_new else None
+            require_lock = stack.enter_context(folder.locked())
+            folder.require_usable(config, files, resume, overwrite)
+            return first
+
+        def open_folder() -> Any:
+            require_lock()
+            if overwrite:
+                folder.clear()
+            folder.write(config, files)
+            run.open(folder, require_lock)
+            return to_state_dict(run.progress.state)
+
+        def between() -> bool:
+            nonlocal shown
+            if run.divergence:
+                raise DivergedError(
+                    f"{run.divergence}. {folder.path} keeps the best policy until then; "
+                    "try lower learning rates, with --init from that policy"
+                )
+            if run.is_save_due:
+                run.save()
+            is_new, shown = len(run.rows) > shown, len(run.rows)
+            return bool(is_new and on_chunk and on_chunk(run.rows))
+
+        def finish() -> list[Any]:
+            from jaxsched.report.curves import save_learning_curve
+
+            run.save()
+            with run.explaining(), storage.local_draft(folder.curve) as draft:
+                save_learning_curve(run.rows, draft)
+            return [run.progress.best, run.rows, run.progress.update]
+
+        if first := agree(lock):
+            run.set_state(from_state_dict(updater.state_shapes, first))
+            loop.try_out(run, agree)
+        if overwrite and hosts.on_any(should_stop()):
+            return Result(updater.policy(run.progress.best), [], 0)
+        run.set_state(from_state_dict(updater.state_shapes, agree(open_folder)))
+        try:
+            loop.train([run], lambda: hosts.on_any(should_stop()), between, agree)
+        except BaseException as error:
+            # Save what can be saved, while the error is on its way to the user.
+            if run.rows and not isinstance(error.__cause__, storage.StorageError):
+                with suppress(InputError, hosts.TrainingError):
+                    finish()
+            raise
+        best, rows, updates = agree(finish)
+        return Result(updater.policy(best), rows, updates)
+
+
+def make_loop(config: Config, files: GraphFiles) -> Loop:
+    updater = Updater(config, files)
+    validator = Validator(updater.task)
+    return Loop(updater, validator, lambda: validator.graphs)

@@ -1,0 +1,95 @@
+"""Play greedy policies on the graphs that pick a run's best one, and rank a sweep's trials."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsched.agent import episode
+from jaxsched.agent.adapter import Variables, as_network
+from jaxsched.agent.policy import tied_sizes
+from jaxsched.env.core import Env
+from jaxsched.env.dynamics.affinity import heft
+from jaxsched.env.params import Params
+from jaxsched.problem import InputError
+from jaxsched.solvers.decode import MAX_GAPS
+from jaxsched.training.run.log import Row
+from jaxsched.training.run.mesh import jit
+from jaxsched.training.run.program import Packed
+from jaxsched.training.run.task import VALIDATION_SEED, Task
+from jaxsched.workloads.generator import Pool
+from jaxsched.workloads.noisy import Noisy
+
+Graphs = tuple[Params, np.ndarray]  # with HEFT's makespans
+
+
+class Validator:
+    def __init__(self, task: Task) -> None:
+        self.task, config, env = task, task.config, task.env
+        if (held_out := task.files.validation) and not tied_sizes(config.policy, env):
+            fit = Env.fitting(held_out)
+            env = replace(env, max_tasks=fit.max_tasks, max_devices=fit.max_devices)
+        edges = max((problem.num_edges for problem in held_out), default=env.max_edges)
+        # With the gaps that `jaxsched schedule` has, so that it repeats these makespans.
+        self._env = replace(env, max_edges=edges, max_gaps=MAX_GAPS)
+        self._heft = jit(jax.vmap(lambda params: heft(params).time * params.scale), 0)
+        self._disturbed = jit(self._disturb, 0)
+        self._packed: dict[tuple[int, int], Packed] = {}
+
+    def validate(
+        self, actors: Sequence[Variables], graphs: Graphs, lanes: int, width: int, draw: int = 0
+    ) -> list[Row]:
+        """A row for each of a pack. Each `draw` of graphs has its own noise."""
+        if (lanes, width) not in self._packed:
+            devices = np.array(jax.local_devices()[:lanes])[:, None]
+            self._packed[lanes, width] = Packed(self._play_all, devices, width)
+        (params, baseline), config, rows = graphs, self.task.config, []
+        episodes = draw * len(baseline) + np.arange(len(baseline), dtype=np.int32)
+        for makespans, returns in self._packed[lanes, width](actors, (params, episodes)):
+            ratios = np.divide(makespans, baseline, out=np.ones_like(baseline), where=baseline > 0)
+            means = {"validation_ratio": ratios.mean(), "validation_makespan": makespans.mean()}
+            if config.reward or config.objective:
+                means["validation_cost"] = -returns.mean()
+            rows.append({name: float(mean) for name, mean in means.items()})
+        return rows
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return self.fresh_graphs(0)
+
+    def fresh_graphs(self, draw: int) -> Graphs:
+        """Draw 0 is the validation graphs. Another compiles nothing new."""
+        task, config, seed = self.task, self.task.config, np.uint32(VALIDATION_SEED + 2 * draw)
+        if task.files.validation:
+            graphs = Pool.of(task.files.validation, self._env).problems
+        elif isinstance(task.source, Pool):
+            graphs = task.source.problems
+        else:
+            graphs = task.draw(seed, config.validation_graphs)
+        if np.isnan(graphs.scale).any():
+            raise InputError("the generator drew a bad problem; call it outside jit to see why")
+        if config.noise:
+            graphs = self._disturbed(graphs, config.noise, seed + 1)
+        return graphs, np.asarray(self._heft(graphs))
+
+    def _disturb(self, graphs: Params, noise: Any, seed: Array) -> Params:
+        """Few graphs are repeated, so that validation sees many draws."""
+        count = len(graphs.scale)
+        nth = jnp.arange(-(-self.task.config.validation_graphs // count) * count) % count
+        keys = jax.random.split(jax.random.key(seed), len(nth))
+        repeated = jax.tree.map(lambda leaf: leaf[nth], graphs)
+        return jax.vmap(Noisy(self.task.generator, noise).disturb)(keys, repeated)
+
+    def _play_all(self, actor: Variables, shared: Any) -> Any:
+        return jax.vmap(partial(self._play, actor))(*shared)
+
+    def _play(self, actor: Variables, params: Params, draw: Array) -> tuple[Array, Array]:
+        env, network, _ = self.task.build(self._env)
+        first = episode.begin(env, jax.random.key(draw), params, greedy=True)
+        last = episode.proceed(env, as_network(network).actor(actor, params), first, params)
+        return last.step.info["makespan"], last.total

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from jaxsched.formats import from_networkx as from_networkx
     from jaxsched.formats import load as load
     from jaxsched.formats import save as save
-    from jaxsched.formats.schedule_loading import load_schedule as load_schedule
-    from jaxsched.formats.schedule_loading import load_trace as load_trace
+    from jaxsched.formats.schedules.loading import load_schedule as load_schedule
+    from jaxsched.formats.schedules.loading import load_trace as load_trace
     from jaxsched.problem import InputError as InputError
     from jaxsched.problem import InputWarning as InputWarning
     from jaxsched.problem import Platform as Platform
@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     from jaxsched.report.outputs import save_trace as save_trace
     from jaxsched.solvers import schedule as schedule
     from jaxsched.solvers.decode import to_schedule as to_schedule
-    from jaxsched.solvers.dispatcher import Dispatcher as Dispatcher
     from jaxsched.solvers.evaluation import evaluate as evaluate
+    from jaxsched.solvers.online.dispatcher import Dispatcher as Dispatcher
     from jaxsched.training.config import Config as Config
     from jaxsched.training.config_file import load_config as load_config
     from jaxsched.training.recipe import Hyperparameters as Hyperparameters

@@ -1,8 +1,8 @@
 """Wrappers of `Env`. Each has the same `reset` and `step`."""
 
 from jaxsched.agent.shortlist import Shortlist
-from jaxsched.env.wrapper import Wrapper, core_state
 from jaxsched.env.wrappers.auto_reset import AutoReset
+from jaxsched.env.wrappers.base import Wrapper, core_state
 from jaxsched.env.wrappers.observations import CustomFeatures, FlatObservation
 from jaxsched.env.wrappers.reward import CustomReward
 from jaxsched.env.wrappers.statistics import EpisodeStatistics

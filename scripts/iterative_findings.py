@@ -11,10 +11,10 @@ import numpy as np
 import tyro
 
 from jaxsched import InputWarning
-from jaxsched.cli.run_iterative import SIZES
+from jaxsched.cli.commands.run_iterative import SIZES
+from jaxsched.runtime.executor.worker import one_thread_a_kernel
 from jaxsched.runtime.iterative import Anderson, Method, Result, Workers, iterate
 from jaxsched.runtime.iterative.programs import BY_NAME, Program
-from jaxsched.runtime.worker import one_thread_a_kernel
 
 Part = Literal["stragglers", "larger", "discounts", "selection", "jacobi", "scf"]
 Rows = Iterator[list[str]]

@@ -12,7 +12,7 @@ from jaxsched.agent.features.options import Options, describe
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
-from jaxsched.env.wrapper import Wrapper, core_state
+from jaxsched.env.wrappers.base import Wrapper, core_state
 from jaxsched.env.wrappers.layers import layers, require_single_episodes
 from jaxsched.problem import InputError
 

@@ -1,6 +1,6 @@
 """The `jaxsched` command.
 
-Each command is a module of this package with a dataclass `Options` and `run(options) -> int`.
+Each command is a module of `commands` with a dataclass `Options` and `run(options) -> int`.
 It is imported only when asked for, and must not import JAX before `run`.
 """
 
@@ -63,13 +63,13 @@ def _run(name: str, words: list[str]) -> int:
     # These are imported here so that Ctrl-C is quiet while they load, and `--help` is instant.
     import tyro
 
-    from jaxsched.cli.messages import report_error, warnings_as_lines
+    from jaxsched.cli.output.messages import report_error, warnings_as_lines
     from jaxsched.problem.errors import InputError, suggestion
 
     try:
         if name not in COMMANDS:
             raise InputError(f"unknown command {name!r}: {suggestion(name, COMMANDS)}")
-        command = import_module(f"jaxsched.cli.{name}")
+        command = import_module(f"jaxsched.cli.commands.{name}")
         style = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
         try:
             options = tyro.cli(command.Options, args=words, prog=f"jaxsched {name}", config=style)

@@ -12,7 +12,7 @@ from jaxsched.env.dynamics.events import noisy
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.noise import draws
 from jaxsched.env.params import Params
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.trace import Attempt, Outage, Slowdown, Trace
 

@@ -67,7 +67,7 @@ class Problem:
         return f"Problem({self.name!r}, {sizes}, {self.platform})"
 
     def _repr_svg_(self) -> str:
-        from jaxsched.report.dag import graph_picture
+        from jaxsched.report.plots.dag import graph_picture
 
         return graph_picture(self, "svg").decode()
 

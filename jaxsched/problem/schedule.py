@@ -54,7 +54,7 @@ class Schedule:
         return f"Schedule({self.problem.name!r}, {self.method!r}, makespan {self.makespan:g})"
 
     def _repr_svg_(self) -> str:
-        from jaxsched.report.gantt import gantt_chart
+        from jaxsched.report.plots.gantt import gantt_chart
 
         return gantt_chart(self, "svg").decode()
 

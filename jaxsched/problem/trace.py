@@ -105,6 +105,6 @@ class Trace:
         return f"Trace({self.problem.name!r}, {counted(len(self.attempts), 'attempt')}, {outcome})"
 
     def _repr_svg_(self) -> str:
-        from jaxsched.report.trace_chart import trace_chart
+        from jaxsched.report.plots.trace_chart import trace_chart
 
         return trace_chart(self, "svg").decode()

@@ -62,7 +62,7 @@ class Comparison:
         )
 
     def __repr__(self) -> str:
-        from jaxsched.report.comparison_table import comparison_table
+        from jaxsched.report.text.comparison_table import comparison_table
 
         return comparison_table(self.summary())
 

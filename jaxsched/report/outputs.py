@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from jaxsched.formats.files import write_atomically
-from jaxsched.formats.schedule_csv import schedule_to_csv
-from jaxsched.formats.schedule_json import schedule_to_json
-from jaxsched.formats.trace_json import trace_to_json
+from jaxsched.formats.schedules.schedule_csv import schedule_to_csv
+from jaxsched.formats.schedules.schedule_json import schedule_to_json
+from jaxsched.formats.schedules.trace_json import trace_to_json
 from jaxsched.problem import InputError, Schedule, Trace
 from jaxsched.report.perfetto import perfetto_trace
 
@@ -40,7 +40,7 @@ def save_trace(trace: Trace, path: str | PathLike[str]) -> None:
     if kind == "json":
         write_atomically(path, f"{trace_to_json(trace)}\n")
     else:
-        from jaxsched.report.trace_chart import trace_chart  # matplotlib is slow to import
+        from jaxsched.report.plots.trace_chart import trace_chart  # matplotlib is slow to import
 
         write_atomically(path, trace_chart(trace, kind))
 
@@ -75,6 +75,6 @@ def encode(
         case "trace":
             return perfetto_trace(schedule).encode()
         case picture:
-            from jaxsched.report.gantt import gantt_chart  # matplotlib is slow to import
+            from jaxsched.report.plots.gantt import gantt_chart  # matplotlib is slow to import
 
             return gantt_chart(schedule, picture)

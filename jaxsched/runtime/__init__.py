@@ -1,10 +1,10 @@
 """Run real programs under a schedule. The core imports nothing from here."""
 
-from jaxsched.runtime.buffers import Buffer, neighbourhood, one_to_one
 from jaxsched.runtime.calibration import measure
 from jaxsched.runtime.execution import Run, execute
-from jaxsched.runtime.executor import TaskError
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.executor.out_of_order import TaskError
+from jaxsched.runtime.graph.buffers import Buffer, neighbourhood, one_to_one
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.stream import Runtime
 
 __all__ = [

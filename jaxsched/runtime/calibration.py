@@ -8,12 +8,12 @@ from statistics import fmean, median
 import numpy as np
 
 from jaxsched.problem import Platform, Problem
-from jaxsched.runtime.buffers import Buffer
 from jaxsched.runtime.execution import Run, execute
-from jaxsched.runtime.executor import LIGHT_BYTES
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.executor.out_of_order import LIGHT_BYTES
+from jaxsched.runtime.graph.buffers import Buffer
+from jaxsched.runtime.graph.program import Program
+from jaxsched.runtime.graph.tasks import Task, kind_of
 from jaxsched.runtime.stream import Devices
-from jaxsched.runtime.tasks import Task, kind_of
 from jaxsched.solvers import schedule
 
 HOPS = 16

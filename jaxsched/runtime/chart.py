@@ -8,11 +8,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxsched.report import canvas
-from jaxsched.report.text import counted, shortened
+from jaxsched.report.plots import canvas
+from jaxsched.report.text.formatting import counted, shortened
 from jaxsched.runtime.comparison import Comparison
-from jaxsched.runtime.instructions import Event
-from jaxsched.runtime.tasks import kind_of
+from jaxsched.runtime.executor.instructions import Event
+from jaxsched.runtime.graph.tasks import kind_of
 
 # Lengths are in points, and a bar's top and bottom in rows.
 WIDTH, LEFT, RIGHT, HEADING, GAP, FOOTING = 900.0, 62.0, 20.0, 46.0, 24.0, 58.0

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxsched.problem import Problem, Schedule, retime
-from jaxsched.runtime.buffers import Access
 from jaxsched.runtime.execution import Live, Run, execute
-from jaxsched.runtime.instructions import Event
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.executor.instructions import Event
+from jaxsched.runtime.graph.buffers import Access
+from jaxsched.runtime.graph.program import Program
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem import InputError, Problem, Schedule
-from jaxsched.runtime.buffers import Access, as_region
-from jaxsched.runtime.instructions import Event
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.executor.instructions import Event
+from jaxsched.runtime.graph.buffers import Access, as_region
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.stream import PATIENCE, Devices, Runtime
 
 Assignments = Iterable[tuple[str, int]]

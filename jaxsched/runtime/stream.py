@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import require_within_limit
-from jaxsched.runtime.buffers import Access, Buffer, as_region
-from jaxsched.runtime.executor import Executor, Listener
-from jaxsched.runtime.lookahead import Lookahead
-from jaxsched.runtime.lowering import Allocator, Lowering
-from jaxsched.runtime.memory import Allocation, Pool
-from jaxsched.runtime.tasks import Submitter, Task
-from jaxsched.runtime.worker import Worker, one_thread_a_kernel
+from jaxsched.runtime.compiler.lookahead import Lookahead
+from jaxsched.runtime.compiler.lowering import Allocator, Lowering
+from jaxsched.runtime.executor.memory import Allocation, Pool
+from jaxsched.runtime.executor.out_of_order import Executor, Listener
+from jaxsched.runtime.executor.worker import Worker, one_thread_a_kernel
+from jaxsched.runtime.graph.buffers import Access, Buffer, as_region
+from jaxsched.runtime.graph.tasks import Submitter, Task
 
 PATIENCE = 64
 # The caller gets at most twice this many tasks ahead of the scheduler.
@@ -137,6 +137,6 @@ def _memories(devices: Devices, pool: Pool) -> list[Allocator]:
     require_within_limit("devices", number)
     if not isinstance(devices, Sequence):
         return [partial(Allocation, pool=pool)] * number
-    from jaxsched.runtime.jax_memory import allocator
+    from jaxsched.runtime.executor.jax_memory import allocator
 
     return [allocator(device) for device in devices]

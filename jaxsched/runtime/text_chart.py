@@ -4,9 +4,9 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from jaxsched.report.text import printable
+from jaxsched.report.text.formatting import printable
 from jaxsched.runtime.comparison import Comparison
-from jaxsched.runtime.tasks import kind_of
+from jaxsched.runtime.graph.tasks import kind_of
 
 COLUMNS, MOST_ROWS, IDLE = 68, 16, "."
 

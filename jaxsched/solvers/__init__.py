@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from jaxsched.problem import InputError, Problem, Schedule, check
 from jaxsched.problem.errors import suggestion
 from jaxsched.solvers.budget import Budget
-from jaxsched.solvers.cpop import cpop
-from jaxsched.solvers.greedy_pairs import etf, min_min
-from jaxsched.solvers.heft import heft
-from jaxsched.solvers.peft import peft
-from jaxsched.solvers.single_device import single_device
+from jaxsched.solvers.heuristics.cpop import cpop
+from jaxsched.solvers.heuristics.greedy_pairs import etf, min_min
+from jaxsched.solvers.heuristics.heft import heft
+from jaxsched.solvers.heuristics.peft import peft
+from jaxsched.solvers.heuristics.single_device import single_device
 
 if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy
@@ -70,7 +70,7 @@ def schedule(
     elif name == "cpsat":
         if budget.iterations is not None:
             raise InputError("the method 'cpsat' takes seconds, not iterations")
-        from jaxsched.solvers.cpsat import cpsat
+        from jaxsched.solvers.exact.cpsat import cpsat
 
         result = cpsat(problem, budget.seconds or 0, seed)
     elif name == "policy":

@@ -18,7 +18,7 @@ from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import on_platform
 from jaxsched.env.params import Params
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime
 from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget

@@ -21,10 +21,10 @@ from jaxsched.env.tracing import to_trace
 from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_trace
 from jaxsched.problem.noise import Noise
 from jaxsched.report.comparison import Comparison
+from jaxsched.solvers.exact.optimal import optimal_expected_makespan
 from jaxsched.solvers.online import OPPONENTS, method_name
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import final_states
-from jaxsched.solvers.optimal import optimal_expected_makespan
 
 OPTIMAL = "optimal"
 MOST_DRAWS = 10_000_000

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsched.formats import storage
 from jaxsched.problem import InputError, InputWarning, Problem
-from jaxsched.report.text import counted
+from jaxsched.report.text.formatting import counted
 from jaxsched.training.checkpoints import Checkpoints
 from jaxsched.training.folder import RunFolder
 from jaxsched.training.hosts import DivergedError, TrainingError
@@ -77,7 +77,7 @@ class Keeper:
                 self._save()
 
     def finish(self) -> None:
-        from jaxsched.report.curves import save_learning_curve
+        from jaxsched.report.plots.curves import save_learning_curve
 
         with self._explaining():
             if self._saved is None or self.progress.update > self._saved:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsched.problem import InputError
-from jaxsched.report.text import counted
+from jaxsched.report.text.formatting import counted
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
 

@@ -15,7 +15,7 @@ from jaxsched.agent.policy import Policy, build
 from jaxsched.env.dynamics.affinity import heft
 from jaxsched.env.ops import on_platform, platform
 from jaxsched.env.params import Params
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import Problem
 from jaxsched.problem.noise import Noise
 from jaxsched.solvers.decode import MAX_GAPS

@@ -19,7 +19,7 @@ from jaxsched.agent.episode import Decisions, record
 from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Environment
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.training.recipe import Hyperparameters, Recipe
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.runtime import Program
-from jaxsched.runtime.boxes import Box
-from jaxsched.runtime.tasks import Task
-from jaxsched.runtime.worker import one_thread_a_kernel
+from jaxsched.runtime.executor.worker import one_thread_a_kernel
+from jaxsched.runtime.graph.boxes import Box
+from jaxsched.runtime.graph.tasks import Task
 
 
 class DaskRival:

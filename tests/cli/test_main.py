@@ -8,7 +8,7 @@ import pytest
 
 import jaxsched
 from jaxsched.cli import COMMANDS
-from jaxsched.cli import schedule as schedule_command
+from jaxsched.cli.commands import schedule as schedule_command
 from jaxsched.problem import InputWarning
 
 

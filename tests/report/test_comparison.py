@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from jaxsched.report.comparison import Comparison
-from jaxsched.report.comparison_chart import comparison_chart
+from jaxsched.report.plots.comparison_chart import comparison_chart
 
 
 def sample(seed, *shape):
@@ -76,7 +76,7 @@ def test_the_chart_and_the_table_show_the_same_95th_percentile(monkeypatch):
     """Each problem's own is 0.95 above its least draw. Pooled, it would be 3.9."""
     draws = np.linspace(0, 1, 101) + np.array([[[1.0], [3.0]]])
     comparison = Comparison(["p", "q"], np.ones(2), {"a": draws})
-    monkeypatch.setattr("jaxsched.report.canvas.render", lambda draw, *_: draw())
+    monkeypatch.setattr("jaxsched.report.plots.canvas.render", lambda draw, *_: draw())
     whisker = comparison_chart(comparison, "svg", "t").axes[0].lines[0].get_xdata()
     assert list(whisker) == pytest.approx([2.05, 2.95])
     assert comparison.summary()["methods"]["a"]["p95_makespan"] == pytest.approx(2.95)

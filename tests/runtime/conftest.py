@@ -1,8 +1,8 @@
 import pytest
 
-from jaxsched.runtime.lookahead import Lookahead
-from jaxsched.runtime.lowering import Lowering
-from jaxsched.runtime.memory import Allocation
+from jaxsched.runtime.compiler.lookahead import Lookahead
+from jaxsched.runtime.compiler.lowering import Lowering
+from jaxsched.runtime.executor.memory import Allocation
 
 
 @pytest.fixture

@@ -11,13 +11,13 @@ from jaxsched.runtime import (
     Runtime,
     TaskError,
     execute,
-    executor,
     neighbourhood,
     one_to_one,
     stream,
 )
-from jaxsched.runtime.instructions import Instruction
-from jaxsched.runtime.memory import Pool
+from jaxsched.runtime.executor import out_of_order
+from jaxsched.runtime.executor.instructions import Instruction
+from jaxsched.runtime.executor.memory import Pool
 
 LONG = 120  # seconds after which a test that would hang fails
 
@@ -59,7 +59,7 @@ def test_reading_waits_only_for_the_tasks_that_it_needs():
 
 
 def test_history_and_dropped_buffers_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(executor, "QUEUE_LENGTH", 64)
+    monkeypatch.setattr(out_of_order, "QUEUE_LENGTH", 64)
     a, b, constant = (Buffer(np.zeros(6)) for _ in range(3))
     with Runtime(2, lookahead=0) as runtime:
         for _ in range(1500):
@@ -91,7 +91,7 @@ def divide(*arrays):
 
 @pytest.mark.parametrize("simple", [False, True])
 def test_a_failure_reaches_a_caller_who_is_waiting_for_room(monkeypatch, simple):
-    monkeypatch.setattr(executor, "QUEUE_LENGTH", 8)
+    monkeypatch.setattr(out_of_order, "QUEUE_LENGTH", 8)
     monkeypatch.setattr(stream, "BATCH", 4)
     a, later = Buffer(np.zeros(1)), []
     failure = pytest.raises(TaskError, match="task 'bad one' failed: ZeroDivisionError")

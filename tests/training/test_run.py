@@ -49,7 +49,9 @@ def train():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "Program", lambda *_: program)
         patch.setattr(pacing, "STRIDE_SECONDS", 0)
-        patch.setattr("jaxsched.report.curves.save_learning_curve", lambda _, path: path.touch())
+        patch.setattr(
+            "jaxsched.report.plots.curves.save_learning_curve", lambda _, path: path.touch()
+        )
         yield train
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import EpisodeWrapper, is_over
 from jaxsched.problem import InputError
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import EpisodeWrapper, is_over
 
 

@@ -13,7 +13,7 @@ from jaxsched.env.params import Params
 from jaxsched.env.step import Step
 from jaxsched.env.times import first_least
 from jaxsched.env.view import view_of
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import EpisodeWrapper, is_over, layers
 from jaxsched.problem import InputError
 

@@ -9,9 +9,9 @@ from time import perf_counter
 from typing import Any, Protocol
 
 from jaxsched.local_ray import ray_session
+from jaxsched.runtime.executor.worker import Worker, one_thread_a_kernel
 from jaxsched.runtime.iterative.fixed_point import FixedPoint, Vector
 from jaxsched.runtime.iterative.settings import Workers
-from jaxsched.runtime.worker import Worker, one_thread_a_kernel
 
 # A worker, and its block's new values. None means that it died.
 Reply = tuple[int, Vector | None]

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import require_within_limit
+from jaxsched.runtime.executor.worker import one_thread_a_kernel
 from jaxsched.runtime.iterative.fixed_point import FixedPoint
 from jaxsched.runtime.iterative.selection import owners
 from jaxsched.runtime.iterative.settings import Method, Workers, require_count
-from jaxsched.runtime.worker import one_thread_a_kernel
 
 TIMED_SWEEPS = 7
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem.errors import require_within_limit
-from jaxsched.runtime.buffers import Buffer, Region, split
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, Region, split
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, noise
 
 

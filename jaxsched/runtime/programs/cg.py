@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse.linalg
 from numpy.typing import NDArray
 
-from jaxsched.runtime.buffers import Buffer, one_to_one
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, one_to_one
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, noise
 from jaxsched.runtime.programs.sparse import (
     CONVERGED,

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from jaxsched.problem import InputError
-from jaxsched.runtime.buffers import Access, Buffer
-from jaxsched.runtime.program import Program
-from jaxsched.runtime.tasks import Kernel
+from jaxsched.runtime.graph.buffers import Access, Buffer
+from jaxsched.runtime.graph.program import Program
+from jaxsched.runtime.graph.tasks import Kernel
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxsched.problem.errors import require_within_limit
-from jaxsched.runtime.buffers import Buffer, split
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, split
+from jaxsched.runtime.graph.program import Program
+from jaxsched.runtime.graph.tasks import Kernel
 from jaxsched.runtime.programs import blas
 from jaxsched.runtime.programs.example import Example, generator
-from jaxsched.runtime.tasks import Kernel
 
 Tile = tuple[int, int]
 

@@ -13,8 +13,8 @@ import scipy.sparse.linalg
 from numpy.typing import NDArray
 
 from jaxsched.problem import InputError
-from jaxsched.runtime.buffers import Buffer
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, noise
 from jaxsched.runtime.programs.sparse import (
     CONVERGED,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.runtime.buffers import Buffer
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer
+from jaxsched.runtime.graph.program import Program
+from jaxsched.runtime.graph.tasks import Kernel
 from jaxsched.runtime.programs.example import Example, noise
-from jaxsched.runtime.tasks import Kernel
 
 LEARNING_RATE = 0.1
 

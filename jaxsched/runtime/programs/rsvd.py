@@ -5,8 +5,8 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxsched.problem import InputError
-from jaxsched.runtime.buffers import Buffer, Region, one_to_one, split
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, Region, one_to_one, split
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, generator, noise
 
 ROWS_A_COLUMN, ROWS_A_SAMPLE = 16, 64

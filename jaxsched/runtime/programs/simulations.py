@@ -8,8 +8,8 @@ import scipy.ndimage
 import scipy.spatial
 from numpy.typing import NDArray
 
-from jaxsched.runtime.buffers import Buffer, Region, neighbourhood, one_to_one
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, Region, neighbourhood, one_to_one
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, generator, jitted_if, noise
 
 TIME_STEP, SOFTENING = 0.05, 0.01

@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from jaxsched.runtime.buffers import Access, Buffer, split
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Access, Buffer, split
+from jaxsched.runtime.graph.program import Program
+from jaxsched.runtime.graph.tasks import Kernel
 from jaxsched.runtime.programs.example import require_memory
-from jaxsched.runtime.tasks import Kernel
 
 DIAGONAL = 4.5
 BYTES_TO_BUILD_A_ROW = 250

@@ -9,8 +9,8 @@ import scipy.stats
 from numpy.typing import NDArray
 
 from jaxsched.problem import InputError
-from jaxsched.runtime.buffers import Buffer, one_to_one, split
-from jaxsched.runtime.program import Program
+from jaxsched.runtime.graph.buffers import Buffer, one_to_one, split
+from jaxsched.runtime.graph.program import Program
 from jaxsched.runtime.programs.example import Example, jitted_if, noise
 
 HEADS, EXPANSION = 16, 4

@@ -5,7 +5,7 @@ from math import inf
 import jax
 
 from jaxsched.problem import InputError
-from jaxsched.report.text import counted
+from jaxsched.report.text.formatting import counted
 from jaxsched.training.memory import advice, device_bytes, estimate
 from jaxsched.training.program import Program
 from jaxsched.training.sweep.plan import Capacity

@@ -154,7 +154,7 @@ def _test(trials: set[Trial], plan: Plan, crew: Crew) -> tuple[int, dict[str, fl
 
 
 def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
-    from jaxsched.report.sweep_curves import Entry, save_sweep_curves
+    from jaxsched.report.plots.sweep_curves import Entry, save_sweep_curves
 
     keys = leaderboard.axis_keys(standings)
     entries = [

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from jaxsched.problem import InputError
 from jaxsched.runtime.iterative.fixed_point import FixedPoint, Vector, even_lengths
-from jaxsched.solvers.bellman import DecisionProcess, backup, value_iteration
+from jaxsched.solvers.exact.bellman import DecisionProcess, backup, value_iteration
 
 ACTIONS, SUCCESSORS = 4, 5
 

@@ -1,0 +1,127 @@
+"""The options that make a command one of several hosts."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from tyro.conf import arg
+
+from jaxsched import formats
+from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.output.messages import say
+from jaxsched.problem import InputError, Problem
+from jaxsched.training.config import Config
+from jaxsched.training.config_file import to_config, to_settings
+
+LOOPBACK = "localhost", "127.0.0.1", "[::1]"
+Inputs = tuple[Config, list[Problem]]
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """Run the same command on every host."""
+
+    distributed: bool = False
+    """Find the other hosts of a TPU slice, or of a Slurm or MPI job."""
+    coordinator: Annotated[Unset[str | None], arg(metavar="HOST:PORT")] = None
+    """Elsewhere: the first host, and a free port on it."""
+    hosts: Unset[int | None] = None
+    """How many hosts there are."""
+    host_index: Unset[int | None] = None
+    """Which of them this is, from 0."""
+
+
+Cluster = Annotated[ClusterOptions, arg(name="")]
+
+
+@contextmanager
+def joined(options: ClusterOptions) -> Iterator[None]:
+    """Start `jax.distributed`. Nothing may have used JAX's devices yet."""
+    arguments = _arguments(options)
+    import jax
+
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
+    say("waiting for the other hosts")
+    try:
+        jax.distributed.initialize(**arguments)
+    except (ValueError, RuntimeError) as error:
+        advice = "" if arguments else "; give --coordinator, --hosts and --host-index"
+        raise InputError(f"cannot join the other hosts: {error}".rstrip(".") + advice) from None
+    try:
+        if address := arguments.get("coordinator_bind_address"):
+            _start_on_loopback(address.rpartition(":")[0].strip("[]"))
+        with _native_output_to_stderr():
+            yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        cause = str(error).partition("\n")[0]
+        say(f"error: the hosts cannot go on; --resume goes on from the last checkpoint: {cause}")
+        os._exit(1)  # JAX's own way out waits minutes for a host that is gone
+
+
+def shared_inputs(read: Callable[[], Inputs]) -> Inputs:
+    """The first host reads and the others are told, so that they need none of its files."""
+    from jaxsched.training.hosts import from_first
+
+    def packed() -> list[Any]:
+        config, problems = read()
+        return [to_settings(config), [formats.dumps(problem) for problem in problems]]
+
+    settings, texts = from_first(packed)
+    problems = []
+    with TemporaryDirectory(prefix="jaxsched") as folder:
+        for text in texts:
+            (file := Path(folder, "graph.json")).write_text(text, encoding="utf-8")
+            problems.append(formats.load(file))
+    return to_config(settings), problems
+
+
+@contextmanager
+def _native_output_to_stderr() -> Iterator[None]:
+    """JAX's CPU collectives announce themselves on standard output, which is for results."""
+    sys.stdout.flush()
+    with open(os.dup(1), "w", errors="backslashreplace") as results, redirect_stdout(results):
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            os.dup2(results.fileno(), 1)
+
+
+def _start_on_loopback(host: str) -> None:
+    """Between CPUs, JAX would listen at the machine's public name, and has no option for it."""
+    from unittest.mock import patch
+
+    import jax
+    from jaxlib import _jax
+
+    collectives = partial(_jax.make_gloo_tcp_collectives, hostname=host)
+    with patch.object(_jax, "make_gloo_tcp_collectives", collectives):
+        jax.devices()
+
+
+def _arguments(options: ClusterOptions) -> dict[str, Any]:
+    address, hosts, index = options.coordinator, options.hosts, options.host_index
+    if (address, hosts, index) == (None, None, None):
+        return {}
+    if address is None or hosts is None or index is None:
+        raise InputError("--coordinator, --hosts and --host-index go together")
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"--coordinator is HOST:PORT, not {address!r}")
+    if not 0 <= index < hosts:
+        raise InputError(f"--host-index is {index}; it must be 0 or more, and under --hosts")
+    return {
+        "coordinator_address": address,
+        "coordinator_bind_address": address if host in LOOPBACK else None,
+        "num_processes": hosts,
+        "process_id": index,
+        "cluster_detection_method": "deactivate",
+    }

@@ -1,0 +1,72 @@
+"""The options that say how to read a graph file, shared by every command that reads one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import UseAppendAction, arg
+
+from jaxsched import formats
+from jaxsched.cli.options.annotations import Unset
+from jaxsched.problem import InputError, Problem
+
+FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
+COLUMNS_HELP = (
+    "Which columns of a table hold what, as in id=Step,time=Effort. "
+    "The roles are id, time, time_CLASS, dependencies, successors, output and ignore."
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a graph file."""
+
+    format: Annotated[Unset[str | None], arg(metavar="NAME", help=FORMAT_HELP)] = None
+    devices: Annotated[Unset[str | None], arg(metavar="SPEC")] = None
+    """The devices: a count such as 4, or counts by class such as cpu:4,gpu:2."""
+    bandwidth: Unset[float | None] = None
+    """Data per unit of time between two devices; for workflows and models, bytes a second."""
+    latency: Unset[float | None] = None
+    """Time added to each transfer between two devices."""
+    platform: Unset[Path | None] = None
+    """A platform file: devices, class speeds and links."""
+    dim: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="NAME=N")] = ()
+    """The size of a symbolic dimension of an ONNX model."""
+    times: Unset[Path | None] = None
+    """A table of measured times for the operations of an ONNX model or a program."""
+    columns: Annotated[Unset[str | None], arg(metavar="ROLE=HEADING,...", help=COLUMNS_HELP)] = None
+    reverse: bool = False
+    """The file's edges point at what a task needs."""
+
+    def load(self, path: Path) -> Problem:
+        """A graph file or, where there is none of that name, one of the runtime's programs."""
+        if not path.is_file():
+            from jaxsched.cli.options.programs import load_program, names_program
+
+            if names_program(str(path)):
+                if self.columns or self.reverse:
+                    raise InputError(f"{path} is a program; --columns and --reverse are for files")
+                return load_program(str(path), self)
+        return formats.load(
+            path,
+            format=self.format,
+            devices=self.devices,
+            bandwidth=self.bandwidth,
+            latency=self.latency,
+            platform=self.platform,
+            dims=dict(map(_dimension, self.dim)) or None,
+            times=self.times,
+            columns=self.columns,
+            reverse=self.reverse,
+        )
+
+
+# A field `reading: Reading = ReadOptions()` gives a command these options with no prefix.
+Reading = Annotated[ReadOptions, arg(name="")]
+
+
+def _dimension(setting: str) -> tuple[str, int]:
+    name, _, size = setting.rpartition("=")
+    if not name.strip() or not size.strip().isdecimal() or int(size) < 1:
+        raise InputError(f"--dim {setting}: give a name and a size of 1 or more, as in batch=8")
+    return name.strip(), int(size)

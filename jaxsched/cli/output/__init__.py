@@ -1,0 +1,1 @@
+"""Messages, progress and tables, as the commands print them."""

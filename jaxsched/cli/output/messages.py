@@ -1,0 +1,33 @@
+"""Progress, warnings and errors: one line each, on standard error."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jaxsched.problem import InputWarning
+from jaxsched.report.text.formatting import printable
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def report_error(error: Exception) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    say(f"error: {_one_line(cause)}")
+
+
+@contextmanager
+def warnings_as_lines() -> Iterator[None]:
+    """Show each warning without the source file and line that Python adds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", InputWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_one_line(str(message))}")
+        yield
+
+
+def _one_line(message: str) -> str:
+    return " ".join(line.strip() for line in message.splitlines())

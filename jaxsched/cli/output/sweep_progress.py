@@ -1,0 +1,62 @@
+"""A sweep's progress on standard error: a bar on a terminal, and a line now and then elsewhere."""
+
+from collections import Counter
+from math import inf
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from jaxsched.cli.output.messages import say
+from jaxsched.cli.output.sweep_text import summary
+from jaxsched.training.pacing import Timer
+from jaxsched.training.sweep.plan import Plan
+from jaxsched.training.sweep.spec import described
+from jaxsched.training.sweep.trial import Trial
+
+LINE_SECONDS = 10
+
+
+class SweepProgress:
+    """Its methods are `run_sweep`'s callbacks."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=console, disable=not console.is_terminal)
+        self._task = self._bar.add_task("compiling", total=None)
+        self._timer, self._best = Timer(LINE_SECONDS), inf
+        self._statuses: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def plan(self, plan: Plan) -> None:
+        say(f"{summary(plan)}; the first updates come after compiling")
+        self._statuses.update(trial.status for trial in plan.trials)
+        self._best = min(trial.score() for trial in plan.trials)
+
+    def row(self, trial: Trial, _: dict[str, float]) -> None:
+        self._best = min(self._best, trial.score())
+        self._show(trial)
+
+    def end(self, trial: Trial) -> None:
+        self._statuses.update({"running": -1, trial.status: 1})
+        if trial.status == "diverged":
+            say(f"trial {trial.name} diverged: {described(trial.setting)}")
+        self._show(trial)
+
+    def _show(self, trial: Trial) -> None:
+        counts = ", ".join(f"{count:,} {name}" for name, count in (+self._statuses).items())
+        text = f"{counts}; {trial.name} at update {trial.update:,}; best {self._best:.3f} of HEFT"
+        total = self._statuses.total()
+        ended = total - self._statuses["running"]
+        self._bar.update(self._task, total=total, completed=ended, description=text)
+        if self._bar.disable and self._timer.due:
+            say(text)
+            self._timer.restart()

@@ -1,0 +1,119 @@
+"""A sweep in words: its plan and its leaderboard."""
+
+from collections.abc import Iterator, Sequence
+from math import isnan
+from typing import Any
+
+from jaxsched.report.text.formatting import counted, printable
+from jaxsched.training.sweep.folder import SweepFolder
+from jaxsched.training.sweep.leaderboard import Estimate, Standing, axis_keys, cells
+from jaxsched.training.sweep.plan import Group, Plan
+from jaxsched.training.sweep.run import SweepResult
+from jaxsched.training.sweep.spec import described
+from jaxsched.training.sweep.trial import Trial, by_setting
+
+MOST_LINES = 20
+
+
+def plan_lines(plan: Plan) -> Iterator[str]:
+    yield summary(plan)
+    if plan.rungs:
+        left, counts = len(by_setting(plan.trials)), []
+        for rung in plan.rungs:
+            left = -(-left // plan.sweep.halving)
+            counts.append(f"{left:,} after update {rung:,}")
+        yield f"halving keeps of the settings {', '.join(counts)}"
+        yield "a pack that halving leaves half empty is compiled again if that saves time"
+    rows = [["group", "trials", "at once", "memory a device", "shape"]]
+    for number, group in enumerate(plan.groups):
+        figures = len(group.trials), group.pack, _memory(group.device_bytes)
+        rows.append([str(number), *map(str, figures), described(_peculiar(group, plan))])
+    yield from ["", *_aligned(rows), ""]
+    places = {trial: str(n) for n, group in enumerate(plan.groups) for trial in group.trials}
+    keys = list(dict.fromkeys(key for trial in plan.trials for key in trial.setting))
+    rows = [["setting", "group", *keys, "seeds"]]
+    for number, seeds in by_setting(plan.trials).items():
+        listed = " ".join(str(trial.config.seed) for trial in seeds)
+        rows.append([f"{number:03}", places[seeds[0]], *cells(seeds[0].setting, keys), listed])
+    yield from _aligned(rows)
+
+
+def leaderboard_lines(standings: Sequence[Standing]) -> Iterator[str]:
+    keys, tested = axis_keys(standings), any(one.test for one in standings[1:])
+    figures = ["95% interval", "p"]
+    rows = [
+        ["rank", "setting", *keys, "seeds", "ratio", *figures, *["fresh", *figures] * tested, ""]
+    ]
+    for place, one in enumerate(standings[:MOST_LINES], 1):
+        notes = [f"dropped at {one.update}"] * (one.status == "dropped")
+        notes += ["as configured"] * bool(keys and not one.setting)
+        if lost := len(one.trials) - len(one.sound):
+            notes.append(f"{lost} diverged")
+        row = [str(place), f"{one.trials[0].number:03}", *cells(one.setting, keys)]
+        row += [str(len(one.sound)), *_figures(one.validation), *_figures(one.test) * tested]
+        rows.append([*row, ", ".join(notes)])
+    yield from _aligned(rows)
+    if len(standings) > MOST_LINES:
+        yield f"and {len(standings) - MOST_LINES:,} more"
+
+
+def verdict(result: SweepResult, folder: SweepFolder) -> Iterator[str]:
+    winner = result.leaderboard[0]
+    yield printable(f"best: {described(winner.setting)}")
+    if winner.test:
+        mean, interval, _ = _figures(winner.test)
+        graphs = counted(result.test_graphs, "fresh graph")
+        across_seeds = f" (95% interval over seeds: {interval})" if interval else ""
+        yield f"{mean} of HEFT's makespan on {graphs}{across_seeds}"
+    else:
+        yield "it was not tested again: that needs finalists, and random graphs or noise"
+    names = (folder.best, folder.policy, folder.leaderboard, folder.trial_table, folder.curves)
+    yield printable(f"in {folder.path}: {', '.join(path.name for path in names)}")
+
+
+def summary(plan: Plan) -> str:
+    trials, settings = (
+        counted(len(plan.trials), "trial"),
+        counted(len(by_setting(plan.trials)), "setting"),
+    )
+    if done := sum(trial.status != "running" for trial in plan.trials):
+        settings += f" ({done:,} ended)"
+    busy = [g for g in plan.groups if any(trial.status == "running" for trial in g.trials)]
+    hardware = plan.groups[0].capacity.hardware
+    if plan.workers > 1:
+        hardware = f"{plan.workers} workers with {hardware} each"
+    memory = _memory(max(group.device_bytes for group in plan.groups))
+    return (
+        f"{trials} of {settings} in {counted(len(busy), 'compilation')} on {hardware}, "
+        f"about {memory} a device"
+    )
+
+
+def _peculiar(group: Group, plan: Plan) -> dict[str, Any]:
+    """The values that all of a group's trials have, and not all of the sweep's."""
+
+    def common(trials: Sequence[Trial]) -> dict[str, Any]:
+        first = trials[0].setting.items()
+        return {k: v for k, v in first if all(trial.setting.get(k) == v for trial in trials)}
+
+    everywhere = common(plan.trials)
+    return {key: value for key, value in common(group.trials).items() if key not in everywhere}
+
+
+def _memory(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{-(-size // 10**6)} MB"
+
+
+def _figures(estimate: Estimate | None) -> list[str]:
+    if estimate is None or isnan(estimate.mean):
+        return ["", "", ""]
+    interval = "" if isnan(estimate.low) else f"{estimate.low:.4f} to {estimate.high:.4f}"
+    p_value = "" if isnan(estimate.p_value) else f"{estimate.p_value:.2g}"
+    return [f"{estimate.mean:.4f}", interval, p_value]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Never wrapped or cut, so that the lines can be searched."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield printable("  ".join(map(str.ljust, row, widths)).rstrip())

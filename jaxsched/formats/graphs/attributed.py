@@ -1,0 +1,126 @@
+"""Graphs whose nodes and edges carry free attributes: DOT, GXL, node-link JSON and NetworkX."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxsched.formats.files import located
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.platforms.hardware import LINK_FIGURES, Hardware
+from jaxsched.formats.syntax.values import lookup, parse_json
+from jaxsched.problem import InputError
+
+Attributes = Mapping[Any, Any]
+Node = tuple[str, Attributes, str]  # id, attributes, place
+Edge = tuple[str, str, Attributes, str]
+
+TIME_KEYS = ("time", "weight", "runtime", "duration", "cost", "size")
+DATA_KEYS = ("data", "weight", "size", "bytes", "cost")
+CLASS_TIME_PREFIX = "time_"
+
+# Attributes that only name or draw a thing. A note names any other that is not used.
+_DECORATION = re.compile(
+    r"id|key|name|source|target|from|to|x|y|pos|lp|xlp|bb|rects|url|href|comment|class|group"
+    r"|shape|style|width|height|fixedsize|margin|sides|skew|regular|peripheries|orientation|image"
+    r"|distortion|penwidth|dir|constraint|minlen|len|decorate|layer|ordering|nojustify|selected"
+    r"|(font|arrow|label|head|tail|same|color|gradient|_).*|.*(color|label|tooltip)"
+)
+_RELATION_KEYS = "label", "type", "relation"
+_NEEDS = re.compile(r"\s*(depends?|depends[ _-]?on|needs|requires|imports|uses|after)\s*", re.I)
+_GOALS = frozenset({"all", "default"})
+
+
+def draft_of(
+    name: str,
+    graph: Attributes,
+    nodes: Sequence[Node],
+    edges: Sequence[Edge],
+    time_keys: Sequence[str] = TIME_KEYS,
+    data_keys: Sequence[str] = DATA_KEYS,
+) -> Draft:
+    draft = Draft(name)
+    with located("the graph's attributes"):
+        draft.hardware = _hardware(graph)
+    used = _used_keys(attributes for _, attributes, _ in nodes)
+    spellings = _spellings(used, time_keys)
+    times = [_time(attributes, spellings) for _, attributes, _ in nodes]
+    times = draft.with_unit_times(times, f"an attribute named {', '.join(time_keys)}")
+    for (task, _, place), time in zip(nodes, times, strict=True):
+        if time is None:
+            key = spellings[0] if spellings else "time"
+            raise InputError(f"{place}: task {task!r} is unknown or has no {key!r} attribute")
+        draft.add_task(task, time, place)
+    others = (key for key in used if not str(key).lower().startswith(CLASS_TIME_PREFIX))
+    draft.ignore("the node attributes", _unused(others, spellings))
+    used = _used_keys(attributes for _, _, attributes, _ in edges)
+    spellings = _spellings(used, data_keys)
+    for parent, child, attributes, place in edges:
+        draft.add_edge(parent, child, _value(attributes, spellings) or 0.0, place)
+    draft.ignore("the edge attributes", _unused(used, spellings))
+    draft.seems_reversed = _sign_of_reversal(draft, edges, used)
+    return draft
+
+
+def has_time(attributes: Attributes) -> bool:
+    keys = (str(key).lower() for key in attributes)
+    return any(key in TIME_KEYS or key.startswith(CLASS_TIME_PREFIX) for key in keys)
+
+
+def _used_keys(all_attributes: Iterable[Attributes]) -> list[Any]:
+    return sorted(set().union(*all_attributes), key=str)
+
+
+def _spellings(used: list[Any], keys: Sequence[str]) -> list[Any]:
+    """How the file spells the first of `keys` that it uses.
+
+    One key serves the whole graph, so that a layout `weight` is not mixed in with `data`.
+    """
+    matches = ([name for name in used if str(name).lower() == key.lower()] for key in keys)
+    return next(filter(None, matches), [])
+
+
+def _unused(used: Iterable[Any], spellings: list[Any]) -> list[str]:
+    others = (str(key) for key in used if key not in spellings)
+    return [key for key in others if not _DECORATION.fullmatch(key.lower())]
+
+
+def _sign_of_reversal(draft: Draft, edges: Sequence[Edge], used: list[Any]) -> str:
+    """What suggests that the edges point at what a task needs, if anything does."""
+    for key in _spellings(used, _RELATION_KEYS):
+        for _, _, attributes, place in edges:
+            if _NEEDS.fullmatch(str(attributes.get(key))):
+                return f"{place}: an edge has the {key} {attributes[key]!r}"
+    for goal in sorted(_GOALS & draft.times.keys()):
+        if any(edge[0] == goal for edge in edges) and not any(edge[1] == goal for edge in edges):
+            return f"the task {goal!r} comes first"
+    return ""
+
+
+def _value(attributes: Attributes, spellings: list[Any]) -> Any:
+    """The value under any of the spellings. The last one set wins, as over a default in DOT."""
+    if len(spellings) == 1:
+        return attributes.get(spellings[0])
+    return next((attributes[key] for key in reversed(list(attributes)) if key in spellings), None)
+
+
+def _time(attributes: Attributes, spellings: list[Any]) -> Any:
+    size = len(CLASS_TIME_PREFIX)
+    by_class = {
+        key[size:]: value
+        for key, value in attributes.items()
+        if str(key)[:size].lower() == CLASS_TIME_PREFIX
+    }
+    plain = _value(attributes, spellings)
+    if not by_class:
+        return plain
+    has_cpu = lookup(by_class, "cpu") is not None
+    return by_class if plain is None or has_cpu else {"cpu": plain, **by_class}
+
+
+def _hardware(graph: Attributes) -> Hardware:
+    values = [lookup(graph, key) for key in ("devices", *LINK_FIGURES)]
+    values = [parse_json(v) if isinstance(v, str) and v.startswith("[") else v for v in values]
+    target = re.fullmatch(r"homogeneous-(\d+)", str(lookup(graph, "TargetSystem")), re.IGNORECASE)
+    if values[0] is None and target:
+        values[0] = target[1]
+    return Hardware.of(*values)

@@ -1,0 +1,62 @@
+"""Pegasus DAX, versions 2 and 3."""
+
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.pegasus import Job, Profiles, Transformation, add_jobs
+from jaxsched.formats.graphs.workflow import Workflow
+from jaxsched.formats.syntax.xml_tree import Element
+
+_STREAMS = {"stdin": "input", "stdout": "output", "stderr": "output"}
+
+
+def read(root: Element) -> Draft:
+    workflow = Workflow(root.attributes.get("name", ""))
+    elements = root.all("job", "dag", "dax")
+    jobs = [Job(e.require("id"), _transformation(e), e.tag != "job", e.place) for e in elements]
+    catalog = [
+        _transformation(executable, *site)
+        for executable in root.all("executable")
+        for site in [[pfn] for pfn in executable.all("pfn")] or [[]]
+    ]
+    add_jobs(workflow, jobs, catalog, {})
+    for file in root.all("file"):
+        workflow.add_size(file.require("name"), _size(file), file.place)
+    for job, element in zip(jobs, elements, strict=True):
+        # A stream is often listed again under <uses>, which then gives its size.
+        for use in (*element.all(*_STREAMS), *element.all("uses")):
+            link = use.attributes.get("link", _STREAMS.get(use.tag, ""))
+            if use.attributes.get("executable") != "true":
+                workflow.add_file(job.id, use.require("file", "name"), _size(use), link, use.place)
+    for child in root.all("child"):
+        for parent in child.all("parent"):
+            workflow.add_edges([(parent.require("ref"), child.require("ref"))], parent.place)
+    stated = root.attributes.get("jobcount", str(len(jobs)))
+    if stated != str(len(jobs)):
+        case = f"{root.place}: jobCount is {stated}, but there are {len(jobs)} jobs"
+        workflow.draft.odd("read the jobs that are there", case)
+    return workflow.finish()
+
+
+def _transformation(element: Element, *site: Element) -> Transformation:
+    """What an <executable> is, or a <job> runs. A site's profiles override its executable's."""
+    names = (element.attributes.get(key, "") for key in ("name", "namespace", "version"))
+    name, namespace, version = names
+    profiles = {key: value for each in (element, *site) for key, value in _profiles(each).items()}
+    return Transformation(name, namespace, version, profiles)
+
+
+def _profiles(element: Element) -> Profiles:
+    """Metadata, profiles and DAX 2's attributes, each overriding the one before."""
+    profiles = {
+        entry.attributes.get("key", "").lower(): entry.text
+        for entry in (*element.all("metadata"), *element.all("profile"))
+        if entry.attributes.get("namespace", "").lower() != "env"
+    }
+    own = element.attributes
+    return profiles | {key: own[key] for key in ("runtime", "size", "cores") if key in own}
+
+
+def _size(file: Element) -> str | None:
+    if "size" in file.attributes:
+        return file.attributes["size"]
+    sizes = (_profiles(each).get("size") for each in (file, *file.all("pfn")))
+    return next(filter(None, sizes), None)

@@ -1,0 +1,36 @@
+"""Write a problem as DOT that Graphviz draws and that reads back whole."""
+
+import json
+import re
+from typing import Any
+
+from jaxsched.formats.graphs.attributed import CLASS_TIME_PREFIX
+from jaxsched.formats.graphs.native import plain_edges, plain_platform, plain_tasks
+from jaxsched.problem import Problem
+
+# DOT has no escape for these, and a text file cannot hold them. Our reader knows `\u0000`.
+_UNWRITABLE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff]")
+
+
+def write(problem: Problem) -> str:
+    lines = [f"digraph {_quoted(problem.name)} {{"]
+    for key, value in plain_platform(problem.platform).items():
+        text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+        lines.append(f"  {key}={_quoted(text)};")
+    for task, time in plain_tasks(problem):
+        if isinstance(time, dict):
+            pairs = [f"{_quoted(CLASS_TIME_PREFIX + c)}={_quoted(t)}" for c, t in time.items()]
+        else:
+            pairs = [f"time={_quoted(time)}"]
+        lines.append(f"  {_quoted(task)} [{', '.join(pairs)}];")
+    for parent, child, data in plain_edges(problem):
+        lines.append(f"  {_quoted(parent)} -> {_quoted(child)} [data={_quoted(data)}];")
+    return "\n".join([*lines, "}\n"])
+
+
+def _quoted(value: Any) -> str:
+    """Only whole numbers go bare: DOT's numerals have no exponent."""
+    if isinstance(value, int):
+        return str(value)
+    text = str(value).replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + '"'

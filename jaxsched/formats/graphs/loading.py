@@ -1,0 +1,200 @@
+"""Tell a file's format from its content, and read it."""
+
+import gc
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from jaxsched.formats.files import FilePath, decode, located, read_bytes
+from jaxsched.formats.graphs import (
+    dagbench,
+    dax,
+    gxl,
+    native,
+    node_link,
+    pegasus_yaml,
+    shop,
+    stg,
+    wfformat,
+)
+from jaxsched.formats.graphs.build import build, overrides
+from jaxsched.formats.graphs.dot import grammar as dot_grammar
+from jaxsched.formats.graphs.dot import reader as dot_reader
+from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.table import reader as task_table
+from jaxsched.formats.graphs.table.columns import Columns, Roles, parse_columns
+from jaxsched.formats.platforms.hardware import Devices
+from jaxsched.formats.syntax.number_rows import number_rows
+from jaxsched.formats.syntax.values import Record, parse_json, shown
+from jaxsched.formats.syntax.xml_tree import parse_xml
+from jaxsched.problem.errors import InputError, suggestion
+from jaxsched.problem.graph import Problem
+
+
+def _json_object(text: str) -> Record:
+    return Record(parse_json(text))
+
+
+# Each text format's syntax, and the reader of what that gives.
+_TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], Draft]]] = {
+    "json": (_json_object, native.read),
+    "dot": (dot_grammar.parse_dot, dot_reader.read),
+    "csv": (task_table.parse, task_table.read),
+    "wfformat": (_json_object, wfformat.read),
+    "dax": (parse_xml, dax.read),
+    "pegasus": (pegasus_yaml.parse, pegasus_yaml.read),
+    "gxl": (parse_xml, gxl.read),
+    "stg": (number_rows, stg.read),
+    "dagbench": (_json_object, dagbench.read),
+    "jobshop": (number_rows, shop.read_jobshop),
+    "fjsp": (number_rows, shop.read_flexible),
+    "node-link": (_json_object, node_link.read),
+}
+FORMATS = (*_TEXT_FORMATS, "onnx")
+
+_JSON_KEYS = {
+    "workflow": "wfformat",
+    "task_graph": "dagbench",
+    "tasks": "json",
+    "nodes": "node-link",
+    "elements": "node-link",
+    "children": "node-link",
+    "pegasus": "pegasus",
+    "format": "json",
+}
+_XML_ROOTS = {"adag": "dax", "gxl": "gxl"}
+_JSON_START = re.compile(r"(?:\s++|(?://|#|```).*+)*+(?:\{|\[\s*+[\[{\]\"\d])")
+_XML_START = re.compile(r"\s*+<[?!\w]")
+_ONNX_START = b"\x08"  # the protobuf tag of a model's first field, its IR version
+
+
+def load(
+    path: FilePath,
+    *,
+    format: str | None = None,
+    devices: Devices | None = None,
+    bandwidth: ArrayLike | None = None,
+    latency: ArrayLike | None = None,
+    platform: FilePath | None = None,
+    dims: Mapping[str, int] | None = None,
+    times: MeasuredTimes | None = None,
+    columns: Columns | None = None,
+    reverse: bool = False,
+) -> Problem:
+    """Read a task graph. Options override what the file says.
+
+    Args:
+        format: one of `FORMATS`; by default it is told from the content.
+        devices: `4`, `"cpu:4,gpu:2"`, a count by class, or a `Platform` with its links.
+        bandwidth: data per unit of time: one number, or a table over the devices.
+        latency: time added to each transfer, likewise.
+        platform: a platform file, with classes, speeds, rooflines and links.
+        dims: the sizes of an ONNX model's symbolic dimensions.
+        times: measured seconds by ONNX operation id or kind, or a file of them.
+        columns: a table's heading for each role, as `{"time": "Effort"}` or `"time=Effort"`.
+        reverse: the file's edges point at what a task needs.
+
+    Raises:
+        InputError: with the file, the place and the cause.
+    """
+    options, measured = overrides(devices, bandwidth, latency, platform), read_measured(times)
+    roles = parse_columns(columns or {})
+    with located(path), _without_garbage_collection():
+        if format is not None and (format := format.lower()) not in FORMATS:
+            raise InputError(f"{format!r} is an unknown format; {suggestion(format, FORMATS)}")
+        draft = _read(path, format, dims or {}, roles, reverse)
+        if reverse:
+            draft.reverse()
+        elif draft.seems_reversed:
+            advice = "if its edges point at what a task needs, give --reverse"
+            draft.odd(f"read the graph as it is, but {advice}", draft.seems_reversed)
+        draft.name = draft.name or Path(Path(path).name.removesuffix(".gz")).stem
+        return build(draft, options, measured, origin=path)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles; scanning them would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _read(
+    path: FilePath, format: str | None, dims: Mapping[str, int], roles: Roles, reverse: bool
+) -> Draft:
+    content = read_bytes(path)
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
+    if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
+        format, draft = "onnx", _read_onnx(content, dims)
+    else:
+        format, draft = _read_text(decode(content, path), format, roles, reverse)
+    if dims and format != "onnx":
+        draft.odd("ignored them", "sizes of dimensions apply only to ONNX models")
+    if roles and format != "csv":
+        draft.odd("ignored the columns", "--columns applies only to tables")
+    return draft
+
+
+def _read_text(text: str, format: str | None, roles: Roles, reverse: bool) -> tuple[str, Draft]:
+    format, parsed = (format, None) if format else _recognise(text, roles)
+    if format == "csv":
+        return format, task_table.read(parsed or task_table.parse(text, roles), reverse)
+    parse, read = _TEXT_FORMATS[format]
+    return format, read(parse(text) if parsed is None else parsed)
+
+
+def _read_onnx(content: bytes, dims: Mapping[str, int]) -> Draft:
+    try:
+        from jaxsched.formats.graphs.onnx import reader as onnx_model
+    except ImportError as error:
+        advice = "pip install 'jaxsched[onnx]'"
+        raise InputError(f"reading an ONNX model needs an extra: {advice} ({error})") from None
+    return onnx_model.read(content, dims)
+
+
+def _recognise(text: str, roles: Roles) -> tuple[str, Any]:
+    """The format, and the text as parsed, if that was done on the way."""
+    if _JSON_START.match(text):
+        top = _json_object(text)
+        for key, format in _JSON_KEYS.items():
+            if key in top:
+                return format, top
+        keys = ", ".join(map(repr, list(_JSON_KEYS)[:-1]))
+        raise InputError(f"this JSON is no task graph: its top level has none of {keys}")
+    if _XML_START.match(text):
+        root = parse_xml(text)
+        if root.tag not in _XML_ROOTS:
+            raise InputError(f"{root.place}: the root is <{root.tag}>, not DAX's <adag> or <gxl>")
+        return _XML_ROOTS[root.tag], root
+    if dot_grammar.HEADER.match(text):
+        return "dot", None
+    if pegasus_yaml.HEADER.search(text):
+        return "pegasus", None
+    if table := task_table.find(text, roles):
+        return "csv", table
+    if rows := number_rows(text):
+        if kind := "stg" if stg.matches(rows) else shop.format_of(rows):
+            return kind, rows
+        raise InputError(
+            "the format is not known: these lines of numbers are no STG graph, job shop or "
+            "flexible shop. If they are one, set format to stg, jobshop or fjsp to see the fault"
+        )
+    if roles:
+        return "csv", None
+    first_line = shown(text.lstrip().partition("\n")[0])
+    raise InputError(
+        f"cannot tell the format from its start, {first_line}. A table needs a header with an id "
+        "column and a time column, which --columns id=HEADING,time=HEADING can name; "
+        f"the formats are {', '.join(FORMATS)}"
+    )

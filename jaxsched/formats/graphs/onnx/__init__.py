@@ -1,0 +1,1 @@
+"""ONNX models. Importing the reader needs the extra `onnx`."""

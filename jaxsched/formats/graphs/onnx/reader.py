@@ -1,0 +1,63 @@
+"""ONNX models: operations become tasks, and tensors the data on edges."""
+
+from collections.abc import Mapping
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from jaxsched.formats.graphs.onnx.costs import operation
+from jaxsched.formats.graphs.onnx.functions import inlined
+from jaxsched.formats.graphs.onnx.shapes import Shapes, drop_weights, inputs_of, runs_subgraphs
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.roofline import DEVICE_LINKS
+from jaxsched.problem.errors import InputError, require_within_limit
+
+
+def read(content: bytes, dims: Mapping[str, int]) -> Draft:
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        raise InputError("the ONNX model is cut off or damaged") from None
+    if not model.graph.node or not model.opset_import:
+        raise InputError("the ONNX model has no nodes or no operator set; is it cut off?")
+    require_within_limit("tasks", len(model.graph.node))
+    drop_weights(model.graph)
+    model = inlined(model)
+    graph, draft = model.graph, Draft(links=DEVICE_LINKS)
+    shapes = Shapes(model, dims, draft)
+    constants = {tensor.name for tensor in graph.initializer}
+    constants.update(tensor.values.name for tensor in graph.sparse_initializer)
+    given = {value.name for value in graph.input}
+    producers: dict[str, str] = {}
+    for position, node in enumerate(graph.node):
+        place, inputs = f"graph.node[{position}]", list(dict.fromkeys(inputs_of(node)))
+        if isinstance(node.name, bytes) or isinstance(node.op_type, bytes):
+            raise InputError(f"{place}: its name or kind is not UTF-8; is the model damaged?")
+        for name in inputs:
+            if name not in constants and name not in producers and name not in given:
+                raise InputError(f"{place}: {node.op_type} reads {name!r}, which nothing has made")
+        if _is_constant(node, inputs, constants, shapes):
+            constants.update(node.output)
+            continue
+        for name in filter(None, node.output):
+            if name in shapes.guessed:
+                case = f"{place}: the shape of tensor {name!r} cannot be inferred"
+                draft.odd("gave such tensors the shape of their node's largest input", case)
+        if runs_subgraphs(node):
+            case = f"{place}: {node.op_type} runs a subgraph"
+            draft.odd("such a node is one task, timed by its inputs and outputs alone", case)
+        task = node.name or f"{node.op_type}_{position}"
+        while task in draft.times:  # node names need not be unique
+            task = f"{task}_{position}"
+        tensors = [(producers[name], shapes.size(name)) for name in inputs if name in producers]
+        draft.add_operation(task, operation(node, inputs, shapes), tensors, place)
+        producers.update(dict.fromkeys(node.output, task))
+    return draft
+
+
+def _is_constant(
+    node: onnx.NodeProto, inputs: list[str], constants: set[str], shapes: Shapes
+) -> bool:
+    if node.op_type in ("Shape", "Size") and inputs:
+        return shapes.shape(inputs[0]) is not None
+    return constants.issuperset(inputs) and not node.op_type.startswith("Random")

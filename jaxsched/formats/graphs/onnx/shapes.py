@@ -1,0 +1,242 @@
+"""The shape of every tensor in an ONNX graph, once its symbolic dimensions have sizes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import onnx
+
+from jaxsched.formats.graphs.onnx.contrib import Shape, describe
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.syntax.values import whole
+from jaxsched.problem.errors import InputError, suggestion
+
+Types = dict[str, onnx.TypeProto]
+
+# Tensors this small may hold shapes, so their values matter. Larger ones are weights.
+_MOST_VALUES_KEPT = 1024
+_PACKED_BITS = {"int2": 2, "int4": 4, "float4": 4}
+
+
+class Shapes:
+    """What follows from the graph's inputs, by ONNX's inference and the values of small tensors.
+
+    The shapes stored in the model may date from other inputs. They only fill gaps, and not even
+    that once one of them has proved wrong.
+
+    Attributes:
+        guessed: the tensors that were given the shape of their node's largest input.
+    """
+
+    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int], draft: Draft) -> None:
+        self._sizes_given = _set_dimensions(model.graph, dims, draft)
+        self._opsets = {entry.domain: entry.version for entry in model.opset_import}
+        stored = _take_stored_types(model.graph)
+        try:
+            inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise InputError(f"the model's shapes cannot be inferred: {error}") from None
+        if conflict := self._complete(inferred, stored):
+            draft.odd("ignored the stored shapes, and worked from the inputs", conflict)
+            self._complete(inferred, {})
+
+    def shape(self, tensor: str) -> Shape | None:
+        return _shape(self._types.get(tensor))
+
+    def elements(self, tensor: str) -> int:
+        shape = self.shape(tensor)
+        return 0 if shape is None else math.prod(shape)
+
+    def size(self, tensor: str) -> float:
+        """In bytes."""
+        kind = self._types[tensor].tensor_type.elem_type if tensor in self._types else 0
+        try:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind or onnx.TensorProto.FLOAT)
+        except KeyError:
+            cause = f"the element type {kind}, which onnx {onnx.__version__} does not know"
+            raise InputError(f"tensor {tensor!r} has {cause}") from None
+        packed = (bits for name, bits in _PACKED_BITS.items() if name in dtype.name)
+        return self.elements(tensor) * next(packed, 8 * dtype.itemsize) / 8
+
+    def _complete(self, graph: onnx.GraphProto, stored: Types) -> str | None:
+        """Find the shapes that inference left open, or stop at a stored one that is wrong."""
+        self._start(graph)
+        needs_values = not all(map(self._outputs_known, graph.node))
+        read_later = {name for node in graph.node for name in inputs_of(node)}
+        for position, node in enumerate(graph.node):
+            inputs = list(inputs_of(node))
+            exact = self._doubtful.isdisjoint(inputs)
+            if needs_values and not self._work_out(node) and exact and stored:
+                return f"graph.node[{position}]: {node.op_type} does not fit its inputs' shapes"
+            for name in filter(None, node.output):
+                ours, theirs = self.shape(name), _shape(stored.get(name))
+                # A fused operator's further results, such as a cache, may have room to spare.
+                certain = exact and (name == node.output[0] or not node.domain)
+                if theirs is not None and (ours is None or not certain):
+                    self._types[name] = stored[name]
+                elif theirs is not None and self.elements(name) != math.prod(theirs):
+                    sizes = f"{list(theirs)}, but its inputs make it {list(ours or ())}"
+                    return f"tensor {name!r} is stored with the shape {sizes}"
+                elif ours is None and (name in read_later or name == node.output[0]):
+                    self._guess(name, inputs)
+                elif not exact:
+                    self._doubtful.add(name)
+            if exact and self._sizes_given and self._changes_size(node):
+                before, after = (list(self.shape(n) or ()) for n in (inputs[0], node.output[0]))
+                raise InputError(
+                    f"graph.node[{position}]: Reshape cannot make {after} from {before}; if an "
+                    "input's size was changed, export the model again at that size"
+                )
+        return None
+
+    def _start(self, graph: onnx.GraphProto) -> None:
+        declared = (*graph.output, *graph.value_info, *graph.input)
+        self._types = {value.name: value.type for value in declared}
+        self._values: dict[str, onnx.TensorProto] = {}
+        self.guessed: set[str] = set()
+        self._doubtful: set[str] = set()  # guessed, or inferred from a guess
+        for tensor in graph.initializer:
+            self._types[tensor.name] = _type(tensor.data_type, tuple(tensor.dims))
+            if math.prod(tensor.dims) <= _MOST_VALUES_KEPT and not tensor.external_data:
+                self._values[tensor.name] = tensor
+        for sparse in graph.sparse_initializer:
+            self._types[sparse.values.name] = _type(sparse.values.data_type, tuple(sparse.dims))
+
+    def _work_out(self, node: onnx.NodeProto) -> bool:
+        """Learn what a node's inputs say of its outputs. False if they cannot be its inputs."""
+        try:
+            if not self._outputs_known(node):
+                self._infer(node)
+            self._evaluate(node)
+        except Exception as error:  # onnx raises all kinds for a custom operator
+            return "[ShapeInferenceError]" not in str(error) or runs_subgraphs(node)
+        return True
+
+    def _guess(self, tensor: str, inputs: list[str]) -> None:
+        if (largest := max(inputs, key=self.elements, default="")) in self._types:
+            self._types[tensor] = self._types[largest]
+        self.guessed.add(tensor)
+        self._doubtful.add(tensor)
+
+    def _changes_size(self, node: onnx.NodeProto) -> bool:
+        ends = [*node.input[:1], *node.output[:1]] if node.op_type == "Reshape" else []
+        known = all(self.shape(name) is not None and name not in self.guessed for name in ends)
+        return known and len(set(map(self.elements, ends))) > 1
+
+    def _outputs_known(self, node: onnx.NodeProto) -> bool:
+        return all(self.shape(name) is not None for name in node.output if name)
+
+    def _infer(self, node: onnx.NodeProto) -> None:
+        if fused := describe(node, list(map(self.shape, node.input))):
+            element = self._types[node.input[fused.typed_as]].tensor_type.elem_type
+            results = zip(node.output, fused.outputs, strict=False)
+            self._types.update({name: _type(element, shape) for name, shape in results if name})
+            return
+        if (node.domain, node.op_type) == ("com.microsoft", "FusedConv"):
+            node = _plain_convolution(node)
+        schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
+        types = {name: self._types[name] for name in node.input if name}
+        values = {name: self._values[name] for name in node.input if name in self._values}
+        self._types.update(onnx.shape_inference.infer_node_outputs(schema, node, types, values))
+
+    def _evaluate(self, node: onnx.NodeProto) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        inputs = [name for name in node.input if name]
+        feeds: dict[str, Any]
+        if not self._outputs_known(node) or runs_subgraphs(node):
+            return
+        if any(self.elements(name) > _MOST_VALUES_KEPT for name in node.output):
+            return
+        if node.op_type in ("Shape", "Size") and (shape := self.shape(inputs[0])) is not None:
+            feeds = {inputs[0]: np.broadcast_to(np.float32(0), shape)}
+        elif all(name in self._values for name in inputs):
+            feeds = {name: onnx.numpy_helper.to_array(self._values[name]) for name in inputs}
+        else:
+            return
+        # Given a bare node, the evaluator takes the newest version of its operator.
+        ends = ([onnx.ValueInfoProto(name=name) for name in end] for end in (feeds, node.output))
+        graph = onnx.helper.make_graph([node], "node", *ends)
+        results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
+        for name, result in zip(node.output, results, strict=True):
+            self._values[name] = onnx.numpy_helper.from_array(np.asarray(result), name)
+
+
+def runs_subgraphs(node: onnx.NodeProto) -> bool:
+    return bool(_subgraphs(node))
+
+
+def inputs_of(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, with those that its subgraphs take from outside."""
+    yield from filter(None, node.input)
+    for graph in _subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        yield from (name for inner in graph.node for name in inputs_of(inner) if name not in own)
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _plain_convolution(fused: onnx.NodeProto) -> onnx.NodeProto:
+    plain = onnx.helper.make_node("Conv", fused.input[:2], fused.output)
+    plain.attribute.extend(a for a in fused.attribute if not a.name.startswith("activation"))
+    return plain
+
+
+def _shape(kind: onnx.TypeProto | None) -> Shape | None:
+    if kind is None or not kind.tensor_type.HasField("shape"):
+        return None
+    dims = kind.tensor_type.shape.dim
+    known = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims)
+    return tuple(dim.dim_value for dim in dims) if known else None
+
+
+def _take_stored_types(graph: onnx.GraphProto) -> Types:
+    """Remove their shapes from the graph, where inference would prefer them to its own."""
+    stored = {}
+    for value in (*graph.value_info, *graph.output):
+        if value.type.tensor_type.HasField("shape"):
+            stored[value.name] = deepcopy(value.type)
+            value.type.tensor_type.ClearField("shape")
+    for subgraph in (subgraph for node in graph.node for subgraph in _subgraphs(node)):
+        _take_stored_types(subgraph)
+    return stored
+
+
+def _type(element: int, shape: Shape) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(element, shape)
+
+
+def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], draft: Draft) -> bool:
+    """Whether all had a size. One without a name goes by its input and axis, as in `image.0`."""
+    open_dims: dict[str, list[Any]] = {}
+    for value in graph.input:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                open_dims.setdefault(dim.dim_param or f"{value.name}.{axis}", []).append(dim)
+    for name in sorted(dims.keys() - open_dims.keys()):
+        hint = suggestion(name, open_dims) if open_dims else "all its sizes are fixed"
+        raise InputError(f"the model has no symbolic dimension {name!r}; {hint}")
+    if unset := [name for name in open_dims if name not in dims]:
+        draft.odd("took 1 for each", f"no size was given for the dimensions {', '.join(unset)}")
+    for name, uses in open_dims.items():
+        for dim in uses:
+            dim.dim_value = whole(dims.get(name, 1), f"dimension {name!r}")
+    # Inference cannot see through a custom operator, so fill in the stored shapes too.
+    for value in (*graph.value_info, *graph.output) if open_dims else ():
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in open_dims:
+                dim.dim_value = open_dims[dim.dim_param][0].dim_value
+    return not unset
+
+
+def drop_weights(graph: onnx.GraphProto) -> None:
+    """Inlining and inference copy the model, and need only the shapes of its weights."""
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) > _MOST_VALUES_KEPT:
+            tensor.ClearField("raw_data")
+            tensor.ClearField("float_data")

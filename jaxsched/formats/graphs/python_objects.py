@@ -1,0 +1,129 @@
+"""Problems from NetworkX graphs and from plain arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxsched.formats.files import FilePath
+from jaxsched.formats.graphs import attributed
+from jaxsched.formats.graphs.build import build, overrides
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.platforms.hardware import Devices, Hardware
+from jaxsched.formats.syntax.values import shown, whole
+from jaxsched.problem import InputError, Platform, Problem
+
+
+def from_networkx(
+    graph: Any,
+    *,
+    time: str | None = None,
+    data: str | None = None,
+    devices: Devices | None = None,
+    bandwidth: ArrayLike | None = None,
+    latency: ArrayLike | None = None,
+    platform: FilePath | None = None,
+) -> Problem:
+    """Read a `networkx.DiGraph`. Ids are `str(node)`, and the options are those of `load`.
+
+    Args:
+        time: the node attribute with a time, or a time by class. By default `time` or `weight`.
+        data: the edge attribute with the data. By default `data` or `weight`.
+    """
+    if not graph.is_directed():
+        raise InputError("the graph is undirected; use a networkx.DiGraph")
+    nodes = [(str(node), own, f"node {node!r}") for node, own in graph.nodes(data=True)]
+    edges = [(str(a), str(b), own, "the graph") for a, b, own in graph.edges(data=True)]
+    for key, items, what in ((time, nodes, "node"), (data, edges, "edge")):
+        if key and items and not any(key in item[-2] for item in items):
+            raise InputError(f"no {what} has the attribute {key!r}")
+    time_keys = [time] if time else attributed.TIME_KEYS
+    data_keys = [data] if data else attributed.DATA_KEYS
+    draft = attributed.draft_of(str(graph.name), graph.graph, nodes, edges, time_keys, data_keys)
+    return build(draft, overrides(devices, bandwidth, latency, platform))
+
+
+def from_arrays(
+    times: ArrayLike | Mapping[str, ArrayLike],
+    edges: Iterable[Sequence[float]] = (),
+    *,
+    data: ArrayLike | None = None,
+    ids: Sequence[Any] | None = None,
+    devices: Devices | None = None,
+    bandwidth: ArrayLike | None = None,
+    latency: ArrayLike | None = None,
+    platform: FilePath | None = None,
+    name: str = "",
+) -> Problem:
+    """Make a problem of `n` tasks and `e` edges. The options are those of `load`.
+
+    Args:
+        times: `[n]`; or `{class: [n]}`; or `[n, c]`, a column for each class of `devices`, in
+            order. Without `devices`, each column is a device. `inf` where a task cannot run.
+        edges: `[e, 2]` indices of parent and child, or `[e, 3]` with the data.
+        data: `[e]` what each edge carries, or one number for all.
+        ids: by default "0", "1", ....
+    """
+    draft, options = Draft(name), overrides(devices, bandwidth, latency, platform)
+    rows = _times(times, options)
+    tasks = [str(task) for task in (range(len(rows)) if ids is None else ids)]
+    if len(tasks) != len(rows):
+        raise InputError(f"there are {len(tasks)} ids for {len(rows)} tasks")
+    for i, (task, time) in enumerate(zip(tasks, rows, strict=True)):
+        draft.add_task(task, time, f"times[{i}]")
+    for i, (*ends, size) in enumerate(_edges(edges, data)):
+        parent, child = (whole(end, f"an end of edges[{i}]") for end in ends)
+        if (last := max(parent, child)) >= len(tasks):
+            raise InputError(f"edges[{i}] names task {last}; tasks are 0 to {len(tasks) - 1}")
+        draft.add_edge(tasks[parent], tasks[child], size, f"edges[{i}]")
+    return build(draft, options)
+
+
+def _times(times: Any, options: list[Hardware]) -> list[Any]:
+    """For each task a number, or a number by class."""
+    by_class = isinstance(times, Mapping)
+    table = _array(list(times.values()), "times").T if by_class else _array(times, "times")
+    if table.ndim == 1 and not by_class:
+        return table.tolist()
+    if table.ndim != 2:
+        raise InputError(f"times has shape {table.shape}, not [tasks] or [tasks, classes]")
+    classes = list(times) if by_class else _column_classes(table.shape[1], options)
+    return [dict(zip(classes, row, strict=True)) for row in table.tolist()]
+
+
+def _column_classes(count: int, options: list[Hardware]) -> Sequence[str]:
+    devices = next((source.devices for source in reversed(options) if source.devices), count)
+    if isinstance(devices, Platform):
+        if len(devices.class_names) != count:
+            raise InputError(f"times has {count} columns for the classes {devices.class_names}")
+        return devices.class_names
+    if count == 1:
+        return ["cpu"]
+    if devices != count:
+        raise InputError(f"times has {count} columns for {devices} devices")
+    names = [f"d{column}" for column in range(count)]
+    options[-1].devices = Platform(names, names)
+    return names
+
+
+def _edges(edges: Any, data: ArrayLike | None) -> list[list[float]]:
+    table = _array(edges if hasattr(edges, "shape") else list(edges), "edges")
+    if not table.size:
+        return []
+    if table.ndim != 2 or table.shape[1] not in ((2, 3) if data is None else (2,)):
+        wanted = "[edges, 2] or [edges, 3]" if data is None else "[edges, 2]"
+        raise InputError(f"edges has shape {table.shape}, not {wanted}")
+    if table.shape[1] == 3:
+        return table.tolist()
+    sizes = _array(0.0 if data is None else data, "data")
+    if sizes.shape not in ((), (len(table),)):
+        raise InputError(f"data has shape {sizes.shape}, for {len(table)} edges")
+    return np.column_stack([table, np.broadcast_to(sizes, len(table))]).tolist()
+
+
+def _array(values: Any, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} is {shown(values)}, not a regular array of numbers") from None

@@ -1,0 +1,68 @@
+"""The Standard Task Graph Set: a count, then `id time npred pred...` for each task."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.syntax.number_rows import Row, split_header
+from jaxsched.problem.errors import InputError, require_within_limit
+
+
+class _Task(NamedTuple):
+    number: int
+    time: float
+    parents: list[tuple[int, float]]  # each with its communication cost
+    place: str
+
+
+def matches(rows: list[Row]) -> bool:
+    """Shop files have two or three numbers on top, but so do STG's prototype graphs."""
+    header, *body = rows
+    if len(header.words) == 1:
+        return True
+    more_rows_than_jobs = header.words[0].isdecimal() and len(body) > header.whole(0, "the count")
+    return more_rows_than_jobs and body[0].words[2:] == ["0"]
+
+
+def read(rows: list[Row]) -> Draft:
+    header, body = split_header(rows)
+    count = header.whole(0, "the number of tasks", least=1)
+    require_within_limit("tasks", count)
+    tasks, draft = list(_tasks(body)), Draft()
+    first, last = tasks[0], tasks[-1]
+    has_entry = first.number == 0 and first.time == 0 and not first.parents
+    has_exit = last.time == 0 and last.number in (count + 1, count - 1)
+    dummies = {0} | ({last.number} if has_exit else set())
+    if first.number == 0 and not has_entry:
+        dummies.remove(0)
+    real = tasks[has_entry : len(tasks) - has_exit]
+    for task in real:
+        draft.add_task(str(task.number), task.time, task.place)
+        for parent, cost in task.parents:
+            if parent not in dummies:
+                draft.add_edge(str(parent), str(task.number), cost, task.place)
+    if has_entry and has_exit and len(tasks) == count == last.number + 1:
+        draft.odd("left them out", f"{header.place}: the count includes the two dummy tasks")
+    elif len(real) != count:
+        hint = "; is the file cut off?" if len(real) < count else ""
+        raise InputError(f"{header.place} promises {count} tasks, but there are {len(real)}{hint}")
+    return draft
+
+
+def _tasks(body: list[Row]) -> Iterator[_Task]:
+    rows = iter(body)
+    for row in rows:
+        task = row.whole(0, "the task number")
+        time = row.amount(1, f"the time of task {task}")
+        count = row.whole(2, "the number of predecessors")
+        parents = [(row.whole(i, "a predecessor"), 0.0) for i in range(3, len(row.words))]
+        # With communication costs, each predecessor has a line of its own.
+        while len(row.words) == 3 and len(parents) < count:
+            line = next(rows, None)
+            if line is None or len(line.words) != 2:
+                break
+            parents.append((line.whole(0, "a predecessor"), line.amount(1, "the cost")))
+        if len(parents) != count:
+            cause = f"task {task} promises {count} predecessors, but has {len(parents)}"
+            raise InputError(f"{row.place}: {cause}")
+        yield _Task(task, time, parents, row.place)

@@ -1,0 +1,1 @@
+"""CSV and TSV tables with a row for each task."""

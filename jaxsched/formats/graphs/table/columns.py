@@ -1,0 +1,258 @@
+"""Which column of a task table holds what: by the user's word, the headings and the cells."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jaxsched.formats.graphs.attributed import CLASS_TIME_PREFIX
+from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.table.headings import (
+    COST_RANK,
+    EFFORT_RANK,
+    KNOWN_CLASSES,
+    PLAIN_ID_RANK,
+    QUALIFIED_TIME_RANK,
+    Heading,
+    read_headings,
+)
+from jaxsched.formats.graphs.table.links import Ids
+from jaxsched.formats.syntax.spreadsheet import Line, is_nothing, is_number
+from jaxsched.formats.syntax.units import TIME_UNITS, terms
+from jaxsched.formats.syntax.values import key_of, listing, shown
+from jaxsched.problem.errors import InputError, suggestion
+
+Columns = str | Mapping[str, str | Sequence[str]]
+Roles = list[tuple[str, str]]  # a role, and the heading that the user gives for it
+
+LINK_ROLES = "dependencies", "successors"
+_ROLES = "id", "time", *LINK_ROLES, "output", "ignore"
+_SAMPLE = 1000
+
+
+@dataclass
+class Layout:
+    """The index of the column, or columns, of each role. `times` has the key "" for all classes."""
+
+    headings: list[Heading]
+    id: int = 0
+    times: dict[str, int] = field(default_factory=dict)
+    links: list[tuple[str, int]] = field(default_factory=list)
+    output: int | None = None
+
+
+def parse_columns(columns: Columns) -> Roles:
+    """Read `"id=Step,time=Effort"` or a mapping. A role may come several times, or have a list."""
+    if isinstance(columns, str):
+        parts = [part.partition("=") for part in re.split(r",(?=\s*[\w-]+\s*=)", columns)]
+        pairs = [(role, heading) for role, _, heading in parts]
+    else:
+        lists = {role: [one] if isinstance(one, str) else one for role, one in columns.items()}
+        pairs = [(role, heading) for role, headings in lists.items() for heading in headings]
+    roles: Roles = []
+    for word, heading in pairs:
+        if not heading.strip():
+            raise InputError(f"--columns: give {shown(word)} a heading, as in id=Step,time=Effort")
+        role = word.strip().lower()
+        if role not in _ROLES and not role.startswith(CLASS_TIME_PREFIX):
+            role = read_headings([role])[0].role
+        if not role or role == CLASS_TIME_PREFIX:
+            hint = suggestion(word, (*_ROLES, f"{CLASS_TIME_PREFIX}CLASS"))
+            raise InputError(f"--columns: {shown(word)} is an unknown role; {hint}")
+        if role not in (*LINK_ROLES, "ignore") and role in dict(roles):
+            raise InputError(f"--columns: {role} is given twice")
+        if key_of(heading) in (key_of(other) for _, other in roles):
+            raise InputError(f"--columns: the heading {heading!r} is given twice")
+        roles.append((role, heading.strip()))
+    return roles
+
+
+def layout_of(header: Line, rows: list[Line], roles: Roles, draft: Draft) -> Layout:
+    return _Chooser(header, rows, roles, draft).layout()
+
+
+class _Chooser:
+    """Each step takes its columns out of `_free`, and what is left at the end is reported."""
+
+    def __init__(self, header: Line, rows: list[Line], roles: Roles, draft: Draft) -> None:
+        self._place, self._rows, self._draft = header[0], rows, draft
+        self._headings = read_headings(header[1])
+        keys = [key_of(cell) for cell in header[1]]
+        self._given = [(role, keys.index(key_of(heading))) for role, heading in roles]
+        self._free = dict(enumerate(self._headings[: len(rows[0][1]) if rows else None]))
+        seen: set[tuple[str, bool, str]] = set()
+        for heading in self._headings:
+            key = heading.name, heading.names_time, heading.unit
+            if heading.name and key in seen and heading.role not in LINK_ROLES:
+                raise self._error(f"two columns have the heading {heading.text!r}")
+            seen.add(key)
+        for _, column in self._given:
+            del self._free[column]
+
+    def layout(self) -> Layout:
+        layout = Layout(self._headings)
+        layout.links = [(role, i) for role in LINK_ROLES for i in self._take(role)]
+        layout.id = self._id([column for _, column in layout.links])
+        layout.output = next(iter(self._take("output")), None)
+        layout.times = self._times()
+        if not layout.links:
+            self._refuse_hidden_links(layout)
+        left = [h.text or f"column {i + 1}" for i, h in self._free.items() if self._matters(i)]
+        if left:
+            case = f"{self._place}: {'column' if len(left) == 1 else 'each of'} {listing(left)}"
+            self._draft.odd("ignored such columns", f"{case} has no meaning here")
+        return layout
+
+    def _take(self, role: str) -> list[int]:
+        """The columns that the user gives for a role, or else those with the strongest claim."""
+        columns = self._given_for(role) or self._strongest(role)
+        for column in columns:
+            self._free.pop(column, None)
+        return columns
+
+    def _given_for(self, role: str) -> list[int]:
+        return [column for given, column in self._given if given == role]
+
+    def _strongest(self, role: str) -> list[int]:
+        ranks = {i: heading.rank for i, heading in self._free.items() if heading.role == role}
+        best = min(ranks.values(), default=0)
+        columns = [i for i, rank in ranks.items() if rank == best]
+        return columns[:1] if role == "output" else columns
+
+    def _id(self, links: list[int]) -> int:
+        """Of the columns that could be the id, the one whose cells the dependencies name."""
+        if given := self._given_for("id"):
+            return given[0]
+        named = [i for i, heading in self._free.items() if heading.role == "id"]
+        columns = sorted(named, key=lambda i: self._headings[i].rank)
+        if 0 in self._free and not self._headings[0].text:  # pandas' index
+            columns.append(0)
+        if not columns:
+            raise self._error("the header has no id column; name it with --columns id=HEADING")
+        cells = [cell for column in links for cell in self._sample(column)]
+        found = {i: self._rows_named(cells, i) for i in columns} if len(columns) > 1 else {}
+        best = min(columns, key=lambda i: found.get(i, []).count(None))
+        for other in named if best in named and self._headings[best].rank > PLAIN_ID_RANK else ():
+            if found and None not in found[other] and found[other] != found[best]:
+                first, second = self._headings[best].text, self._headings[other].text
+                raise self._error(
+                    f"the dependencies may refer to {first!r} or to {second!r}; "
+                    "say which with --columns id=HEADING"
+                )
+        # The others are names and numbers, but a `node` or a `job` may bear on the schedule.
+        for column in columns:
+            if column == best or self._headings[column].name not in ("node", "job", "process"):
+                del self._free[column]
+        if best != columns[0] or best not in named:
+            heading = self._headings[best].text
+            self._draft.notes.append(f"took the ids from column {repr(heading) if heading else 1}")
+        return best
+
+    def _rows_named(self, cells: list[str], column: int) -> list[int | None]:
+        """The row that each name in these cells stands for, if that column holds the ids."""
+        rows = {cells[column]: i for i, (_, cells) in enumerate(self._rows) if cells[column]}
+        ids = Ids(rows)
+        return [rows.get(ids.meant(link.name) or "") for cell in cells for link in ids.links(cell)]
+
+    def _times(self) -> dict[str, int]:
+        given = {
+            role[len(CLASS_TIME_PREFIX) :]: column
+            for role, column in self._given
+            if role == "time" or role.startswith(CLASS_TIME_PREFIX)
+        }
+        if "" in given and len(given) > 1:
+            raise InputError("--columns: give one time, or a time for each class, not both")
+        times = given or self._one_time() or self._class_times()
+        self._free = {i: h for i, h in self._free.items() if i not in times.values()}
+        return times
+
+    def _one_time(self) -> dict[str, int]:
+        columns = self._strongest("time")
+        if len(columns) > 1:
+            columns = [i for i in columns if self._holds_times(i)] or columns[:1]
+        if not columns:
+            return {}
+        heading = self._headings[columns[0]]
+        rivals = {i: h for i, h in self._free.items() if not h.role and h.may_be_class}
+        timed = [i for i, h in rivals.items() if h.names_time or h.unit in TIME_UNITS]
+        known = [i for i, h in rivals.items() if h.name in KNOWN_CLASSES]
+        if (heading.rank == EFFORT_RANK and known) or (heading.rank == COST_RANK and timed):
+            return {}
+        # Beside a duration, `cpu` and `gpu` are counts, but `cpu time` and `gpu time` may not be.
+        if heading.rank == QUALIFIED_TIME_RANK:
+            known = [i for i in known if i in timed]
+        if heading.rank and len(known) > 1:
+            columns += known
+        if heading.rank >= EFFORT_RANK:
+            self._draft.notes.append(f"took column {heading.text!r} as the time")
+        if len(columns) > 1:
+            raise self._error(
+                f"each of {listing(self._headings[i].text for i in columns)} may be the time; "
+                "say which with --columns time=HEADING, or time_CLASS=HEADING for each class"
+            )
+        return {"": columns[0]}
+
+    def _class_times(self) -> dict[str, int]:
+        free = {i: h for i, h in self._free.items() if not h.role and h.may_be_class}
+        if not any(role in LINK_ROLES for role, _ in self._given):
+            free = {i: h for i, h in free.items() if not h.resembles_dependencies}
+        named = {h.name: i for i, h in free.items() if h.names_time}
+        bare = {
+            h.name: i
+            for i, h in free.items()
+            if h.name not in named and (h.name in KNOWN_CLASSES or self._holds_times(i))
+        }
+        if named or bare.keys() & KNOWN_CLASSES:
+            self._draft.doubtful_classes = bare.keys() - KNOWN_CLASSES
+        elif bare:
+            case = f"{self._place}: no column is named time"
+            self._draft.odd(f"took {listing(bare)} as times on device classes", case)
+        else:
+            raise self._error(
+                "the header has no time column, nor one for a device class; "
+                "name it with --columns time=HEADING"
+            )
+        if unfamiliar := [name for name in named if name not in KNOWN_CLASSES]:
+            self._draft.notes.append(f"took {listing(unfamiliar)} as device classes")
+        return named | bare
+
+    def _refuse_hidden_links(self, layout: Layout) -> None:
+        """To ignore a column of dependencies would give a schedule that cannot be run."""
+        if {"from", "to"} <= {heading.name for heading in self._free.values()}:
+            raise self._error(
+                "'from' and 'to' seem to give the order, as in an arrow diagram; list each task's "
+                "predecessors in a column, or give --columns ignore=from,ignore=to"
+            )
+        ids = Ids({cells[layout.id] for _, cells in self._rows})
+        for column, heading in self._free.items():
+            if heading.resembles_dependencies or self._names_tasks(column, layout.id, ids):
+                text = heading.text or f"column {column + 1}"
+                raise self._error(
+                    f"if {text!r} holds dependencies, name it dependencies or successors, or say "
+                    "so with --columns dependencies=HEADING; if not, give --columns ignore=HEADING"
+                )
+
+    def _names_tasks(self, column: int, id_column: int, ids: Ids) -> bool:
+        """Whether most of its names are other rows' ids, and some row has none, as in any DAG."""
+        heading = self._headings[column]
+        named, roots = [], 0
+        for _, cells in self._rows[:_SAMPLE]:
+            tasks = [ids.meant(link.name) for link in ids.links(cells[column])]
+            named += [task is not None and task != cells[id_column] for task in tasks]
+            roots += not tasks
+        if all(is_number(cell) or is_nothing(cell) for cell in self._sample(column)):
+            counts = heading.role or heading.name in KNOWN_CLASSES or not heading.may_be_class
+            return bool(roots and named and all(named) and not counts)
+        return 2 * sum(named) > len(named)
+
+    def _matters(self, column: int) -> bool:
+        return bool(self._headings[column].text) or any(self._sample(column))
+
+    def _holds_times(self, column: int) -> bool:
+        filled = [cell for cell in self._sample(column) if not is_nothing(cell)]
+        return 2 * sum(is_number(terms(cell, TIME_UNITS)[0][0]) for cell in filled) > len(filled)
+
+    def _sample(self, column: int) -> list[str]:
+        return [cells[column] for _, cells in self._rows[:_SAMPLE]]
+
+    def _error(self, cause: str) -> InputError:
+        return InputError(f"{self._place}: {cause}")

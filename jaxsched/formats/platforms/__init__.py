@@ -1,0 +1,1 @@
+"""Devices and links, as files and options describe them."""

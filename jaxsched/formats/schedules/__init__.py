@@ -1,0 +1,1 @@
+"""Schedules and traces, as JSON and CSV."""

@@ -1,0 +1,1 @@
+"""What several formats share: numbers, units, delimited text and XML."""

@@ -1,0 +1,71 @@
+"""A comparison of methods, for a terminal."""
+
+from typing import Any
+
+from jaxsched.report.text.formatting import counted, number, printable
+
+NONE = "-"
+
+
+def comparison_table(summary: dict[str, Any]) -> str:
+    """`summary` is a `Comparison`'s."""
+    methods = summary["methods"]
+    first = next(iter(methods))
+    rows = [_row(name, figures, first) for name, figures in methods.items()]
+    shown = [column for column in rows[0] if any(row[column] != NONE for row in rows)]
+    cells = [shown, *([row[column] for column in shown] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for name, *rest in cells
+    ]
+    return "\n".join([extent(summary), "", *lines, "", *_notes(summary, first)])
+
+
+def extent(summary: dict[str, Any]) -> str:
+    graphs, draws = counted(len(summary["problems"]), "graph"), summary["draws"]
+    left_out = f", {summary['draws_left_out']:,} left out" if summary["draws_left_out"] else ""
+    return f"{graphs}, {counted(draws, 'draw')} each{left_out}" if draws > 1 else graphs
+
+
+def _row(name: str, figures: dict[str, Any], first: str) -> dict[str, str]:
+    duel = figures.get("against", {}).get(first, {})
+    low, high = figures.get("confidence_interval", (None, None))
+    return {
+        "method": printable(name),
+        "mean": _time(figures["mean_makespan"]),
+        "95% interval": NONE if low is None else f"{_time(low)} to {_time(high)}",
+        "95th percentile": _time(figures.get("p95_makespan")),
+        "of HEFT": _formatted(figures["ratio_to_heft"], ".3f"),
+        "over optimal": _formatted(figures.get("gap_to_optimal"), "+.1%"),
+        "incomplete": _formatted(figures.get("incomplete") or None, ","),
+        "wins": _formatted(duel.get("wins"), ","),
+        "losses": _formatted(duel.get("losses"), ","),
+        "p": _p_value(duel.get("p_value")),
+    }
+
+
+def _notes(summary: dict[str, Any], first: str) -> list[str]:
+    notes = ['"of HEFT" is relative to HEFT\'s plan at mean times.']
+    duels = summary["methods"][first].get("against", {}).values()
+    tests = {"paired": "a paired t-test", "welch": "Welch's test across training seeds"}
+    if used := [words for test, words in tests.items() if any(d["test"] == test for d in duels)]:
+        source = " or ".join(used)
+        notes.append(f"Wins, losses and p are against {printable(first)}; p is from {source}.")
+    if left_out := summary["draws_left_out"]:
+        notes.append(
+            f"Means leave out {counted(left_out, 'draw')} that a method could not complete."
+        )
+    return notes
+
+
+def _time(value: float | None) -> str:
+    return NONE if value is None else number(float(f"{value:.5g}"))
+
+
+def _p_value(value: float | None) -> str:
+    return "<1e-9" if value is not None and value < 1e-9 else _formatted(value, ".2g")
+
+
+def _formatted(value: float | None, style: str) -> str:
+    return NONE if value is None else format(value, style)

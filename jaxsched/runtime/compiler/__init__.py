@@ -1,0 +1,1 @@
+"""From placed tasks to instructions."""

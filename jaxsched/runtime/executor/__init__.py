@@ -1,0 +1,1 @@
+"""Instructions, and the threads and memories that carry them out."""

@@ -1,0 +1,1 @@
+"""Buffers and tasks, and the task graph that follows from their reads and writes."""

@@ -1,0 +1,208 @@
+"""The scheduling problem as a CP-SAT model. Importing this needs OR-Tools."""
+
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from ortools.sat.python import cp_model
+
+from jaxsched.problem import Problem, Schedule, retime
+from jaxsched.problem.bounds.paths import margins
+from jaxsched.problem.priority import TIE, priority_order, upward_ranks
+from jaxsched.solvers.exact.cpsat_clock import Clock
+from jaxsched.solvers.exact.symmetry import alike_devices, by_first_use
+
+Item = TypeVar("Item")
+
+
+def count_terms(problem: Problem) -> int:
+    """Roughly how large the model is, without building it."""
+    k = problem.num_devices
+    per_edge = 1 if _links_are_free(problem) else k if _links_are_even(problem) else k * k
+    return problem.num_tasks * k + problem.num_edges * per_edge
+
+
+def _links_are_free(problem: Problem) -> bool:
+    platform = problem.platform
+    moves_data = problem.data.any() and np.isfinite(platform.bandwidth).any()
+    return not (moves_data or platform.latency.any())
+
+
+def _links_are_even(problem: Problem) -> bool:
+    platform, apart = problem.platform, ~np.eye(problem.num_devices, dtype=bool)
+    return all(len(np.unique(a[apart])) <= 1 for a in (platform.latency, platform.bandwidth))
+
+
+class Model:
+    """The schedules no longer than a known one, which is given as a complete hint.
+
+    Each task picks a *pool*: one device or, where transfers are free, a whole class, whose devices
+    are told apart afterwards. Building raises `TimeoutError` once `deadline` has passed.
+    """
+
+    def __init__(self, known: Schedule, deadline: float) -> None:
+        problem = self._problem = known.problem
+        self.cp, self.clock = cp_model.CpModel(), Clock.of(problem, known.makespan)
+        self._deadline = deadline
+        self._horizon = int(self.clock.instant(known.makespan))
+        self._floor = min(int(self.clock.span(known.lower_bound)), self._horizon)
+        self._makespan = self._integer(self._floor, self._horizon, self._horizon)
+        self._choose_pools(known)
+        self._starts: list[Any] = []
+        self._ends: list[Any] = []
+        self._picks: list[dict[int, Any]] = []  # for each task, a literal for each allowed pool
+        self._intervals: list[list[Any]] = [[] for _ in self._pools]
+        self._busy: list[Any] = []  # the interval of each task that takes time wherever it runs
+        for task, start in enumerate(self._in_time(self.clock.instant(known.start).tolist())):
+            self._add_task(task, start)
+        self._add_edges()
+        self._add_capacities()
+        self.cp.minimize(self._makespan)
+
+    def schedule(self, solver: cp_model.CpSolver) -> Schedule:
+        """The solver's answer, in the problem's real times."""
+        start, finish = (np.array([*map(solver.value, a)]) for a in (self._starts, self._ends))
+        device = np.zeros(len(start), dtype=np.int64)
+        free = [0] * self._problem.num_devices
+        for task in np.argsort(start).tolist():
+            pool = next(p for p, pick in self._picks[task].items() if solver.value(pick))
+            device[task] = j = min(self._pools[pool], key=free.__getitem__)
+            if finish[task] > start[task]:
+                free[j] = finish[task]
+        return retime(self._problem, device, start, finish)
+
+    def _choose_pools(self, known: Schedule) -> None:
+        """Set the pools, which of them each task may pick, and its times and margins there."""
+        problem, clock, options = self._problem, self.clock, margins(self._problem)
+        classes = problem.platform.class_index
+        # A cumulative constraint would overlook a task that was rounded down to nothing.
+        vanishes = (options.times > 0) & (clock.span(options.times) == 0)
+        pooled = _links_are_free(problem) and not vanishes.any()
+        pool_of = classes if pooled else np.arange(len(classes))
+        self._pools = [np.flatnonzero(pool_of == p).tolist() for p in range(pool_of.max() + 1)]
+        columns = classes[[pool[0] for pool in self._pools]]
+        self._head, self._size, self._tail = (
+            clock.span(a[:, columns]) for a in (options.head, options.times, options.tail)
+        )
+        self._takes_room = options.times[:, columns] > 0
+        self._allowed = options.through[:, columns] <= known.makespan * (1 + 100 * TIE)
+        self._hinted = pool_of[known.device] if pooled else self._break_symmetry(known.device)
+
+    def _break_symmetry(self, device: NDArray) -> NDArray[np.int64]:
+        """Keep the first `r` tasks to the first `r` of alike devices; rename the hint's to fit."""
+        problem, groups = self._problem, alike_devices(self._problem.platform)
+        order = priority_order(upward_ranks(problem), problem.depth)
+        for group in groups:
+            for place, task in enumerate(order[self._allowed[order, group[0]]][: len(group)]):
+                self._allowed[task, group[place + 1 :]] = False
+        return by_first_use(groups, device[order])[np.argsort(order)]
+
+    def _add_task(self, task: int, hint: int) -> None:
+        cp, pools = self.cp, np.flatnonzero(self._allowed[task])
+        head, sizes, tail = (a[task, pools].tolist() for a in (self._head, self._size, self._tail))
+        picks = {p: self._boolean(p == self._hinted[task]) for p in pools.tolist()}
+        cp.add_exactly_one(picks.values())
+
+        def picked(values: list[int]) -> Any:
+            least = min(values)
+            extra = zip(picks.values(), values, strict=True)
+            return least + sum((value - least) * pick for pick, value in extra if value > least)
+
+        last_end = self._horizon - min(tail)
+        start = self._integer(min(head), last_end - min(sizes), hint)
+        size: Any = sizes[0]
+        end = start + size
+        if len(set(sizes)) > 1:
+            hinted_size = int(self._size[task, self._hinted[task]])
+            size = cp.new_int_var_from_domain(cp_model.Domain.from_values(sizes), "")
+            cp.add_hint(size, hinted_size)
+            cp.add(size == picked(sizes))
+            end = self._integer(min(head) + min(sizes), last_end, hint + hinted_size)
+        whole = cp.new_interval_var(start, size, end, "")
+        if min(sizes) > 0:
+            self._busy.append(whole)
+        cp.add(start >= picked(head))
+        cp.add(end + picked(tail) <= self._makespan)
+        for (pool, pick), time in zip(picks.items(), sizes, strict=True):
+            if self._takes_room[task, pool]:
+                interval = cp.new_optional_fixed_size_interval_var(start, time, pick, "")
+                self._intervals[pool].append(interval)
+        self._starts.append(start)
+        self._ends.append(end)
+        self._picks.append(picks)
+
+    def _add_edges(self) -> None:
+        problem, platform = self._problem, self._problem.platform
+        free, even = _links_are_free(problem), _links_are_even(problem)
+        edges = zip(problem.source.tolist(), problem.target.tolist(), problem.data, strict=True)
+        for parent, child, data in self._in_time(edges):
+            wait = self._starts[child] - self._ends[parent]
+            self.cp.add(wait >= 0)
+            if free:
+                continue
+            if even:
+                self._add_transfer(parent, child, wait, self.clock.span(platform.delay(data, 0, 1)))
+                continue
+            delays = self.clock.span(platform.latency + data / platform.bandwidth)
+            self._add_transfer(parent, child, wait, delays[~np.eye(len(delays), dtype=bool)].min())
+            receivers = self._picks[child]
+            for sender, pick in self._picks[parent].items():
+                row = delays[sender, list(receivers)].tolist()
+                delay = cp_model.LinearExpr.weighted_sum(list(receivers.values()), row)
+                self.cp.add(wait >= delay).only_enforce_if(pick)
+
+    def _add_transfer(
+        self, parent: int, child: int, wait: Any, delay: NDArray | np.integer
+    ) -> None:
+        """The child waits at least `delay`, unless it shares its parent's device."""
+        if delay == 0:
+            return
+        together = self._boolean(self._hinted[parent] == self._hinted[child])
+        self.cp.add(wait >= int(delay)).only_enforce_if(~together)
+        senders, receivers = self._picks[parent], self._picks[child]
+        for pool in sorted(senders.keys() | receivers.keys()):
+            if pool in senders and pool in receivers:
+                a, b = senders[pool], receivers[pool]
+                for clause in ((~together, ~a, b), (~together, a, ~b), (together, ~a, ~b)):
+                    self.cp.add_bool_or(clause)
+            else:
+                self.cp.add_implication(together, ~(senders | receivers)[pool])
+
+    def _add_capacities(self) -> None:
+        for pool, devices in enumerate(self._in_time(self._pools)):
+            tasks = np.flatnonzero(self._allowed[:, pool] & self._takes_room[:, pool])
+            if not len(tasks):
+                continue
+            self._limit(self._intervals[pool], len(devices))
+            # Redundant, but it shows the linear relaxation that work must be shared.
+            picks = [self._picks[task][pool] for task in tasks]
+            load = cp_model.LinearExpr.weighted_sum(picks, self._size[tasks, pool].tolist())
+            idle = int(self._head[tasks, pool].min() + self._tail[tasks, pool].min())
+            self.cp.add(load <= len(devices) * (self._makespan - min(idle, self._floor)))
+        if len(self._pools) > 1 and (self._allowed.sum(axis=1) > 1).any():
+            # Redundant too: it acts before tasks have picked their pools.
+            self._limit(self._busy, self._problem.num_devices)
+
+    def _limit(self, intervals: list[Any], at_once: int) -> None:
+        if at_once == 1:
+            self.cp.add_no_overlap(intervals)
+        else:
+            self.cp.add_cumulative(intervals, [1] * len(intervals), at_once)
+
+    def _integer(self, low: int, high: int, hint: int) -> Any:
+        variable = self.cp.new_int_var(low, high, "")
+        self.cp.add_hint(variable, hint)
+        return variable
+
+    def _boolean(self, hint: bool) -> Any:
+        variable = self.cp.new_bool_var("")
+        self.cp.add_hint(variable, bool(hint))
+        return variable
+
+    def _in_time(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            if monotonic() > self._deadline:
+                raise TimeoutError
+            yield item

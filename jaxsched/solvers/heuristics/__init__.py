@@ -1,0 +1,1 @@
+"""List heuristics on the host, with nothing to compile."""

@@ -1,0 +1,82 @@
+"""ETF and Min-Min, which choose a task and its device together."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Problem, Schedule
+from jaxsched.problem.priority import TIE, priority_order, upward_ranks
+from jaxsched.solvers.heuristics.placement import Frontier, Placement
+
+
+def etf(problem: Problem) -> Schedule:
+    """Earliest task first (Hwang et al., 1989): always the ready pair that can start first."""
+    return _take_best_pairs(problem, by_finish=False).schedule("etf")
+
+
+def min_min(problem: Problem) -> Schedule:
+    """Min-Min (Ibarra and Kim, 1977): always the ready pair that can finish first."""
+    return _take_best_pairs(problem, by_finish=True).schedule("min-min")
+
+
+def _take_best_pairs(problem: Problem, by_finish: bool) -> Placement:
+    """Ties go to the higher upward rank, then to the device on which the task is shortest.
+
+    The chosen times never fall, so no later task fits an earlier gap: placing a task only pushes
+    the pairs of its own device back to its finish.
+    """
+    placement, frontier = Placement(problem), Frontier(problem)
+    position = np.argsort(priority_order(upward_ranks(problem), problem.depth))
+    pairs = _ReadyPairs(problem.num_devices, by_finish)
+    released = frontier.entries
+    for _ in range(problem.num_tasks):
+        for task in released:
+            pairs.add(task, placement.arrivals(task), placement.durations(task))
+        task, device, takes_room = pairs.pop(position)
+        finish = placement.place_on(task, device)
+        if takes_room:
+            pairs.occupy(device, finish)
+        released = list(frontier.release(task))
+    return placement
+
+
+class _ReadyPairs:
+    """The start or finish of each ready task on each device, in a table with no holes."""
+
+    def __init__(self, devices: int, by_finish: bool) -> None:
+        self._by_finish, self._count = by_finish, 0
+        self._free = np.zeros(devices)
+        self._tasks: NDArray = np.zeros(1, dtype=np.int64)
+        self._durations, self._scores = np.zeros((devices, 1)), np.zeros((devices, 1))
+
+    def add(self, task: int, arrivals: NDArray, durations: NDArray) -> None:
+        if self._count == len(self._tasks):
+            self._tasks = np.tile(self._tasks, 2)
+            self._durations, self._scores = np.tile(self._durations, 2), np.tile(self._scores, 2)
+        start = np.maximum(arrivals, self._free * (durations > 0))
+        slot = self._count
+        self._tasks[slot], self._durations[:, slot] = task, durations
+        self._scores[:, slot] = self._score(start, durations)
+        self._count += 1
+
+    def pop(self, position: NDArray) -> tuple[int, int, bool]:
+        """Remove the best task. Returns it, its device, and whether it takes any time there."""
+        least = self._scores[:, : self._count].min(axis=0)
+        good_enough = least.min() * (1 + TIE)
+        tied = np.flatnonzero(least <= good_enough)
+        slot = tied[position[self._tasks[tied]].argmin()]
+        durations = np.where(self._scores[:, slot] <= good_enough, self._durations[:, slot], np.inf)
+        task, device = int(self._tasks[slot]), int(durations.argmin())
+        self._count -= 1
+        for table in (self._tasks, self._durations, self._scores):
+            table[..., slot] = table[..., self._count]
+        return task, device, bool(durations[device] > 0)
+
+    def occupy(self, device: int, until: float) -> None:
+        self._free[device] = until
+        durations, scores = (a[device, : self._count] for a in (self._durations, self._scores))
+        np.maximum(scores, self._score(until * (durations > 0), durations), out=scores)
+
+    def _score(self, start: NDArray, durations: NDArray) -> NDArray[np.float64]:
+        if self._by_finish:
+            return start + durations
+        return np.where(durations < np.inf, start, np.inf)

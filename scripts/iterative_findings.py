@@ -14,7 +14,7 @@ from jaxsched import InputWarning
 from jaxsched.cli.commands.run_iterative import SIZES
 from jaxsched.runtime.executor.worker import one_thread_a_kernel
 from jaxsched.runtime.iterative import Anderson, Method, Result, Workers, iterate
-from jaxsched.runtime.iterative.programs import BY_NAME, Program
+from jaxsched.runtime.iterative.programs import BY_NAME, IterativeProgram
 
 Part = Literal["stragglers", "larger", "discounts", "selection", "jacobi", "scf"]
 Rows = Iterator[list[str]]
@@ -49,7 +49,9 @@ def build(name: str, seeds: int, size: int = 0, blocks: int = 8, **settings: flo
     ]
 
 
-def solve(programs: list[Program], workers: Workers | None = None, **method: Any) -> list[Result]:
+def solve(
+    programs: list[IterativeProgram], workers: Workers | None = None, **method: Any
+) -> list[Result]:
     """A result for each program. One that converged must be right, but SCF may have others."""
     results = []
     for seed, program in enumerate(programs):

@@ -101,12 +101,12 @@ def local_copy(path: FilePath) -> Iterator[Path]:
 
 
 @contextmanager
-def local_draft(path: FilePath) -> Iterator[Path]:
+def local_output(path: FilePath) -> Iterator[Path]:
     """A file to write on a disk, which then becomes `path`."""
     with _store(path, "write"), TemporaryDirectory(prefix="jaxsched") as folder:
-        draft = Path(folder, as_path(path).name)
-        yield draft
-        write(path, draft.read_bytes())
+        file = Path(folder, as_path(path).name)
+        yield file
+        write(path, file.read_bytes())
 
 
 def write(path: FilePath, data: bytes | str) -> None:

@@ -82,7 +82,7 @@ class Keeper:
         with self._explaining():
             if self._saved is None or self.progress.update > self._saved:
                 self._save()
-            with storage.local_draft(self._folder.curve) as draft:
+            with storage.local_output(self._folder.curve) as draft:
                 save_learning_curve(self.rows, draft)
 
     def rescue(self) -> None:

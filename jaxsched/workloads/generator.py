@@ -53,48 +53,58 @@ class Generator:
             (n, 2),
             (k + 1,),
         ]
-        settings_dice, dice, spare, data_dice, pair_dice, task_dice, class_dice = _uniforms(
-            key, shapes
-        )
-        choice, family, drawn = self._settings(settings_dice)
+        (
+            settings_uniforms,
+            uniforms,
+            spare,
+            data_uniforms,
+            pair_uniforms,
+            task_uniforms,
+            class_uniforms,
+        ) = _uniforms(key, shapes)
+        choice, family, drawn = self._settings(settings_uniforms)
         device = jnp.arange(k, dtype=jnp.int32)
         # Tasks of one kind share their times. Outside Cholesky, each task is its own kind.
-        kind, slowness = jnp.arange(n), class_dice[:k]
+        kind, slowness = jnp.arange(n), class_uniforms[:k]
         if "cholesky" in self._families:
             tiled, (_, kernels, whole) = self._is(family, "cholesky"), cholesky_table(n)
             drawn["tasks"] = jnp.where(
                 tiled, take(jnp.asarray(whole), drawn["tasks"] - 1), drawn["tasks"]
             )
             kind = jnp.where(tiled, kernels, kind)
-            slowness = jnp.where(tiled, take(pair_dice[..., 2], kind) * (device > 0), slowness)
-        deal_dice = pair_dice[0, :, 1]
+            slowness = jnp.where(tiled, take(pair_uniforms[..., 2], kind) * (device > 0), slowness)
+        deal_uniforms = pair_uniforms[0, :, 1]
         if "transformer" in self._families:
             is_model = self._is(family, "transformer")
             ranges = jnp.array([transformer.model_ranges(w) for w, _ in self._choices], jnp.int32)
             model = transformer.draw_model(key, take(ranges, choice))
-            own_deal, slow_dice, stage_dice = transformer.draw_hardware(key, k)
+            own_deal, slow_uniforms, stage_uniforms = transformer.draw_hardware(key, k)
             drawn["tasks"] = jnp.where(is_model, model.tasks, drawn["tasks"])
-            deal_dice = jnp.where(is_model, own_deal, deal_dice)
-        draw = Draw(drawn["tasks"], drawn["devices"], drawn["depth"], drawn["degree"], dice, spare)
+            deal_uniforms = jnp.where(is_model, own_deal, deal_uniforms)
+        draw = Draw(
+            drawn["tasks"], drawn["devices"], drawn["depth"], drawn["degree"], uniforms, spare
+        )
         source, target, real = self._edges(family, draw, room)
 
         classes = jnp.minimum(drawn["classes"], draw.devices)
         # Every class has a device, and the others are dealt to the classes at random.
-        dealt = jnp.where(device < classes, device, between(0, classes - 1, deal_dice))
+        dealt = jnp.where(device < classes, device, between(0, classes - 1, deal_uniforms))
         device_class = jnp.sort(jnp.where(device < draw.devices, dealt, k))
-        factors = 1 + drawn["heterogeneity"] * (2 * take(pair_dice[..., 0], kind) - 1)
-        work = 1 + 18 * take(task_dice[:, :1], kind)
+        factors = 1 + drawn["heterogeneity"] * (2 * take(pair_uniforms[..., 0], kind) - 1)
+        work = 1 + 18 * take(task_uniforms[:, :1], kind)
         times = take((work * factors * drawn["slowdown"] ** slowness).T, device_class).T
         runs = (draw.task < draw.tasks)[:, None] & (device < draw.devices)
         mean_time = jnp.where(runs, times, 0).sum() / runs.sum()
-        data = 2 * data_dice * drawn["communication"] * mean_time
+        data = 2 * data_uniforms * drawn["communication"] * mean_time
 
         if "transformer" in self._families:
-            layout = transformer.layout(model, n)
-            suits = 1 + drawn["heterogeneity"] * (2 * stage_dice - 1)
-            own = transformer.class_times(model, layout, drawn["slowdown"] ** slow_dice, suits)
+            positions = transformer.positions(model, n)
+            suits = 1 + drawn["heterogeneity"] * (2 * stage_uniforms - 1)
+            own = transformer.class_times(
+                model, positions, drawn["slowdown"] ** slow_uniforms, suits
+            )
             times = jnp.where(is_model, take(own.T, device_class).T, times)
-            producer, consumer, delay, exists = transformer.edges(model, layout, n * room)
+            producer, consumer, delay, exists = transformer.edges(model, positions, n * room)
             source, target, data, real = jax.tree.map(
                 lambda a, b: jnp.where(is_model, a, b),
                 (producer, consumer, delay * drawn["communication"], exists),
@@ -104,8 +114,8 @@ class Generator:
         flexible = self._is(family, "flexible_job_shop")
         shop = flexible | self._is(family, "job_shop")
         if any(name.endswith("job_shop") for name in self._families):
-            others = flexible & (pair_dice[..., 1] < 0.1 + 0.4 * class_dice[k])
-            runs &= ~shop | others | (_machines(draw, task_dice[:, 1])[:, None] == device)
+            others = flexible & (pair_uniforms[..., 1] < 0.1 + 0.4 * class_uniforms[k])
+            runs &= ~shop | others | (_machines(draw, task_uniforms[:, 1])[:, None] == device)
             times = jnp.where(shop, work * jnp.where(flexible, factors, 1), times)
             data, device_class = jnp.where(shop, 0, data), jnp.where(shop, device, device_class)
         device_class = jnp.where(device < draw.devices, device_class, -1)
@@ -122,13 +132,13 @@ class Generator:
     def _is(self, family: Array, name: str) -> Array:
         return family == (self._families.index(name) if name in self._families else -1)
 
-    def _settings(self, dice: Array) -> tuple[Array, Array, dict[str, Array]]:
+    def _settings(self, uniforms: Array) -> tuple[Array, Array, dict[str, Array]]:
         """An index in `_choices`, its family's in `_families`, and a value for each range."""
         choices = self._choices
         shares = np.cumsum([w.weight / len(w.families) for w, _ in choices])
-        choice = (dice[-1] >= (shares[:-1] / shares[-1]).astype(np.float32)).sum()
+        choice = (uniforms[-1] >= (shares[:-1] / shares[-1]).astype(np.float32)).sum()
         drawn = {}
-        for name, uniform in zip(ALLOWED, dice[:-1], strict=True):
+        for name, uniform in zip(ALLOWED, uniforms[:-1], strict=True):
             dtype = jnp.int32 if name in WHOLE_NUMBERS else jnp.float32
             low, high = take(jnp.array([w.range_of(name) for w, _ in choices], dtype), choice)
             drawn[name] = (
@@ -175,10 +185,10 @@ def _uniforms(key: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _machines(draw: Draw, dice: Array) -> Array:
+def _machines(draw: Draw, uniforms: Array) -> Array:
     """`[n]` for each job, a random order of the machines."""
     job = draw.task // draw.devices
-    return jnp.lexsort((dice, job)) - job * draw.devices
+    return jnp.lexsort((uniforms, job)) - job * draw.devices
 
 
 class Pool(struct.PyTreeNode):

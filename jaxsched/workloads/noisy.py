@@ -29,8 +29,8 @@ class Noisy(struct.PyTreeNode):
 
     def disturb(self, key: Array, params: Params) -> Params:
         """`params` under this noise, varied by its `spread`."""
-        dice = jax.random.uniform(jax.random.fold_in(key, 1), (2,), minval=-1)
-        of_cv, of_factor = 1 + self.noise.spread * dice
+        uniforms = jax.random.uniform(jax.random.fold_in(key, 1), (2,), minval=-1)
+        of_cv, of_factor = 1 + self.noise.spread * uniforms
         varied = replace(
             self.noise,
             cv=jax.tree.map(lambda cv: cv * of_cv, self.noise.cv),

@@ -15,7 +15,7 @@ class Draw(NamedTuple):
     """One problem's settings, and the random numbers that all families share.
 
     Attributes:
-        dice: `[n, d, 2]` uniform numbers, where `n * d` is the room for edges and `d >= 3`.
+        uniforms: `[n, d, 2]` uniform numbers, where `n * d` is the room for edges and `d >= 3`.
         spare: `[2]` uniform numbers for the whole graph.
     """
 
@@ -23,12 +23,12 @@ class Draw(NamedTuple):
     devices: Array
     depth: Array
     degree: Array
-    dice: Array
+    uniforms: Array
     spare: Array
 
     @property
     def task(self) -> Array:
-        return jnp.arange(len(self.dice), dtype=jnp.int32)
+        return jnp.arange(len(self.uniforms), dtype=jnp.int32)
 
 
 # Producers, consumers and which are real; they broadcast to `[n, at most d]`.
@@ -44,20 +44,20 @@ def layered(draw: Draw) -> Edges:
     """Each task has one to three parents in the two layers above."""
     task, n = draw.task, draw.tasks
     layers = jnp.clip(jnp.round(draw.depth * jnp.sqrt(n)).astype(jnp.int32), 1, n)
-    drawn = jnp.where(task < layers, task, between(0, layers - 1, draw.dice[:, 0, 1]))
+    drawn = jnp.where(task < layers, task, between(0, layers - 1, draw.uniforms[:, 0, 1]))
     sizes = add_at(jnp.zeros_like(task), drawn, task < n)
     first = jnp.cumsum(sizes) - sizes
     layer = jnp.cumsum(max_at(jnp.zeros_like(task), first, 1)) - 1
     low, high = take(first, jnp.maximum(layer - 2, 0)), take(first, layer) - 1
-    parents = between(low[:, None], high[:, None], draw.dice[:, :3, 0])
-    wanted = jnp.arange(3) < between(1, 3, draw.dice[:, 1, 1:])
+    parents = between(low[:, None], high[:, None], draw.uniforms[:, :3, 0])
+    wanted = jnp.arange(3) < between(1, 3, draw.uniforms[:, 1, 1:])
     return parents, task[:, None], wanted & (layer > 0)[:, None]
 
 
 def erdos_renyi(draw: Draw) -> Edges:
     """Edges join pairs of tasks drawn uniformly."""
-    ends = between(0, draw.tasks - 1, draw.dice)
-    room = draw.dice.shape[1]
+    ends = between(0, draw.tasks - 1, draw.uniforms)
+    room = draw.uniforms.shape[1]
     nth = draw.task[:, None] * room + jnp.arange(room)
     return ends.min(axis=-1), ends.max(axis=-1), nth < draw.degree * draw.tasks
 
@@ -75,7 +75,7 @@ def fork_join(draw: Draw) -> Edges:
 def tree(draw: Draw) -> Edges:
     """An out-tree or, as often, an in-tree, with two to four branches a task on average."""
     task, branches = draw.task, between(2, 4, draw.spare[0])
-    parent = jnp.maximum(task - 1 - between(0, 2 * branches, draw.dice[:, 0, 0]), 0) // branches
+    parent = jnp.maximum(task - 1 - between(0, 2 * branches, draw.uniforms[:, 0, 0]), 0) // branches
     inward, last = draw.spare[1] < 0.5, draw.tasks - 1
     source, target = jnp.where(inward, last - task, parent), jnp.where(inward, last - parent, task)
     return source[:, None], target[:, None], (task <= last)[:, None]
@@ -90,9 +90,11 @@ def series_parallel(draw: Draw) -> Edges:
 
     def split(_: Array, part: tuple[Array, ...]) -> tuple[Array, ...]:
         low, high, source, sink = part
-        dice = (take(draw.dice[:, 0], low) + take(draw.dice[:, 1], high)) % 1  # alike in a part
-        series = (high - low >= 3) & (dice[:, 0] < 0.4)
-        cut = between(low + 1, high - 1 - series, dice[:, 1])
+        uniforms = (
+            take(draw.uniforms[:, 0], low) + take(draw.uniforms[:, 1], high)
+        ) % 1  # alike in a part
+        series = (high - low >= 3) & (uniforms[:, 0] < 0.4)
+        cut = between(low + 1, high - 1 - series, uniforms[:, 1])
         left, right = task < cut, task >= cut + series
         parts = (
             jnp.where(left, low, cut + (series & right)),
@@ -130,7 +132,7 @@ def stencil(draw: Draw) -> Edges:
 
 def cholesky(draw: Draw) -> Edges:
     """A tiled Cholesky factorisation."""
-    parents = cholesky_table(len(draw.dice))[0]
+    parents = cholesky_table(len(draw.uniforms))[0]
     return jnp.asarray(parents), draw.task[:, None], jnp.asarray(parents >= 0)
 
 

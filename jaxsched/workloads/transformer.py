@@ -48,7 +48,7 @@ class Model(NamedTuple):
         return -(-self.sequence // self.chunk) * self.chunk_tasks
 
 
-class Layout(NamedTuple):
+class Positions(NamedTuple):
     """`[n]` each task's place in the model, and the tokens of its chunk: 0 on padding."""
 
     chunk: Array
@@ -64,8 +64,8 @@ def model_ranges(workload: Workload) -> list[tuple[int, ...]]:
 
 def draw_model(key: Array, ranges: Array) -> Model:
     """`ranges` is `[5, 2]`, as from `model_ranges`."""
-    dice = jax.random.uniform(jax.random.fold_in(key, 2), (len(MODEL),), jnp.float32)
-    return Model(*between(ranges[:, 0], ranges[:, 1], dice))
+    uniforms = jax.random.uniform(jax.random.fold_in(key, 2), (len(MODEL),), jnp.float32)
+    return Model(*between(ranges[:, 0], ranges[:, 1], uniforms))
 
 
 def draw_hardware(key: Array, k: int) -> tuple[Array, Array, Array]:
@@ -73,21 +73,21 @@ def draw_hardware(key: Array, k: int) -> tuple[Array, Array, Array]:
 
     They do not depend on the model's size, so one key gives the same devices at every length.
     """
-    dice = jax.random.uniform(jax.random.fold_in(key, 3), (3 + len(STAGES), k), jnp.float32)
-    return dice[0], dice[1:3], put(dice[3:], NORM_B, dice[3 + NORM_A])
+    uniforms = jax.random.uniform(jax.random.fold_in(key, 3), (3 + len(STAGES), k), jnp.float32)
+    return uniforms[0], uniforms[1:3], put(uniforms[3:], NORM_B, uniforms[3 + NORM_A])
 
 
-def layout(model: Model, n: int) -> Layout:
+def positions(model: Model, n: int) -> Positions:
     chunk, in_chunk = jnp.divmod(jnp.arange(n, dtype=jnp.int32), model.chunk_tasks)
     layer, in_layer = jnp.divmod(in_chunk, model.layer_tasks)
     firsts = jnp.array([0, 1, 1, 1, 2]) + jnp.array([0, 0, 1, 2, 2]) * model.heads
     stage = (in_layer[:, None] >= firsts[1:]).sum(axis=1)
     chunk = jnp.minimum(chunk, -(-model.sequence // model.chunk))  # padding must not overflow
     tokens = jnp.clip(model.sequence - chunk * model.chunk, 0, model.chunk)
-    return Layout(chunk, layer, stage, in_layer - take(firsts, stage), tokens)
+    return Positions(chunk, layer, stage, in_layer - take(firsts, stage), tokens)
 
 
-def work(model: Model, tasks: Layout) -> tuple[Array, Array]:
+def work(model: Model, tasks: Positions) -> tuple[Array, Array]:
     """`[n]` FLOPs, and `[n]` bytes read and written. The MLP is four times as wide as the model."""
     t, d = tasks.tokens.astype(jnp.float32), model.hidden.astype(jnp.float32)
     earlier, part = (tasks.chunk * model.chunk).astype(jnp.float32), d / model.heads
@@ -108,7 +108,7 @@ def work(model: Model, tasks: Layout) -> tuple[Array, Array]:
     return flops, values * VALUE_BYTES
 
 
-def class_times(model: Model, tasks: Layout, slowdowns: Array, factors: Array) -> Array:
+def class_times(model: Model, tasks: Positions, slowdowns: Array, factors: Array) -> Array:
     """`[n, k]` microseconds by the roofline model: the longer of computing and of moving bytes.
 
     Args:
@@ -121,7 +121,7 @@ def class_times(model: Model, tasks: Layout, slowdowns: Array, factors: Array) -
     return jnp.maximum(computing, moving) * take(factors, tasks.stage)
 
 
-def edges(model: Model, tasks: Layout, room: int) -> tuple[Array, Array, Array, Array]:
+def edges(model: Model, tasks: Positions, room: int) -> tuple[Array, Array, Array, Array]:
     """`[room]` producers, consumers, microseconds on a link, and which edges are real."""
     counts, slot = _num_parents(model, tasks), jnp.arange(room, dtype=jnp.int32)
     first = jnp.cumsum(counts) - counts
@@ -145,7 +145,7 @@ def edges(model: Model, tasks: Layout, room: int) -> tuple[Array, Array, Array, 
 def task_ids(workload: Workload, key: Array) -> list[str]:
     """Names such as `c0.l1.attention0` for the tasks that `Generator(workload)(key)` draws."""
     model = draw_model(key, jnp.array(model_ranges(workload), jnp.int32))
-    tasks = jax.device_get(jax.jit(layout, static_argnums=1)(model, int(model.tasks)))
+    tasks = jax.device_get(jax.jit(positions, static_argnums=1)(model, int(model.tasks)))
     layers = int(model.layers)
     return [
         f"c{chunk}.output"
@@ -155,7 +155,7 @@ def task_ids(workload: Workload, key: Array) -> list[str]:
     ]
 
 
-def _num_parents(model: Model, tasks: Layout) -> Array:
+def _num_parents(model: Model, tasks: Positions) -> Array:
     counts = jnp.select(
         [tasks.stage == NORM_A, tasks.stage == NORM_B, tasks.stage == ATTENTION],
         [(model.heads + 1) * (tasks.layer > 0), model.heads + 1, tasks.chunk + 1],

@@ -178,7 +178,7 @@ def test_a_log_reopens_at_its_checkpoint(place):
     events = map(Event.FromString, records[1:])
     points = [(e.step, v.tag, v.simple_value) for e in events for v in e.summary.value]
     assert points == [(0, "loss", 0), (1, "loss", 0.5), (2, "loss", 7)]
-    with storage.local_draft(folder.path / "theirs") as file:
+    with storage.local_output(folder.path / "theirs") as file:
         writer = RecordWriter(str(file))
         for record in records:
             writer.write(record)

@@ -110,6 +110,6 @@ def test_flops_match_the_published_count():
     """Kaplan et al. 2020, table 1: `24 * layers * d^2 + 2 * layers * context * d` a token."""
     model = transformer.Model(*np.array([1024, 256, 12, 4, 768], np.int32))
     tasks = int(model.tasks)
-    flops, _ = jax.jit(lambda m: transformer.work(m, transformer.layout(m, tasks)))(model)
+    flops, _ = jax.jit(lambda m: transformer.work(m, transformer.positions(m, tasks)))(model)
     per_token = 2 * 12 * 12 * 768**2 + 2 * 12 * 1024 * 768
     assert np.sum(flops) / 1024 == pytest.approx(per_token, rel=2e-3)

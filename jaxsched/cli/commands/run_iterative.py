@@ -21,7 +21,7 @@ from jaxsched.runtime.executor.worker import one_thread_a_kernel
 from jaxsched.runtime.iterative.settings import Anderson, Method, Selection, Workers
 
 if TYPE_CHECKING:
-    from jaxsched.runtime.iterative.programs import Program
+    from jaxsched.runtime.iterative.programs import IterativeProgram
 
 # The default and the greatest size: a grid's side, states, and sites.
 SIZES = {"jacobi": (64, 1500), "value-iteration": (4000, 5_000_000), "scf": (40, 2000)}
@@ -139,7 +139,9 @@ def _workers(options: IterativeOptions, devices: int | None) -> Workers:
     return Workers(count, options.ray, {count - 1: options.delay}, deaths)
 
 
-def _build(name: str, options: IterativeOptions, size: int, blocks: int, seed: int) -> "Program":
+def _build(
+    name: str, options: IterativeOptions, size: int, blocks: int, seed: int
+) -> "IterativeProgram":
     from jaxsched.runtime.iterative import programs  # SciPy would slow the help down
 
     settings = {}
@@ -151,7 +153,7 @@ def _build(name: str, options: IterativeOptions, size: int, blocks: int, seed: i
     return programs.BY_NAME[name](size, blocks, seed, **settings)
 
 
-def _outcome(program: "Program", result: iterative.Result) -> dict[str, Any]:
+def _outcome(program: "IterativeProgram", result: iterative.Result) -> dict[str, Any]:
     solution = program.solution()
     with np.errstate(all="ignore"):
         error = float(np.linalg.norm(result.x - solution) / np.linalg.norm(solution))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxsched.formats.files import located
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.platforms.hardware import LINK_FIGURES, Hardware
 from jaxsched.formats.syntax.values import lookup, parse_json
 from jaxsched.problem import InputError
@@ -30,35 +30,35 @@ _NEEDS = re.compile(r"\s*(depends?|depends[ _-]?on|needs|requires|imports|uses|a
 _GOALS = frozenset({"all", "default"})
 
 
-def draft_of(
+def parsed_graph(
     name: str,
     graph: Attributes,
     nodes: Sequence[Node],
     edges: Sequence[Edge],
     time_keys: Sequence[str] = TIME_KEYS,
     data_keys: Sequence[str] = DATA_KEYS,
-) -> Draft:
-    draft = Draft(name)
+) -> ParsedGraph:
+    parsed = ParsedGraph(name)
     with located("the graph's attributes"):
-        draft.hardware = _hardware(graph)
+        parsed.hardware = _hardware(graph)
     used = _used_keys(attributes for _, attributes, _ in nodes)
     spellings = _spellings(used, time_keys)
     times = [_time(attributes, spellings) for _, attributes, _ in nodes]
-    times = draft.with_unit_times(times, f"an attribute named {', '.join(time_keys)}")
+    times = parsed.with_unit_times(times, f"an attribute named {', '.join(time_keys)}")
     for (task, _, place), time in zip(nodes, times, strict=True):
         if time is None:
             key = spellings[0] if spellings else "time"
             raise InputError(f"{place}: task {task!r} is unknown or has no {key!r} attribute")
-        draft.add_task(task, time, place)
+        parsed.add_task(task, time, place)
     others = (key for key in used if not str(key).lower().startswith(CLASS_TIME_PREFIX))
-    draft.ignore("the node attributes", _unused(others, spellings))
+    parsed.ignore("the node attributes", _unused(others, spellings))
     used = _used_keys(attributes for _, _, attributes, _ in edges)
     spellings = _spellings(used, data_keys)
     for parent, child, attributes, place in edges:
-        draft.add_edge(parent, child, _value(attributes, spellings) or 0.0, place)
-    draft.ignore("the edge attributes", _unused(used, spellings))
-    draft.seems_reversed = _sign_of_reversal(draft, edges, used)
-    return draft
+        parsed.add_edge(parent, child, _value(attributes, spellings) or 0.0, place)
+    parsed.ignore("the edge attributes", _unused(used, spellings))
+    parsed.seems_reversed = _sign_of_reversal(parsed, edges, used)
+    return parsed
 
 
 def has_time(attributes: Attributes) -> bool:
@@ -84,13 +84,13 @@ def _unused(used: Iterable[Any], spellings: list[Any]) -> list[str]:
     return [key for key in others if not _DECORATION.fullmatch(key.lower())]
 
 
-def _sign_of_reversal(draft: Draft, edges: Sequence[Edge], used: list[Any]) -> str:
+def _sign_of_reversal(parsed: ParsedGraph, edges: Sequence[Edge], used: list[Any]) -> str:
     """What suggests that the edges point at what a task needs, if anything does."""
     for key in _spellings(used, _RELATION_KEYS):
         for _, _, attributes, place in edges:
             if _NEEDS.fullmatch(str(attributes.get(key))):
                 return f"{place}: an edge has the {key} {attributes[key]!r}"
-    for goal in sorted(_GOALS & draft.times.keys()):
+    for goal in sorted(_GOALS & parsed.times.keys()):
         if any(edge[0] == goal for edge in edges) and not any(edge[1] == goal for edge in edges):
             return f"the task {goal!r} comes first"
     return ""

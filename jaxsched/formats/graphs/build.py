@@ -1,4 +1,4 @@
-"""Turn a reader's draft and the user's options into a problem."""
+"""Turn a parsed graph and the user's options into a problem."""
 
 import math
 import warnings
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.formats.files import FilePath
-from jaxsched.formats.graphs.parsed import Draft, Operation, Time
+from jaxsched.formats.graphs.parsed import Operation, ParsedGraph, Time
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS, Estimator
 from jaxsched.formats.platforms.hardware import Devices, Hardware, combine
 from jaxsched.formats.platforms.platform_file import read_platform
@@ -29,56 +29,56 @@ def overrides(
 
 
 def build(
-    draft: Draft,
+    parsed: ParsedGraph,
     options: list[Hardware],
     measured: Mapping[str, Time] | None = None,
     origin: FilePath = "",
 ) -> Problem:
     """`measured` holds times by operation id or kind; `origin` begins each warning."""
-    if not draft.times:
+    if not parsed.times:
         raise InputError("there are no tasks")
-    edges = draft.edge_arrays()
-    sources = [draft.hardware, *options]
-    platform = _platform(draft, sources, moves_data=bool(edges[2].any()))
+    edges = parsed.edge_arrays()
+    sources = [parsed.hardware, *options]
+    platform = _platform(parsed, sources, moves_data=bool(edges[2].any()))
     if measured is not None:
-        _report_unused(draft, measured)
-    times = _class_times(draft, platform, sources, measured or {})
-    problem = Problem(list(draft.times), times, *edges, platform, draft.name, draft.notes)
-    for message in draft.warnings():
+        _report_unused(parsed, measured)
+    times = _class_times(parsed, platform, sources, measured or {})
+    problem = Problem(list(parsed.times), times, *edges, platform, parsed.name, parsed.notes)
+    for message in parsed.warnings():
         warnings.warn(f"{origin}: {message}" if origin else message, InputWarning, stacklevel=3)
     return problem
 
 
-def _platform(draft: Draft, sources: list[Hardware], moves_data: bool) -> Platform:
-    by_class = (time for time in draft.times.values() if isinstance(time, dict))
+def _platform(parsed: ParsedGraph, sources: list[Hardware], moves_data: bool) -> Platform:
+    by_class = (time for time in parsed.times.values() if isinstance(time, dict))
     timed = list({name.lower(): name for time in by_class for name in time}.values())
-    timed = [name for name in timed if name not in draft.doubtful_classes]
-    defaults = Hardware(figures={"bandwidth": draft.links.bandwidth, "latency": 0.0})
+    timed = [name for name in timed if name not in parsed.doubtful_classes]
+    defaults = Hardware(figures={"bandwidth": parsed.links.bandwidth, "latency": 0.0})
     if not any(source.devices for source in sources):
-        counts = _default_counts(draft, timed)
+        counts = _default_counts(parsed, timed)
         defaults.devices = Platform.of(counts)
         spelled = ",".join(f"{name}:{count}" for name, count in counts.items())
-        draft.notes.append(f"no devices were given: assumed {spelled}")
-    platform = combine([defaults, *sources], timed, draft.notes)
+        parsed.notes.append(f"no devices were given: assumed {spelled}")
+    platform = combine([defaults, *sources], timed, parsed.notes)
     classes = set(map(str.lower, platform.class_names))
-    for name in sorted(draft.doubtful_classes - classes):
-        draft.odd(f"ignored column {name!r}", f"{name!r} is not the class of any device")
+    for name in sorted(parsed.doubtful_classes - classes):
+        parsed.odd(f"ignored column {name!r}", f"{name!r} is not the class of any device")
     absent = (name for name in timed if name.lower() not in classes)
-    draft.ignore("the times on classes that no device has", absent)
+    parsed.ignore("the times on classes that no device has", absent)
     given = any("bandwidth" in source.figures for source in sources)
-    assumed = not given and (platform.bandwidth == draft.links.bandwidth).any()
-    if assumed and moves_data and draft.links.note:
-        draft.notes.append(f"no bandwidth was given: assumed {draft.links.note}")
+    assumed = not given and (platform.bandwidth == parsed.links.bandwidth).any()
+    if assumed and moves_data and parsed.links.note:
+        parsed.notes.append(f"no bandwidth was given: assumed {parsed.links.note}")
     # A model's operations take microseconds, as a link's latency does.
     instant = (platform.latency == 0).sum() > len(platform)
     unstated = not any("latency" in source.figures for source in sources)
-    if draft.links is DEVICE_LINKS and moves_data and instant and unstated:
-        draft.notes.append("no latency was given: assumed 0, though even 10 us can slow a model")
+    if parsed.links is DEVICE_LINKS and moves_data and instant and unstated:
+        parsed.notes.append("no latency was given: assumed 0, though even 10 us can slow a model")
     return platform
 
 
-def _default_counts(draft: Draft, timed: list[str]) -> dict[str, int]:
-    if any(isinstance(time, Operation) for time in draft.times.values()):
+def _default_counts(parsed: ParsedGraph, timed: list[str]) -> dict[str, int]:
+    if any(isinstance(time, Operation) for time in parsed.times.values()):
         return DEFAULT_FOR_OPERATIONS
     if len(timed) > 1:
         return dict.fromkeys(timed, 1)
@@ -86,44 +86,46 @@ def _default_counts(draft: Draft, timed: list[str]) -> dict[str, int]:
 
 
 def _class_times(
-    draft: Draft, platform: Platform, sources: list[Hardware], measured: Mapping[str, Time]
+    parsed: ParsedGraph, platform: Platform, sources: list[Hardware], measured: Mapping[str, Time]
 ) -> NDArray[np.float64]:
     traits = {name: figures for source in sources for name, figures in source.traits.items()}
     estimator = Estimator(traits)
     times = np.array(
         [
-            _column(draft, name, traits.get(name.lower(), {}), measured, estimator)
+            _column(parsed, name, traits.get(name.lower(), {}), measured, estimator)
             for name in platform.class_names
         ]
     ).T
-    draft.notes += estimator.notes(has_table=bool(measured))
+    parsed.notes += estimator.notes(has_table=bool(measured))
     runs = np.isfinite(times)
     if not runs.any(axis=1).all():
-        task, time = list(draft.times.items())[int(np.argmin(runs.any(axis=1)))]
+        task, time = list(parsed.times.items())[int(np.argmin(runs.any(axis=1)))]
         wanted = f"it has times for {', '.join(time)}, but " if isinstance(time, dict) else ""
         raise InputError(
-            f"{draft.places[task]}: no device can run task {task!r}: "
+            f"{parsed.places[task]}: no device can run task {task!r}: "
             f"{wanted}the devices are {', '.join(platform.class_names)}"
         )
-    _report_idle(draft, platform, runs.any(axis=0), any(source.devices for source in sources[1:]))
+    _report_idle(parsed, platform, runs.any(axis=0), any(source.devices for source in sources[1:]))
     return times
 
 
-def _report_idle(draft: Draft, platform: Platform, used: NDArray, from_options: bool) -> None:
+def _report_idle(
+    parsed: ParsedGraph, platform: Platform, used: NDArray, from_options: bool
+) -> None:
     """A file may list spare devices, but a class that is nearly another's name is a slip."""
     letters = ["".join(filter(str.isalnum, key_of(name))) for name in platform.class_names]
     spare = []
     for column in np.flatnonzero(~used):
         name = platform.class_names[column]
         if from_options or letters.count(letters[column] or name) > 1:
-            draft.odd("such devices stay idle", f"no task has a time for device class {name!r}")
+            parsed.odd("such devices stay idle", f"no task has a time for device class {name!r}")
         else:
             spare.append(name)
-    draft.ignore("the device classes that no task has a time for", spare)
+    parsed.ignore("the device classes that no task has a time for", spare)
 
 
 def _column(
-    draft: Draft,
+    parsed: ParsedGraph,
     name: str,
     traits: Mapping[str, float],
     measured: Mapping[str, Time],
@@ -138,7 +140,7 @@ def _column(
         return lookup(time, name) if isinstance(time, dict) else None
 
     column = []
-    for task, time in draft.times.items():
+    for task, time in parsed.times.items():
         value = stated(time)
         if isinstance(time, Operation):
             value = stated(measured.get(task))
@@ -148,13 +150,13 @@ def _column(
     return column
 
 
-def _report_unused(draft: Draft, measured: Mapping[str, Time]) -> None:
-    operations = (time for time in draft.times.values() if isinstance(time, Operation))
+def _report_unused(parsed: ParsedGraph, measured: Mapping[str, Time]) -> None:
+    operations = (time for time in parsed.times.values() if isinstance(time, Operation))
     kinds = {step.kind for operation in operations for step in operation.walk()}
     if not kinds:
-        draft.odd("ignored it", "a table of measured times applies only to ONNX and JAX graphs")
+        parsed.odd("ignored it", "a table of measured times applies only to ONNX and JAX graphs")
         return
     for key in measured:
-        if key not in kinds and key not in draft.times:
+        if key not in kinds and key not in parsed.times:
             case = f"the measured time for {key!r} matches no operation's id or kind"
-            draft.odd("ignored such times", case)
+            parsed.odd("ignored such times", case)

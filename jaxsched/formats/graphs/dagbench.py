@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.platforms.hardware import Hardware, plain_number
 from jaxsched.formats.syntax.values import Record, positive
 from jaxsched.problem import InputError, Platform
 
 
-def read(top: Record) -> Draft:
-    draft, graph = Draft(str(top.get("name", ""))), top.record("task_graph")
+def read(top: Record) -> ParsedGraph:
+    parsed, graph = ParsedGraph(str(top.get("name", ""))), top.record("task_graph")
     for task in graph.records("tasks"):
-        draft.add_task(task.name("name"), task.get("cost"), task.path)
+        parsed.add_task(task.name("name"), task.get("cost"), task.path)
     for edge in graph.records("dependencies", required=False):
-        draft.add_edge(edge.name("source"), edge.name("target"), edge.get("size", 0), edge.path)
+        parsed.add_edge(edge.name("source"), edge.name("target"), edge.get("size", 0), edge.path)
     if "network" in top:
-        draft.hardware = _network(top.record("network"))
-    return draft
+        parsed.hardware = _network(top.record("network"))
+    return parsed
 
 
 def _network(network: Record) -> Hardware:

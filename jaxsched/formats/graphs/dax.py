@@ -1,6 +1,6 @@
 """Pegasus DAX, versions 2 and 3."""
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.pegasus import Job, Profiles, Transformation, add_jobs
 from jaxsched.formats.graphs.workflow import Workflow
 from jaxsched.formats.syntax.xml_tree import Element
@@ -8,7 +8,7 @@ from jaxsched.formats.syntax.xml_tree import Element
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "output"}
 
 
-def read(root: Element) -> Draft:
+def read(root: Element) -> ParsedGraph:
     workflow = Workflow(root.attributes.get("name", ""))
     elements = root.all("job", "dag", "dax")
     jobs = [Job(e.require("id"), _transformation(e), e.tag != "job", e.place) for e in elements]
@@ -32,7 +32,7 @@ def read(root: Element) -> Draft:
     stated = root.attributes.get("jobcount", str(len(jobs)))
     if stated != str(len(jobs)):
         case = f"{root.place}: jobCount is {stated}, but there are {len(jobs)} jobs"
-        workflow.draft.odd("read the jobs that are there", case)
+        workflow.parsed.odd("read the jobs that are there", case)
     return workflow.finish()
 
 

@@ -1,14 +1,14 @@
 """GXL, the XML form of an attributed graph."""
 
 from jaxsched.formats.graphs import attributed
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.xml_tree import Element
 from jaxsched.problem.errors import InputError, require_within_limit
 
 _DEEPEST_GRAPH = 100
 
 
-def read(root: Element) -> Draft:
+def read(root: Element) -> ParsedGraph:
     graphs = root.all("graph")
     if len(graphs) != 1:
         raise InputError(f"{root.place}: <{root.tag}> must hold one <graph>, not {len(graphs)}")
@@ -20,12 +20,12 @@ def read(root: Element) -> Draft:
         parents, children = (flat.groups.get(end, [end]) for end in ends)
         require_within_limit("edges", len(edges) + len(parents) * len(children))
         edges += [(parent, child, own, edge.place) for parent in parents for child in children]
-    draft = attributed.draft_of(
+    parsed = attributed.parsed_graph(
         graph.attributes.get("id", ""), _attributes(graph), flat.nodes, edges
     )
     if flat.groups:
-        draft.notes.append("a node that holds a graph is no task: its edges join every task in it")
-    return draft
+        parsed.notes.append("a node that holds a graph is no task: its edges join every task in it")
+    return parsed
 
 
 class _Flattened:

@@ -11,7 +11,7 @@ from jaxsched.formats.files import FilePath, located
 from jaxsched.formats.graphs.build import build, overrides
 from jaxsched.formats.graphs.jaxpr_costs import CALLS, bodies, live_equations, operation, size
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
 from jaxsched.formats.platforms.hardware import Devices
 from jaxsched.problem import InputError, Problem
@@ -52,20 +52,20 @@ def from_jax(
     """
     import jax
 
-    draft = Draft(getattr(fn, "__name__", ""), DEVICE_LINKS)
+    parsed = ParsedGraph(getattr(fn, "__name__", ""), DEVICE_LINKS)
     jaxpr = jax.make_jaxpr(fn)(*example_args).jaxpr
     if jaxpr.is_high:  # it has hijax primitives, whose work shows only once they are expanded
         jaxpr = jax.jit(fn).trace(*example_args).lojax.jaxpr.jaxpr
-    with located(draft.name):
-        _add_tasks(draft, jaxpr, list(map(_given, jaxpr.invars)), Counter())
-        if not draft.times:
+    with located(parsed.name):
+        _add_tasks(parsed, jaxpr, list(map(_given, jaxpr.invars)), Counter())
+        if not parsed.times:
             raise InputError("the function computes nothing from its arguments")
         options = overrides(devices, bandwidth, latency, platform)
-        return build(draft, options, read_measured(times), origin=draft.name)
+        return build(parsed, options, read_measured(times), origin=parsed.name)
 
 
 def _add_tasks(
-    draft: Draft, jaxpr: Any, arguments: Sequence[_Value], counts: Counter[str]
+    parsed: ParsedGraph, jaxpr: Any, arguments: Sequence[_Value], counts: Counter[str]
 ) -> list[_Value]:
     """Add the tasks of a jaxpr, and return its results."""
     values: dict[int, _Value] = {id(var): _given(var) for var in jaxpr.constvars if _is_ref(var)}
@@ -75,7 +75,7 @@ def _add_tasks(
         arrays = [value.content if isinstance(value, _Ref) else value for value in inputs]
         results: Sequence[_Value]
         if kind in CALLS:
-            results = _add_tasks(draft, bodies(equation)[0], inputs, counts)
+            results = _add_tasks(parsed, bodies(equation)[0], inputs, counts)
         elif kind in ("new_ref", "empty_ref"):
             results = [_Ref(*arrays)]
         elif kind == "freeze":
@@ -86,7 +86,7 @@ def _add_tasks(
             distinct = dict.fromkeys(filter(None, arrays))
             tensors = [(array.producer, array.size) for array in distinct if array.producer]
             tensors += [(reader, 0.0) for reader in _use_refs(task, equation, inputs)]
-            draft.add_operation(task, operation(equation, draft), tensors, "the trace")
+            parsed.add_operation(task, operation(equation, parsed), tensors, "the trace")
             results = [_Array(task, i, size([var])) for i, var in enumerate(equation.outvars)]
         else:
             continue

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from jaxsched.formats.graphs.parsed import Draft, Operation
+from jaxsched.formats.graphs.parsed import Operation, ParsedGraph
 
 # Primitives that run their first jaxpr once, on their own arguments.
 CALLS = frozenset(
@@ -38,7 +38,7 @@ _ONE_STEP_AN_ELEMENT = """
 _SIMPLE = frozenset(_ONE_STEP_AN_ELEMENT.split())
 
 
-def operation(equation: Any, draft: Draft) -> Operation:
+def operation(equation: Any, parsed: ParsedGraph) -> Operation:
     kind, written = equation.primitive.name, size(equation.outvars)
     if kind in _VIEWS:
         return Operation(kind, 0.0, 0.0)
@@ -50,12 +50,12 @@ def operation(equation: Any, draft: Draft) -> Operation:
         return Operation(kind, adds * float(_elements(part)), (2 + adds) * size([part]))
     moved = written + size(equation.invars)
     if kind == "pallas_call":
-        return _kernel(equation, moved, draft)
+        return _kernel(equation, moved, parsed)
     # Before the bodies: a scatter's or a reduction's is only its rule for one element.
     if (flops := _flops(equation)) is not None:
         return Operation(kind, flops, moved)
     if bodies(equation):
-        return _nested(equation, draft)
+        return _nested(equation, parsed)
     return Operation(kind, _largest(equation), moved, guessed=True)
 
 
@@ -81,33 +81,33 @@ def size(variables: Iterable[Any]) -> float:
     return float(sum(_elements(var) * getattr(var.aval.dtype, "itemsize", 0) for var in arrays))
 
 
-def _steps(body: Any, draft: Draft) -> list[Operation]:
+def _steps(body: Any, parsed: ParsedGraph) -> list[Operation]:
     """Less what is computed from constants alone, as in the graph itself."""
     varying, steps = set(map(id, (*body.invars, *body.constvars))), []
     for equation in live_equations(body):
         is_index = equation.primitive.name in ("axis_index", "program_id")
         if equation.effects or is_index or not varying.isdisjoint(map(id, equation.invars)):
             varying.update(map(id, equation.outvars))
-            steps.append(operation(equation, draft))
+            steps.append(operation(equation, parsed))
     return steps
 
 
-def _nested(equation: Any, draft: Draft) -> Operation:
+def _nested(equation: Any, parsed: ParsedGraph) -> Operation:
     kind, params, inner = equation.primitive.name, equation.params, bodies(equation)
     if kind == "cond":
-        return Operation.of_steps(kind, [_steps(body, draft) for body in inner])
+        return Operation.of_steps(kind, [_steps(body, parsed) for body in inner])
     if kind == "custom_linear_solve":  # its other jaxprs serve differentiation only
         inner = [params["jaxprs"].solve.jaxpr]
     elif kind in CALLS or kind == "linear_call":
         inner = inner[:1]
-    steps, rounds = [step for body in inner for step in _steps(body, draft)], 1
+    steps, rounds = [step for body in inner for step in _steps(body, parsed)], 1
     if kind == "scan":
         steps, rounds = steps + _rows(equation, inner[0]), params["length"]
     elif kind == "shard_map":  # its body is one shard's work
         axes = params.get("newly_manual_axes", params.get("manual_axes"))
         rounds = math.prod(params["mesh"].shape[axis] for axis in axes)
     elif kind == "while":
-        draft.odd("counted one round of each", "a while loop has no known number of rounds")
+        parsed.odd("counted one round of each", "a while loop has no known number of rounds")
     known = {"scan", "shard_map", "custom_linear_solve", "linear_call", "run_state", "run_scoped"}
     return Operation.of_steps(kind, [steps], rounds, guessed=kind not in CALLS | known)
 
@@ -123,7 +123,7 @@ def _rows(scan: Any, body: Any) -> list[Operation]:
     ]
 
 
-def _kernel(equation: Any, moved: float, draft: Draft) -> Operation:
+def _kernel(equation: Any, moved: float, parsed: ParsedGraph) -> Operation:
     """A Pallas kernel is one launch, whose values stay on the chip."""
     kind, params = equation.primitive.name, equation.params
     if stated := params["cost_estimate"]:
@@ -131,7 +131,7 @@ def _kernel(equation: Any, moved: float, draft: Draft) -> Operation:
         return Operation(kind, flops, float(stated.bytes_accessed) or moved)
     grid = params["grid_mapping"].grid
     fixed = [side for side in grid if isinstance(side, int)]
-    body = Operation.of_steps(kind, [_steps(params["jaxpr"], draft)], math.prod(fixed))
+    body = Operation.of_steps(kind, [_steps(params["jaxpr"], parsed)], math.prod(fixed))
     guessed = len(fixed) < len(grid) or any(step.guessed for step in body.walk())
     return Operation(kind, body.flops, moved, guessed)
 

@@ -25,7 +25,7 @@ from jaxsched.formats.graphs.build import build, overrides
 from jaxsched.formats.graphs.dot import grammar as dot_grammar
 from jaxsched.formats.graphs.dot import reader as dot_reader
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table import reader as task_table
 from jaxsched.formats.graphs.table.columns import Columns, Roles, parse_columns
 from jaxsched.formats.platforms.hardware import Devices
@@ -41,7 +41,7 @@ def _json_object(text: str) -> Record:
 
 
 # Each text format's syntax, and the reader of what that gives.
-_TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], Draft]]] = {
+_TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], ParsedGraph]]] = {
     "json": (_json_object, native.read),
     "dot": (dot_grammar.parse_dot, dot_reader.read),
     "csv": (task_table.parse, task_table.read),
@@ -107,14 +107,14 @@ def load(
     with located(path), _without_garbage_collection():
         if format is not None and (format := format.lower()) not in FORMATS:
             raise InputError(f"{format!r} is an unknown format; {suggestion(format, FORMATS)}")
-        draft = _read(path, format, dims or {}, roles, reverse)
+        parsed = _read(path, format, dims or {}, roles, reverse)
         if reverse:
-            draft.reverse()
-        elif draft.seems_reversed:
+            parsed.reverse()
+        elif parsed.seems_reversed:
             advice = "if its edges point at what a task needs, give --reverse"
-            draft.odd(f"read the graph as it is, but {advice}", draft.seems_reversed)
-        draft.name = draft.name or Path(Path(path).name.removesuffix(".gz")).stem
-        return build(draft, options, measured, origin=path)
+            parsed.odd(f"read the graph as it is, but {advice}", parsed.seems_reversed)
+        parsed.name = parsed.name or Path(Path(path).name.removesuffix(".gz")).stem
+        return build(parsed, options, measured, origin=path)
 
 
 @contextmanager
@@ -131,30 +131,32 @@ def _without_garbage_collection() -> Iterator[None]:
 
 def _read(
     path: FilePath, format: str | None, dims: Mapping[str, int], roles: Roles, reverse: bool
-) -> Draft:
+) -> ParsedGraph:
     content = read_bytes(path)
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
     if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
-        format, draft = "onnx", _read_onnx(content, dims)
+        format, parsed = "onnx", _read_onnx(content, dims)
     else:
-        format, draft = _read_text(decode(content, path), format, roles, reverse)
+        format, parsed = _read_text(decode(content, path), format, roles, reverse)
     if dims and format != "onnx":
-        draft.odd("ignored them", "sizes of dimensions apply only to ONNX models")
+        parsed.odd("ignored them", "sizes of dimensions apply only to ONNX models")
     if roles and format != "csv":
-        draft.odd("ignored the columns", "--columns applies only to tables")
-    return draft
+        parsed.odd("ignored the columns", "--columns applies only to tables")
+    return parsed
 
 
-def _read_text(text: str, format: str | None, roles: Roles, reverse: bool) -> tuple[str, Draft]:
-    format, parsed = (format, None) if format else _recognise(text, roles)
+def _read_text(
+    text: str, format: str | None, roles: Roles, reverse: bool
+) -> tuple[str, ParsedGraph]:
+    format, tree = (format, None) if format else _recognise(text, roles)
     if format == "csv":
-        return format, task_table.read(parsed or task_table.parse(text, roles), reverse)
+        return format, task_table.read(tree or task_table.parse(text, roles), reverse)
     parse, read = _TEXT_FORMATS[format]
-    return format, read(parse(text) if parsed is None else parsed)
+    return format, read(parse(text) if tree is None else tree)
 
 
-def _read_onnx(content: bytes, dims: Mapping[str, int]) -> Draft:
+def _read_onnx(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
     try:
         from jaxsched.formats.graphs.onnx import reader as onnx_model
     except ImportError as error:

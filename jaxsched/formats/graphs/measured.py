@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxsched.formats.files import FilePath, located, read_text
-from jaxsched.formats.graphs.parsed import Draft, Time
+from jaxsched.formats.graphs.parsed import ParsedGraph, Time
 from jaxsched.formats.graphs.table import reader as task_table
 from jaxsched.formats.platforms.platform_file import parse_yaml
 from jaxsched.formats.syntax.units import SECONDS
@@ -26,14 +26,14 @@ def read_measured(times: MeasuredTimes | None) -> dict[str, Time] | None:
         table = None if text.lstrip().startswith("{") else task_table.find(text)
         if not table:
             return _checked(Record(parse_yaml(text)).entries)
-        draft = task_table.read(table, unit=SECONDS)
-    for message in draft.warnings():
+        parsed = task_table.read(table, unit=SECONDS)
+    for message in parsed.warnings():
         warnings.warn(f"{times}: {message}", InputWarning, stacklevel=3)
-    return draft.times
+    return parsed.times
 
 
 def _checked(times: Mapping[str, Any]) -> dict[str, Time]:
-    draft = Draft()
+    parsed = ParsedGraph()
     for key, time in times.items():
-        draft.add_task(str(key), time, "the measured times")
-    return draft.times
+        parsed.add_task(str(key), time, "the measured times")
+    return parsed.times

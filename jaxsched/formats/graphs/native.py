@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from jaxsched.formats.graphs.parsed import AssumedLinks, Draft
+from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
 from jaxsched.formats.platforms.hardware import LINK_FIGURES, plain_number, plain_table
 from jaxsched.formats.platforms.platform_file import read_hardware
 from jaxsched.formats.syntax.values import Record, shown
@@ -20,22 +20,22 @@ _TASK_KEYS = frozenset({"id", "time"})
 _EDGE_KEYS = frozenset({"from", "to", "data"})
 
 
-def read(top: Record) -> Draft:
+def read(top: Record) -> ParsedGraph:
     version = top.get("format", VERSION)
     if str(version).strip().lower() != VERSION:
         raise InputError(f"format is {shown(version)}; this release reads {VERSION!r}")
     for what in ("tasks", "edges"):
         require_within_limit(what, len(top.get(what, [], list)))
-    draft = Draft(str(top.get("name", "")), AssumedLinks(1.0))
-    draft.hardware = read_hardware(top)
-    _report_unknown_keys(draft, top, _TOP_KEYS)
+    parsed = ParsedGraph(str(top.get("name", "")), AssumedLinks(1.0))
+    parsed.hardware = read_hardware(top)
+    _report_unknown_keys(parsed, top, _TOP_KEYS)
     for task in top.records("tasks"):
-        draft.add_task(task.name("id"), task.get("time"), task.path)
-        _report_unknown_keys(draft, task, _TASK_KEYS)
+        parsed.add_task(task.name("id"), task.get("time"), task.path)
+        _report_unknown_keys(parsed, task, _TASK_KEYS)
     for edge in top.records("edges", required=False):
-        draft.add_edge(edge.name("from"), edge.name("to"), edge.get("data", 0), edge.path)
-        _report_unknown_keys(draft, edge, _EDGE_KEYS)
-    return draft
+        parsed.add_edge(edge.name("from"), edge.name("to"), edge.get("data", 0), edge.path)
+        _report_unknown_keys(parsed, edge, _EDGE_KEYS)
+    return parsed
 
 
 def write(problem: Problem) -> str:
@@ -80,10 +80,10 @@ def plain_edges(problem: Problem) -> Iterator[tuple[str, str, Any]]:
         yield problem.ids[parent], problem.ids[child], plain_number(data)
 
 
-def _report_unknown_keys(draft: Draft, record: Record, known: frozenset[str]) -> None:
+def _report_unknown_keys(parsed: ParsedGraph, record: Record, known: frozenset[str]) -> None:
     for key in record.unknown_keys(known):
         # A user's own annotations are on every task; only the top level is worth a search.
         near = [] if record.path else get_close_matches(key.lower(), known, n=1, cutoff=0.75)
         if near and near[0] not in record:
             raise InputError(f"{key!r} is an unknown key; did you mean {near[0]!r}?")
-        draft.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key")
+        parsed.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key")

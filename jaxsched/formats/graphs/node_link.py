@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxsched.formats.graphs import attributed
 from jaxsched.formats.graphs.attributed import Edge, Node
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.values import Record, identifier, listing, lookup, shown
 from jaxsched.problem import InputError
 
@@ -16,11 +16,11 @@ _TOP_KEYS = frozenset(
 )
 
 
-def read(top: Record) -> Draft:
+def read(top: Record) -> ParsedGraph:
     if str(top.get("directed", True)).strip().lower() in ("false", "0"):
         raise InputError("directed is false: the graph must be directed")
     if "nodes" not in top and "elements" not in top and "children" in top:
-        return attributed.draft_of("", {}, *_tree(top))
+        return attributed.parsed_graph("", {}, *_tree(top))
     notes: list[str] = []
     if "elements" in top and "nodes" not in top:
         graph, key = _graph_attributes(top, "data"), ""
@@ -34,10 +34,10 @@ def read(top: Record) -> Draft:
             edges = _by_position(top, nodes, list(map(_edge, top.records(key, False))), notes)
         if key not in _EDGE_LISTS:
             notes.append(f"took {key!r} as the list of edges")
-    draft = attributed.draft_of(str(lookup(graph, "name") or ""), graph, nodes, edges)
-    draft.notes += notes
-    draft.ignore("the keys", top.unknown_keys(_TOP_KEYS | {key.lower()}))
-    return draft
+    parsed = attributed.parsed_graph(str(lookup(graph, "name") or ""), graph, nodes, edges)
+    parsed.notes += notes
+    parsed.ignore("the keys", top.unknown_keys(_TOP_KEYS | {key.lower()}))
+    return parsed
 
 
 def _graph_attributes(top: Record, key: str) -> dict[Any, Any]:

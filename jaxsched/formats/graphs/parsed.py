@@ -64,7 +64,7 @@ Time = float | dict[str, float] | Operation
 DATA_IS_TIME = AssumedLinks(1.0, "1, so an edge's data is its transfer time")
 
 
-class Draft:
+class ParsedGraph:
     """Tasks and edges in file order. A `place` is a line or a path, for messages."""
 
     def __init__(self, name: str = "", links: AssumedLinks = DATA_IS_TIME) -> None:

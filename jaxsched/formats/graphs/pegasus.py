@@ -59,9 +59,9 @@ def add_jobs(
             times = _inherited_runtime(job, entries)
         tasks.append((job.id, defaults.get("runtime") if times is None else times, job.place))
     workflow.add_tasks(tasks, "a profile named runtime")
-    workflow.draft.ignore("the profiles", sorted(filter(_UNMODELLED.fullmatch, keys)))
+    workflow.parsed.ignore("the profiles", sorted(filter(_UNMODELLED.fullmatch, keys)))
     if nested := [job.id for job in jobs if job.is_workflow]:
-        workflow.draft.notes.append(f"took each sub-workflow as one task: {listing(nested, 3)}")
+        workflow.parsed.notes.append(f"took each sub-workflow as one task: {listing(nested, 3)}")
 
 
 def _inherited_runtime(job: Job, entries: list[Transformation]) -> float | None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.pegasus import Job, Profiles, Transformation, add_jobs
 from jaxsched.formats.graphs.workflow import Workflow
 from jaxsched.formats.syntax.values import Record, parse_json
@@ -45,7 +45,7 @@ def parse(text: str) -> Record:
     return Record(top)
 
 
-def read(top: Record) -> Draft:
+def read(top: Record) -> ParsedGraph:
     workflow, entries = Workflow(str(top.get("name", ""))), top.records("jobs")
     jobs = [
         Job(entry.name("id"), _transformation(entry), entry.get("type", "job") != "job", entry.path)
@@ -68,7 +68,7 @@ def read(top: Record) -> Draft:
     for entry in top.records("jobDependencies", required=False):
         pairs = ((entry.name("id"), child) for child in entry.names("children", required=True))
         workflow.add_edges(pairs, entry.path)
-    workflow.draft.ignore("the sections", (key for key in ("siteCatalog",) if key in top))
+    workflow.parsed.ignore("the sections", (key for key in ("siteCatalog",) if key in top))
     return workflow.finish()
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jaxsched.formats.files import FilePath
 from jaxsched.formats.graphs import attributed
 from jaxsched.formats.graphs.build import build, overrides
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.platforms.hardware import Devices, Hardware
 from jaxsched.formats.syntax.values import shown, whole
 from jaxsched.problem import InputError, Platform, Problem
@@ -40,8 +40,10 @@ def from_networkx(
             raise InputError(f"no {what} has the attribute {key!r}")
     time_keys = [time] if time else attributed.TIME_KEYS
     data_keys = [data] if data else attributed.DATA_KEYS
-    draft = attributed.draft_of(str(graph.name), graph.graph, nodes, edges, time_keys, data_keys)
-    return build(draft, overrides(devices, bandwidth, latency, platform))
+    parsed = attributed.parsed_graph(
+        str(graph.name), graph.graph, nodes, edges, time_keys, data_keys
+    )
+    return build(parsed, overrides(devices, bandwidth, latency, platform))
 
 
 def from_arrays(
@@ -65,19 +67,19 @@ def from_arrays(
         data: `[e]` what each edge carries, or one number for all.
         ids: by default "0", "1", ....
     """
-    draft, options = Draft(name), overrides(devices, bandwidth, latency, platform)
+    parsed, options = ParsedGraph(name), overrides(devices, bandwidth, latency, platform)
     rows = _times(times, options)
     tasks = [str(task) for task in (range(len(rows)) if ids is None else ids)]
     if len(tasks) != len(rows):
         raise InputError(f"there are {len(tasks)} ids for {len(rows)} tasks")
     for i, (task, time) in enumerate(zip(tasks, rows, strict=True)):
-        draft.add_task(task, time, f"times[{i}]")
+        parsed.add_task(task, time, f"times[{i}]")
     for i, (*ends, size) in enumerate(_edges(edges, data)):
         parent, child = (whole(end, f"an end of edges[{i}]") for end in ends)
         if (last := max(parent, child)) >= len(tasks):
             raise InputError(f"edges[{i}] names task {last}; tasks are 0 to {len(tasks) - 1}")
-        draft.add_edge(tasks[parent], tasks[child], size, f"edges[{i}]")
-    return build(draft, options)
+        parsed.add_edge(tasks[parent], tasks[child], size, f"edges[{i}]")
+    return build(parsed, options)
 
 
 def _times(times: Any, options: list[Hardware]) -> list[Any]:

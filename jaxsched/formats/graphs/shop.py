@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from jaxsched.formats.graphs import taillard
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.taillard import Job, sizes
 from jaxsched.formats.syntax.number_rows import Row, split_header
 from jaxsched.problem import InputError, Platform
@@ -12,15 +12,15 @@ from jaxsched.problem.errors import require_within_limit
 JobReader = Callable[[Row, int], Job]
 
 
-def read_jobshop(rows: list[Row]) -> Draft:
+def read_jobshop(rows: list[Row]) -> ParsedGraph:
     header, body = split_header(rows)
     if taillard.matches(header, body):
-        draft = Draft()
-        return _with_jobs(draft, taillard.read_jobs(header, body, draft), sizes(header)[1])
+        parsed = ParsedGraph()
+        return _with_jobs(parsed, taillard.read_jobs(header, body, parsed), sizes(header)[1])
     return _read(header, body, _fixed_job)
 
 
-def read_flexible(rows: list[Row]) -> Draft:
+def read_flexible(rows: list[Row]) -> ParsedGraph:
     return _read(*split_header(rows), _flexible_job)
 
 
@@ -63,38 +63,38 @@ def _readable(body: list[Row], machines: int, read_job: JobReader) -> list[Job]:
     return jobs
 
 
-def _read(header: Row, body: list[Row], read_job: JobReader) -> Draft:
+def _read(header: Row, body: list[Row], read_job: JobReader) -> ParsedGraph:
     count, machines = sizes(header)
-    jobs, draft = [read_job(row, machines) for row in body], Draft()
+    jobs, parsed = [read_job(row, machines) for row in body], ParsedGraph()
     if len(jobs) != count:
         hint = "; is the file cut off?" if len(jobs) < count else ""
         raise InputError(f"{header.place} promises {count} jobs, but there are {len(jobs)}{hint}")
     if read_job is _fixed_job and len(jobs[-1]) < machines == min(map(len, jobs[:-1]), default=0):
         case = f"{body[-1].place}: only the last job has fewer than {machines} operations"
-        draft.odd("read it as it is, but check that the file is not cut off", case)
+        parsed.odd("read it as it is, but check that the file is not cut off", case)
     places = (row.place for row in body)
-    return _with_jobs(draft, list(zip(jobs, places, strict=True)), machines)
+    return _with_jobs(parsed, list(zip(jobs, places, strict=True)), machines)
 
 
-def _with_jobs(draft: Draft, jobs: list[tuple[Job, str]], machines: int) -> Draft:
+def _with_jobs(parsed: ParsedGraph, jobs: list[tuple[Job, str]], machines: int) -> ParsedGraph:
     require_within_limit("devices", machines)
-    first = _first_machine([job for job, _ in jobs], machines, draft)
+    first = _first_machine([job for job, _ in jobs], machines, parsed)
     names = [f"m{machine}" for machine in range(first, first + machines)]
-    draft.hardware.devices = Platform(names, names)
+    parsed.hardware.devices = Platform(names, names)
     for j, (job, place) in enumerate(jobs):
         for o, choices in enumerate(job):
-            draft.add_task(f"j{j}o{o}", {f"m{m}": time for m, time in choices.items()}, place)
+            parsed.add_task(f"j{j}o{o}", {f"m{m}": time for m, time in choices.items()}, place)
             if o:
-                draft.add_edge(f"j{j}o{o - 1}", f"j{j}o{o}", 0.0, place)
-    return draft
+                parsed.add_edge(f"j{j}o{o - 1}", f"j{j}o{o}", 0.0, place)
+    return parsed
 
 
-def _first_machine(jobs: list[Job], machines: int, draft: Draft) -> int:
+def _first_machine(jobs: list[Job], machines: int, parsed: ParsedGraph) -> int:
     used = {machine for job in jobs for choices in job for machine in choices}
     if {0, machines} <= used:
         raise InputError(f"machines 0 and {machines} are both used, but there are only {machines}")
     if not {0, machines} & used:
-        draft.odd("counted machines from 1", f"neither machine 0 nor machine {machines} is used")
+        parsed.odd("counted machines from 1", f"neither machine 0 nor machine {machines} is used")
     return 0 if 0 in used else 1
 
 

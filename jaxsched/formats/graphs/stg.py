@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.number_rows import Row, split_header
 from jaxsched.problem.errors import InputError, require_within_limit
 
@@ -24,11 +24,11 @@ def matches(rows: list[Row]) -> bool:
     return more_rows_than_jobs and body[0].words[2:] == ["0"]
 
 
-def read(rows: list[Row]) -> Draft:
+def read(rows: list[Row]) -> ParsedGraph:
     header, body = split_header(rows)
     count = header.whole(0, "the number of tasks", least=1)
     require_within_limit("tasks", count)
-    tasks, draft = list(_tasks(body)), Draft()
+    tasks, parsed = list(_tasks(body)), ParsedGraph()
     first, last = tasks[0], tasks[-1]
     has_entry = first.number == 0 and first.time == 0 and not first.parents
     has_exit = last.time == 0 and last.number in (count + 1, count - 1)
@@ -37,16 +37,16 @@ def read(rows: list[Row]) -> Draft:
         dummies.remove(0)
     real = tasks[has_entry : len(tasks) - has_exit]
     for task in real:
-        draft.add_task(str(task.number), task.time, task.place)
+        parsed.add_task(str(task.number), task.time, task.place)
         for parent, cost in task.parents:
             if parent not in dummies:
-                draft.add_edge(str(parent), str(task.number), cost, task.place)
+                parsed.add_edge(str(parent), str(task.number), cost, task.place)
     if has_entry and has_exit and len(tasks) == count == last.number + 1:
-        draft.odd("left them out", f"{header.place}: the count includes the two dummy tasks")
+        parsed.odd("left them out", f"{header.place}: the count includes the two dummy tasks")
     elif len(real) != count:
         hint = "; is the file cut off?" if len(real) < count else ""
         raise InputError(f"{header.place} promises {count} tasks, but there are {len(real)}{hint}")
-    return draft
+    return parsed
 
 
 def _tasks(body: list[Row]) -> Iterator[_Task]:

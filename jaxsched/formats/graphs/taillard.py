@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.number_rows import Row
 from jaxsched.problem import InputError
 
@@ -31,7 +31,7 @@ def sizes(header: Row) -> tuple[int, int]:
     return header.whole(0, "the number of jobs", 1), header.whole(1, "the number of machines", 1)
 
 
-def read_jobs(header: Row, body: list[Row], draft: Draft) -> list[tuple[Job, str]]:
+def read_jobs(header: Row, body: list[Row], parsed: ParsedGraph) -> list[tuple[Job, str]]:
     """The jobs of the file's first instance, each with its place."""
     count, machines = sizes(header)
     if not _title(body[0]):
@@ -47,10 +47,10 @@ def read_jobs(header: Row, body: list[Row], draft: Draft) -> list[tuple[Job, str
         if not others:
             raise InputError(f"{rest[0].place}: expected numbers, or the title 'Machines'")
         case = f"{rest[0].place}: the file holds {others + 1} instances"
-        draft.odd("read only the first", case)
+        parsed.odd("read only the first", case)
     if _title(body[0]) == _OTHER_TIMES and not orders:
         _require_shape(header, times, machines, count, "times")
-        draft.notes.append(
+        parsed.notes.append(
             "read as a flow shop, whose machines may take the jobs in different orders"
         )
         return [

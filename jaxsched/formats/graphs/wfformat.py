@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.workflow import Workflow
 from jaxsched.formats.syntax.values import Record
 from jaxsched.problem import InputError
@@ -11,7 +11,7 @@ from jaxsched.problem import InputError
 _UNMODELLED = "cores", "coreCount", "memory", "memoryInBytes", "priority", "machine", "machines"
 
 
-def read(top: Record) -> Draft:
+def read(top: Record) -> ParsedGraph:
     workflow, body = Workflow(str(top.get("name", ""))), top.record("workflow")
     if "specification" in body:
         execution = Record(body.get("execution", {}), body.place("execution"))
@@ -21,7 +21,7 @@ def read(top: Record) -> Draft:
         execution, runs = body, body.records(body.spelling("tasks", "jobs"))
         _read_inline(workflow, runs)
     keys = {str(key).lower() for record in (execution, *runs) for key in record.entries}
-    workflow.draft.ignore("the fields", (key for key in _UNMODELLED if key.lower() in keys))
+    workflow.parsed.ignore("the fields", (key for key in _UNMODELLED if key.lower() in keys))
     return workflow.finish()
 
 
@@ -35,7 +35,7 @@ def _read_split(workflow: Workflow, specification: Record, runs: list[Record]) -
             raise InputError(f"{run.path}: task {task!r} has two run times")
         if task not in known:
             case = f"{run.path}: task {task!r} is not in the specification"
-            workflow.draft.odd("left such tasks out", case)
+            workflow.parsed.odd("left such tasks out", case)
         runtimes[task] = run.get("runtimeInSeconds")
     timed = [(t, runtimes.get(t), entry.path) for t, entry in zip(tasks, entries, strict=True)]
     workflow.add_tasks(timed, "runtimeInSeconds in workflow.execution")
@@ -49,7 +49,7 @@ def _read_split(workflow: Workflow, specification: Record, runs: list[Record]) -
                 workflow.add_file(task, name, None if name in files else 0, link, entry.path)
                 if name not in files:
                     case = f"{entry.path}: file {name!r} is not in the list of files"
-                    workflow.draft.odd("took such files as empty", case)
+                    workflow.parsed.odd("took such files as empty", case)
         _add_relatives(workflow, task, entry, str)
 
 

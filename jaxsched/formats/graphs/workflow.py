@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from jaxsched.formats.graphs.parsed import AssumedLinks, Draft
+from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
 from jaxsched.formats.syntax.values import listing, number, shown
 from jaxsched.problem import InputError
 
@@ -16,7 +16,7 @@ class Workflow:
     """A task follows the writer of each file that it reads, and the edge carries those files."""
 
     def __init__(self, name: str) -> None:
-        self.draft = Draft(name, _CLUSTER_LINKS)
+        self.parsed = ParsedGraph(name, _CLUSTER_LINKS)
         self._reads: dict[str, dict[str, str]] = {}  # by task and file, the place
         self._writes: dict[str, dict[str, float | None]] = {}  # by task and file, the size
         self._sizes: dict[str, float] = {}
@@ -25,15 +25,15 @@ class Workflow:
 
     def add_tasks(self, tasks: list[tuple[str, Any, str]], where: str) -> None:
         """Each task's id, run time and place. `where` tells the user where run times belong."""
-        runtimes = self.draft.with_unit_times([runtime for _, runtime, _ in tasks], where)
+        runtimes = self.parsed.with_unit_times([runtime for _, runtime, _ in tasks], where)
         for (task, _, place), runtime in zip(tasks, runtimes, strict=True):
             if runtime is None:
                 raise InputError(f"{place}: task {task!r} has no run time ({where})")
             seconds = number(runtime, f"{place}: the run time of task {task!r}")
             if seconds < 0:  # generators draw run times from distributions that reach below 0
                 case = f"{place}: task {task!r} has the negative run time {seconds:g}"
-                self.draft.odd("took such times as 0", case)
-            self.draft.add_task(task, max(seconds, 0.0), place)
+                self.parsed.odd("took such times as 0", case)
+            self.parsed.add_task(task, max(seconds, 0.0), place)
             self._reads[task], self._writes[task] = {}, {}
 
     def add_size(self, file: str, size: Any, place: str) -> float | None:
@@ -43,19 +43,19 @@ class Workflow:
         size = number(size, f"{place}: the size of file {file!r}")
         if size < 0:
             case = f"{place}: file {file!r} has the negative size {size:.0f}"
-            self.draft.odd("took such sizes as 0", case)
+            self.parsed.odd("took such sizes as 0", case)
             size = 0.0
         if self._sizes.setdefault(file, size) != size and file not in self._resized:
             self._resized.add(file)
             case = f"{place}: file {file!r} has two sizes, {self._sizes[file]:.0f} and {size:.0f}"
-            self.draft.odd("an edge carries the size that its parent gives", case)
+            self.parsed.odd("an edge carries the size that its parent gives", case)
         return size
 
     def add_file(self, task: str, file: str, size: Any, link: str, place: str) -> None:
         size, kind = self.add_size(file, size, place), link.strip().lower()
         if kind not in _LINKS:
             case = f"{place}: file {file!r} is used as {shown(link)}, not as input or output"
-            self.draft.odd("ignored such uses", case)
+            self.parsed.odd("ignored such uses", case)
         if kind in ("input", "inout"):
             self._reads[task][file] = place
         if kind in ("output", "inout"):
@@ -66,7 +66,7 @@ class Workflow:
         for pair in pairs:
             self._edges.setdefault(pair, place)
 
-    def finish(self) -> Draft:
+    def finish(self) -> ParsedGraph:
         self._add_implied_edges()
         # Edges go in the tasks' order, so that it does not matter which end stated them.
         order = {task: i for i, task in enumerate(self._reads)}
@@ -78,12 +78,12 @@ class Workflow:
                 if (size := written[file]) is None and file not in self._sizes:
                     unsized.add(file)
                 sizes.append(self._sizes.get(file, 0.0) if size is None else size)
-            self.draft.add_edge(parent, child, sum(sorted(sizes)), self._edges[parent, child])
+            self.parsed.add_edge(parent, child, sum(sorted(sizes)), self._edges[parent, child])
         if unsized:
-            self.draft.notes.append(
+            self.parsed.notes.append(
                 f"took files with no size as empty: {listing(sorted(unsized), 3)}"
             )
-        return self.draft
+        return self.parsed
 
     def _add_implied_edges(self) -> None:
         writers, relatives = defaultdict(set), defaultdict(set)
@@ -105,6 +105,6 @@ class Workflow:
                     self._edges.setdefault((writer, task), place)
                 else:
                     case = f"{place}: task {task!r} reads {file!r}, which several tasks write"
-                    self.draft.odd("added no dependency for such files", case)
+                    self.parsed.odd("added no dependency for such files", case)
         if implied := len(self._edges) - stated:
-            self.draft.notes.append(f"added the dependencies that files imply ({implied:,})")
+            self.parsed.notes.append(f"added the dependencies that files imply ({implied:,})")

@@ -5,7 +5,7 @@ from functools import reduce
 from jaxsched.runtime.graph.boxes import Box, bounding, intersection, overlapping, overlaps, volume
 
 
-class Layout:
+class AllocationPlan:
     """Disjoint boxes that only grow, such that every box asked for lies within one of them."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jaxsched.formats.files import FilePath
 from jaxsched.formats.graphs.build import DEFAULT_CPUS, build, overrides
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
-from jaxsched.formats.graphs.parsed import Draft, Operation
+from jaxsched.formats.graphs.parsed import Operation, ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
 from jaxsched.formats.platforms.hardware import Devices, Hardware
 from jaxsched.problem import Platform, Problem
@@ -70,15 +70,15 @@ class Program(Submitter):
             times: seconds by task name or kind. Other times are estimated from flops and bytes.
             pinned: let a task that has a home run nowhere else.
         """
-        draft = Draft(self.name, DEVICE_LINKS)
-        draft.hardware = Hardware(DEFAULT_CPUS)
+        parsed = ParsedGraph(self.name, DEVICE_LINKS)
+        parsed.hardware = Hardware(DEFAULT_CPUS)
         for task, parents in zip(self.tasks, self.parents, strict=True):
             moved = sum(region.bytes for region in task.regions + task.updates)
             inputs = ((self.tasks[parent].name, data) for parent, data in parents.items())
             operation = Operation(kind_of(task.name), task.flops, moved)
-            draft.add_operation(task.name, operation, inputs, self.name or "the program")
+            parsed.add_operation(task.name, operation, inputs, self.name or "the program")
         options = overrides(devices, bandwidth, latency, platform)
-        problem = build(draft, options, read_measured(times), origin=self.name)
+        problem = build(parsed, options, read_measured(times), origin=self.name)
         return self.pin(problem) if pinned else problem
 
     def pin(self, problem: Problem) -> Problem:

@@ -48,56 +48,58 @@ class Replan(Rule):
         view, k = view_of(state, params), len(state.free)
         todo = bits.pack_bits((take(state.device, params.order) < 0) & params.task_mask)
 
-        def announce(draft: LiveState, task: Array, device: Array, at: Array, on: Array) -> Any:
-            def note(draft: LiveState, children: Children, _: Array) -> LiveState:
-                return draft.replace(finish=children.max(draft.finish, at))
+        def announce(known: LiveState, task: Array, device: Array, at: Array, on: Array) -> Any:
+            def note(known: LiveState, children: Children, _: Array) -> LiveState:
+                return known.replace(finish=children.max(known.finish, at))
 
-            return send(draft, params, task, device, jnp.where(view.on_assignment, 0, at), on, note)
+            return send(known, params, task, device, jnp.where(view.on_assignment, 0, at), on, note)
 
-        def going(draft: PartialPlan) -> Array:
-            led, room = draft.leader >= 0, view.idle & (draft.first > view.time)
-            unsettled = led.any() | (room.any() & (draft.ready_left > 0))
-            return unsettled & ~(led & ~room).any() & (draft.nth < bits.count(todo))
+        def going(partial: PartialPlan) -> Array:
+            led, room = partial.leader >= 0, view.idle & (partial.first > view.time)
+            unsettled = led.any() | (room.any() & (partial.ready_left > 0))
+            return unsettled & ~(led & ~room).any() & (partial.nth < bits.count(todo))
 
-        def place(draft: PartialPlan) -> PartialPlan:
-            rank = bits.nth_member(todo, draft.nth)
-            task, free = take(params.order, rank), draft.state.free
-            arrival = take(draft.state.arrival, task)
+        def place(partial: PartialPlan) -> PartialPlan:
+            rank = bits.nth_member(todo, partial.nth)
+            task, free = take(params.order, rank), partial.state.free
+            arrival = take(partial.state.arrival, task)
             # Data that is fetched on assignment holds the device meanwhile.
             time = view.durations(take(params.times, task)) + jnp.where(
                 view.on_assignment, arrival, 0
             )
-            earliest = jnp.where(view.on_assignment, take(draft.state.finish, task), arrival)
+            earliest = jnp.where(view.on_assignment, take(partial.state.finish, task), arrival)
             earliest = jnp.maximum(earliest, view.time)
-            starts = plan.earliest_fit(earliest, time, draft.gap_start, draft.gap_end, free)
+            starts = plan.earliest_fit(earliest, time, partial.gap_start, partial.gap_end, free)
             device = first_least(starts + time)
             start, finish = take(starts, device), take(starts + time, device)
-            active, ready = going(draft) & (finish < jnp.inf), bits.contains(state.ready, rank)
+            active, ready = going(partial) & (finish < jnp.inf), bits.contains(state.ready, rank)
 
-            gaps = take(draft.gap_start, device), take(draft.gap_end, device)
+            gaps = take(partial.gap_start, device), take(partial.gap_end, device)
             gap_start, gap_end = plan.occupy(*gaps, take(free, device), start, finish)
             there = active & (jnp.arange(k) == device)
-            leads = there & (start < draft.first)
-            after = draft.state.replace(free=jnp.where(there, jnp.maximum(free, finish), free))
+            leads = there & (start < partial.first)
+            after = partial.state.replace(free=jnp.where(there, jnp.maximum(free, finish), free))
             return PartialPlan(
                 announce(after, task, device, finish, active),
-                jnp.where(there[:, None], gap_start, draft.gap_start),
-                jnp.where(there[:, None], gap_end, draft.gap_end),
-                draft.nth + 1,
-                draft.ready_left - ready,
-                jnp.where(leads, start, draft.first),
-                jnp.where(leads, jnp.where(ready & view.idle, task, -1), draft.leader),
+                jnp.where(there[:, None], gap_start, partial.gap_start),
+                jnp.where(there[:, None], gap_end, partial.gap_end),
+                partial.nth + 1,
+                partial.ready_left - ready,
+                jnp.where(leads, start, partial.first),
+                jnp.where(leads, jnp.where(ready & view.idle, task, -1), partial.leader),
             )
 
-        def announce_running(device: Array, draft: LiveState) -> LiveState:
+        def announce_running(device: Array, known: LiveState) -> LiveState:
             task = take(state.running, device)
-            return announce(draft, jnp.maximum(task, 0), device, take(view.free, device), task >= 0)
+            return announce(known, jnp.maximum(task, 0), device, take(view.free, device), task >= 0)
 
         known = lax.fori_loop(0, k, announce_running, state)
         ready_left, first = bits.count(state.ready), jnp.full(k, jnp.inf, jnp.float32)
         nobody = jnp.full(k, -1, jnp.int32)
-        draft = PartialPlan(known, *plan.no_gaps(k, GAPS), jnp.int32(0), ready_left, first, nobody)
-        draft = lax.while_loop(lambda draft: batch_any(going(draft)), place, draft)
-        device = jnp.where(draft.leader >= 0, draft.first, jnp.inf).argmin()
-        task = take(draft.leader, device)
+        partial = PartialPlan(
+            known, *plan.no_gaps(k, GAPS), jnp.int32(0), ready_left, first, nobody
+        )
+        partial = lax.while_loop(lambda partial: batch_any(going(partial)), place, partial)
+        device = jnp.where(partial.leader >= 0, partial.first, jnp.inf).argmin()
+        task = take(partial.leader, device)
         return memory, give(params, task, device, task >= 0)

@@ -166,5 +166,5 @@ def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
         )
         for one in standings
     ]
-    with storage.local_draft(folder.curves) as draft:
+    with storage.local_output(folder.curves) as draft:
         save_sweep_curves(entries, draft)

@@ -8,7 +8,7 @@ from jaxsched.formats.graphs import attributed
 from jaxsched.formats.graphs.attributed import Edge
 from jaxsched.formats.graphs.dot.grammar import Drawing
 from jaxsched.formats.graphs.dot.tools import Meaning, meaning_of
-from jaxsched.formats.graphs.parsed import AssumedLinks, Draft
+from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
 from jaxsched.formats.syntax.spreadsheet import is_number
 from jaxsched.formats.syntax.values import listing
 from jaxsched.problem.errors import require_within_limit
@@ -18,7 +18,7 @@ _LEGEND = re.compile(r"(cluster[\W_]*)?(legend|key)\W*", re.IGNORECASE)
 _DEPENDENCY_GRAPH = re.compile(r"(^|[\W_])(deps|depends|dependenc(y|ies))", re.IGNORECASE)
 
 
-def read(drawing: Drawing) -> Draft:
+def read(drawing: Drawing) -> ParsedGraph:
     meaning = meaning_of(drawing)
     layout = _layout_nodes(drawing)
     # A node that someone gave a time is a task, however it is drawn.
@@ -31,22 +31,22 @@ def read(drawing: Drawing) -> Draft:
     if meaning.names:
         edges = [(names[a], names[b], own, place) for a, b, own, place in edges]
     nodes = [(name, drawing.nodes[node], drawing.places[node]) for node, name in names.items()]
-    draft = attributed.draft_of(drawing.name, drawing.attributes, nodes, edges)
+    parsed = attributed.parsed_graph(drawing.name, drawing.attributes, nodes, edges)
     if nodes and {"size", "alpha"} <= nodes[0][1].keys():
-        draft.links = _DAGGEN_LINKS
-    draft.notes.extend(meaning.notes)
+        parsed.links = _DAGGEN_LINKS
+    parsed.notes.extend(meaning.notes)
     left_out = [node for node in drawing.nodes if node in layout and node in helpers]
     if left_out:
-        draft.notes.append(f"left out the legend and invisible nodes: {listing(left_out, 3)}")
+        parsed.notes.append(f"left out the legend and invisible nodes: {listing(left_out, 3)}")
     if hidden_edges:
-        draft.notes.append(
+        parsed.notes.append(
             f"ignored the invisible edges ({hidden_edges:,}): they only set a layout"
         )
-    _report_edge_decoration(draft, edges, meaning)
+    _report_edge_decoration(parsed, edges, meaning)
     if meaning.backwards:
-        draft.reverse()
-    draft.seems_reversed = "" if meaning.tool else draft.seems_reversed or _reversal(drawing)
-    return draft
+        parsed.reverse()
+    parsed.seems_reversed = "" if meaning.tool else parsed.seems_reversed or _reversal(drawing)
+    return parsed
 
 
 def _is_timed(attributes: dict[str, str]) -> bool:
@@ -110,17 +110,17 @@ def _distinct(names: dict[str, str]) -> dict[str, str]:
     return distinct
 
 
-def _report_edge_decoration(draft: Draft, edges: list[Edge], meaning: Meaning) -> None:
+def _report_edge_decoration(parsed: ParsedGraph, edges: list[Edge], meaning: Meaning) -> None:
     """A drawing may show what an edge carries, or which way it goes, by its looks alone."""
     numbers = []
     for parent, child, own, place in () if meaning.tool else edges:
         if own.get("dir") in ("none", "both"):
             case = f"{place}: edge {parent!r} -> {child!r} is drawn with dir={own['dir']}"
-            draft.odd("took such edges as they are written", case)
+            parsed.odd("took such edges as they are written", case)
         if "label" in own and is_number(own["label"]) and own["label"] not in _data(own):
             numbers.append(own["label"])
     if numbers:
-        draft.notes.append(f"ignored edge labels such as {numbers[0]!r}: write data={numbers[0]}")
+        parsed.notes.append(f"ignored edge labels such as {numbers[0]!r}: write data={numbers[0]}")
 
 
 def _data(attributes: attributed.Attributes) -> list[str]:

@@ -8,12 +8,12 @@ from google.protobuf.message import DecodeError
 from jaxsched.formats.graphs.onnx.costs import operation
 from jaxsched.formats.graphs.onnx.functions import inlined
 from jaxsched.formats.graphs.onnx.shapes import Shapes, drop_weights, inputs_of, runs_subgraphs
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
 from jaxsched.problem.errors import InputError, require_within_limit
 
 
-def read(content: bytes, dims: Mapping[str, int]) -> Draft:
+def read(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:
@@ -23,8 +23,8 @@ def read(content: bytes, dims: Mapping[str, int]) -> Draft:
     require_within_limit("tasks", len(model.graph.node))
     drop_weights(model.graph)
     model = inlined(model)
-    graph, draft = model.graph, Draft(links=DEVICE_LINKS)
-    shapes = Shapes(model, dims, draft)
+    graph, parsed = model.graph, ParsedGraph(links=DEVICE_LINKS)
+    shapes = Shapes(model, dims, parsed)
     constants = {tensor.name for tensor in graph.initializer}
     constants.update(tensor.values.name for tensor in graph.sparse_initializer)
     given = {value.name for value in graph.input}
@@ -42,17 +42,17 @@ def read(content: bytes, dims: Mapping[str, int]) -> Draft:
         for name in filter(None, node.output):
             if name in shapes.guessed:
                 case = f"{place}: the shape of tensor {name!r} cannot be inferred"
-                draft.odd("gave such tensors the shape of their node's largest input", case)
+                parsed.odd("gave such tensors the shape of their node's largest input", case)
         if runs_subgraphs(node):
             case = f"{place}: {node.op_type} runs a subgraph"
-            draft.odd("such a node is one task, timed by its inputs and outputs alone", case)
+            parsed.odd("such a node is one task, timed by its inputs and outputs alone", case)
         task = node.name or f"{node.op_type}_{position}"
-        while task in draft.times:  # node names need not be unique
+        while task in parsed.times:  # node names need not be unique
             task = f"{task}_{position}"
         tensors = [(producers[name], shapes.size(name)) for name in inputs if name in producers]
-        draft.add_operation(task, operation(node, inputs, shapes), tensors, place)
+        parsed.add_operation(task, operation(node, inputs, shapes), tensors, place)
         producers.update(dict.fromkeys(node.output, task))
-    return draft
+    return parsed
 
 
 def _is_constant(

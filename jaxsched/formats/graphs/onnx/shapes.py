@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from jaxsched.formats.graphs.onnx.contrib import Shape, describe
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.values import whole
 from jaxsched.problem.errors import InputError, suggestion
 
@@ -30,8 +30,10 @@ class Shapes:
         guessed: the tensors that were given the shape of their node's largest input.
     """
 
-    def __init__(self, model: onnx.ModelProto, dims: Mapping[str, int], draft: Draft) -> None:
-        self._sizes_given = _set_dimensions(model.graph, dims, draft)
+    def __init__(
+        self, model: onnx.ModelProto, dims: Mapping[str, int], parsed: ParsedGraph
+    ) -> None:
+        self._sizes_given = _set_dimensions(model.graph, dims, parsed)
         self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         stored = _take_stored_types(model.graph)
         try:
@@ -39,7 +41,7 @@ class Shapes:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             raise InputError(f"the model's shapes cannot be inferred: {error}") from None
         if conflict := self._complete(inferred, stored):
-            draft.odd("ignored the stored shapes, and worked from the inputs", conflict)
+            parsed.odd("ignored the stored shapes, and worked from the inputs", conflict)
             self._complete(inferred, {})
 
     def shape(self, tensor: str) -> Shape | None:
@@ -211,7 +213,7 @@ def _type(element: int, shape: Shape) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(element, shape)
 
 
-def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], draft: Draft) -> bool:
+def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], parsed: ParsedGraph) -> bool:
     """Whether all had a size. One without a name goes by its input and axis, as in `image.0`."""
     open_dims: dict[str, list[Any]] = {}
     for value in graph.input:
@@ -222,7 +224,7 @@ def _set_dimensions(graph: onnx.GraphProto, dims: Mapping[str, int], draft: Draf
         hint = suggestion(name, open_dims) if open_dims else "all its sizes are fixed"
         raise InputError(f"the model has no symbolic dimension {name!r}; {hint}")
     if unset := [name for name in open_dims if name not in dims]:
-        draft.odd("took 1 for each", f"no size was given for the dimensions {', '.join(unset)}")
+        parsed.odd("took 1 for each", f"no size was given for the dimensions {', '.join(unset)}")
     for name, uses in open_dims.items():
         for dim in uses:
             dim.dim_value = whole(dims.get(name, 1), f"dimension {name!r}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jaxsched.formats.graphs.attributed import CLASS_TIME_PREFIX
-from jaxsched.formats.graphs.parsed import Draft
+from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table.headings import (
     COST_RANK,
     EFFORT_RANK,
@@ -30,7 +30,7 @@ _SAMPLE = 1000
 
 
 @dataclass
-class Layout:
+class ColumnRoles:
     """The index of the column, or columns, of each role. `times` has the key "" for all classes."""
 
     headings: list[Heading]
@@ -66,15 +66,17 @@ def parse_columns(columns: Columns) -> Roles:
     return roles
 
 
-def layout_of(header: Line, rows: list[Line], roles: Roles, draft: Draft) -> Layout:
-    return _Chooser(header, rows, roles, draft).layout()
+def choose_columns(
+    header: Line, rows: list[Line], roles: Roles, parsed: ParsedGraph
+) -> ColumnRoles:
+    return _Chooser(header, rows, roles, parsed).choose()
 
 
 class _Chooser:
     """Each step takes its columns out of `_free`, and what is left at the end is reported."""
 
-    def __init__(self, header: Line, rows: list[Line], roles: Roles, draft: Draft) -> None:
-        self._place, self._rows, self._draft = header[0], rows, draft
+    def __init__(self, header: Line, rows: list[Line], roles: Roles, parsed: ParsedGraph) -> None:
+        self._place, self._rows, self._draft = header[0], rows, parsed
         self._headings = read_headings(header[1])
         keys = [key_of(cell) for cell in header[1]]
         self._given = [(role, keys.index(key_of(heading))) for role, heading in roles]
@@ -88,8 +90,8 @@ class _Chooser:
         for _, column in self._given:
             del self._free[column]
 
-    def layout(self) -> Layout:
-        layout = Layout(self._headings)
+    def choose(self) -> ColumnRoles:
+        layout = ColumnRoles(self._headings)
         layout.links = [(role, i) for role in LINK_ROLES for i in self._take(role)]
         layout.id = self._id([column for _, column in layout.links])
         layout.output = next(iter(self._take("output")), None)
@@ -215,7 +217,7 @@ class _Chooser:
             self._draft.notes.append(f"took {listing(unfamiliar)} as device classes")
         return named | bare
 
-    def _refuse_hidden_links(self, layout: Layout) -> None:
+    def _refuse_hidden_links(self, layout: ColumnRoles) -> None:
         """To ignore a column of dependencies would give a schedule that cannot be run."""
         if {"from", "to"} <= {heading.name for heading in self._free.values()}:
             raise self._error(

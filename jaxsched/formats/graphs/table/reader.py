@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from jaxsched.formats.graphs.parsed import Draft
-from jaxsched.formats.graphs.table.columns import Layout, Roles, layout_of
+from jaxsched.formats.graphs.parsed import ParsedGraph
+from jaxsched.formats.graphs.table.columns import ColumnRoles, Roles, choose_columns
 from jaxsched.formats.graphs.table.headings import FIRST_VAGUE_ID_RANK, Heading, read_headings
 from jaxsched.formats.graphs.table.links import Ids, Link
 from jaxsched.formats.syntax.spreadsheet import (
@@ -73,10 +73,10 @@ def parse(text: str, roles: Sequence[tuple[str, str]] = ()) -> Table:
     raise InputError("there is no header row with an id column and a time column")
 
 
-def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Draft:
+def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> ParsedGraph:
     """`reverse` swaps dependencies and successors. Times with a unit are converted to `unit`."""
-    draft, rows = Draft(), list(_task_rows(table))
-    layout = layout_of(table.header, rows, table.roles, draft)
+    parsed, rows = ParsedGraph(), list(_task_rows(table))
+    layout = choose_columns(table.header, rows, table.roles, parsed)
     outputs = [] if layout.output is None else [layout.output]
     times = _Amounts(rows, layout, list(layout.times.values()), TIME_UNITS)
     sizes = _Amounts(rows, layout, outputs, DATA_UNITS)
@@ -85,8 +85,8 @@ def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Draft
     sizes.settle(style, None)
     for what, amounts in (("times are", times), ("data is", sizes)):
         if amounts.unit and amounts.in_cells:
-            draft.notes.append(f"{what} in {amounts.unit.name}")
-    _drop_total(rows, layout, times, draft)
+            parsed.notes.append(f"{what} in {amounts.unit.name}")
+    _drop_total(rows, layout, times, parsed)
     data = {}
     for place, cells in rows:
         task = cells[layout.id]
@@ -96,19 +96,19 @@ def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Draft
         if not filled:
             raise InputError(f"{place}: task {task!r} has no time, so no device can run it")
         by_class = {name: times.value(cells[i], place) for name, i in filled.items()}
-        draft.add_task(task, by_class.get("", by_class), place)
+        parsed.add_task(task, by_class.get("", by_class), place)
         sized = [i for i in outputs if not is_nothing(cells[i])]
         data[task] = sizes.value(cells[sized[0]], place) if sized else 0
-    _add_edges(draft, rows, layout, data, style, reverse)
-    draft.reversed = reverse
-    return draft
+    _add_edges(parsed, rows, layout, data, style, reverse)
+    parsed.reversed = reverse
+    return parsed
 
 
 class _Amounts:
     """The cells of some columns, as numbers in one unit."""
 
     def __init__(
-        self, rows: list[Line], layout: Layout, columns: list[int], units: dict[str, Unit]
+        self, rows: list[Line], layout: ColumnRoles, columns: list[int], units: dict[str, Unit]
     ) -> None:
         self._headings, self._units = [layout.headings[i] for i in columns], units
         places = {cells[i]: place for place, cells in reversed(rows) for i in columns}
@@ -155,9 +155,9 @@ class _Amounts:
 
 
 def _add_edges(
-    draft: Draft,
+    parsed: ParsedGraph,
     rows: list[Line],
-    layout: Layout,
+    layout: ColumnRoles,
     outputs: dict[str, float | str],
     style: NumberStyle,
     reverse: bool,
@@ -173,7 +173,7 @@ def _add_edges(
                 other = ids.meant(link.name) or link.name
                 if other != link.name:
                     case = f"{place}: {link.name!r} is not quite the id {other!r}"
-                    draft.odd("took such names for those ids", case)
+                    parsed.odd("took such names for those ids", case)
                 if link.kind:
                     _require_finish_to_start(link, place)
                     lags += [f"{link.name}{link.kind}{link.lag}"] if link.lag else []
@@ -181,8 +181,8 @@ def _add_edges(
                 if two_ways and stated.setdefault(ends, role) != role and not link.data:
                     continue
                 size = style.plain(link.data, place) if link.data else outputs.get(ends[0], 0)
-                draft.add_edge(*ends, size, place)
-    draft.ignore("the lags of the links", lags)
+                parsed.add_edge(*ends, size, place)
+    parsed.ignore("the lags of the links", lags)
 
 
 def _require_finish_to_start(link: Link, place: str) -> None:
@@ -237,7 +237,9 @@ def _is_comment(cells: list[str]) -> bool:
     return not any(is_number(terms(cell, TIME_UNITS)[0][0]) for cell in cells[1:])
 
 
-def _drop_total(rows: list[Line], layout: Layout, times: _Amounts, draft: Draft) -> None:
+def _drop_total(
+    rows: list[Line], layout: ColumnRoles, times: _Amounts, parsed: ParsedGraph
+) -> None:
     """A last row named Total, that needs nothing and holds the sum of the rows above it."""
     if len(rows) < 3:
         return
@@ -250,9 +252,9 @@ def _drop_total(rows: list[Line], layout: Layout, times: _Amounts, draft: Draft)
     column, *_ = timed = list(layout.times.values())
     values = ["" if is_nothing(c[column]) else times.value(c[column], at) for at, c in rows]
     if _is_sum(values) or (last[layout.id] and all(is_nothing(last[i]) for i in timed)):
-        draft.odd("left it out", f"{rows.pop()[0]}: the last row is a total")
+        parsed.odd("left it out", f"{rows.pop()[0]}: the last row is a total")
     elif last[layout.id]:
-        draft.odd("read it as a task", f"{place}: the last row is named as a total, but is no sum")
+        parsed.odd("read it as a task", f"{place}: the last row is named as a total, but is no sum")
 
 
 def _is_sum(cells: Sequence[float | str]) -> bool:

@@ -9,7 +9,7 @@ from jaxsched.runtime.iterative.programs.scf import Scf
 from jaxsched.runtime.iterative.programs.value_iteration import ValueIteration
 
 
-class Program(Protocol):
+class IterativeProgram(Protocol):
     equation: FixedPoint
 
     def solution(self) -> Vector:
@@ -17,7 +17,7 @@ class Program(Protocol):
 
 
 # Each takes a size, a number of blocks and a seed.
-BY_NAME: dict[str, Callable[..., Program]] = {
+BY_NAME: dict[str, Callable[..., IterativeProgram]] = {
     "jacobi": Jacobi,
     "value-iteration": ValueIteration,
     "scf": Scf,

@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
-from jaxsched.env.step import Environment
+from jaxsched.env.core import Environment
 from jaxsched.env.wrappers.drawing import Problems
 from jaxsched.problem import Problem
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.distributions import distribution
+from jaxsched.env.core import Environment
 from jaxsched.env.ops import log_at, loop
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.step import Step
 
 Actor = Callable[[Any, Array], Array]  # (observation, action mask) -> logits
 

@@ -15,8 +15,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import GraphActor, GraphCritic, Mlp
 from jaxsched.agent.shortlist import Shortlist
-from jaxsched.env.core import Env
-from jaxsched.env.step import Environment
+from jaxsched.env.core import Env, Environment
 from jaxsched.formats import storage
 from jaxsched.problem import InputError
 

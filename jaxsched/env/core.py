@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 import chex
 import jax
@@ -154,3 +154,16 @@ class Env:
         observation, mask = self.dynamics.observe(state, params), self.dynamics.mask(state, params)
         info = {"makespan": observation.time, "illegal": illegal, "failed": state.has_failed}
         return Step(observation, mask, reward, state.done, jnp.bool_(False), info)
+
+
+class Environment(Protocol):
+    """`Env` or a wrapper of it."""
+
+    @property
+    def unwrapped(self) -> Env: ...
+    @property
+    def num_actions(self) -> int: ...
+    @property
+    def max_steps(self) -> int: ...
+    def reset(self, key: Array, params: Params) -> tuple[Any, Step]: ...
+    def step(self, state: Any, action: Array, params: Params) -> tuple[Any, Step]: ...

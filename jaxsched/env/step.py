@@ -1,14 +1,9 @@
 """What an environment hands back."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from flax import struct
 from jax import Array
-
-from jaxsched.env.params import Params
-
-if TYPE_CHECKING:
-    from jaxsched.env.core import Env
 
 
 class Observation(struct.PyTreeNode):
@@ -55,16 +50,3 @@ class Step(struct.PyTreeNode):
     done: Array
     truncated: Array
     info: dict[str, Any]
-
-
-class Environment(Protocol):
-    """`Env` or a wrapper of it."""
-
-    @property
-    def unwrapped(self) -> "Env": ...
-    @property
-    def num_actions(self) -> int: ...
-    @property
-    def max_steps(self) -> int: ...
-    def reset(self, key: Array, params: Params) -> tuple[Any, Step]: ...
-    def step(self, state: Any, action: Array, params: Params) -> tuple[Any, Step]: ...

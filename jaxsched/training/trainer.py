@@ -16,9 +16,9 @@ from jax.flatten_util import ravel_pytree
 from jaxsched.agent import ppo
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions, record
+from jaxsched.env.core import Environment
 from jaxsched.env.ops import loop
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment
 from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.training.recipe import Hyperparameters, Recipe

@@ -9,7 +9,7 @@ from tyro.conf import Positional, arg
 from jaxsched import formats
 from jaxsched.cli.backend import prepare_backend
 from jaxsched.cli.options.annotations import Unset
-from jaxsched.cli.options.programs import ProgramFlags, ProgramOptions, load_program, names_program
+from jaxsched.cli.options.programs import ProgramFlags, ProgramOptions, names_program
 from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.output.messages import say
 from jaxsched.problem import InputError, Platform, Problem
@@ -77,7 +77,7 @@ def run(options: Options) -> int:
     ):
         if given:
             raise InputError(f"--{next(iter(given))} is for random workloads, not for a program")
-        problem = load_program(options.workload, options.reading, **flags)
+        problem = options.reading.load_program(options.workload, **flags)
     elif flags and (family in ALL_FAMILIES or path.exists()):
         flag = next(iter(flags)).replace("_", "-")
         raise InputError(f"--{flag} is for the programs: {', '.join(PROGRAMS)}")

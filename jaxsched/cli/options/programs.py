@@ -1,7 +1,8 @@
 """The runtime's programs as commands name them: by flags, or as in `gmres:s-step=4,size=256`."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any
 
 from tyro.conf import arg
 
@@ -10,9 +11,6 @@ from jaxsched.formats.graphs.build import DEFAULT_CPUS, overrides
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import suggestion
 from jaxsched.runtime.programs import PROGRAMS, example
-
-if TYPE_CHECKING:
-    from jaxsched.cli.options.reading import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -76,30 +74,34 @@ def parse_settings(text: str) -> dict[str, Any]:
 
 
 def load_program(
-    text: str, reading: "ReadOptions", unit_times: bool = False, **flags: Any
+    text: str,
+    flags: dict[str, Any],
+    *,
+    devices: str | None,
+    bandwidth: float | None,
+    latency: float | None,
+    platform: Path | None,
+    times: Any,
+    unit_times: bool,
 ) -> Problem:
     """A program's graph, with nothing run. `unit_times` counts flops alone, from 1 upwards."""
-    if reading.format or reading.dim:
-        raise InputError(f"{text} is a program; --format and --dim are for files")
-    if unit_times and reading.times:
+    if unit_times and times:
         raise InputError("give --unit-times or --times, not both")
-    hardware = overrides(reading.devices, reading.bandwidth, reading.latency, reading.platform)
-    devices = next((each.devices for each in reversed(hardware) if each.devices), DEFAULT_CPUS)
+    hardware = overrides(devices, bandwidth, latency, platform)
+    stated = next((each.devices for each in reversed(hardware) if each.devices), DEFAULT_CPUS)
     settings = parse_settings(text) | flags
     pinned = settings.pop("pinned", False)
-    count = devices if isinstance(devices, int) else len(devices)
+    count = stated if isinstance(stated, int) else len(stated)
     chosen = example(program_name(text), count, **settings)
-    times: Any = reading.times
-    bandwidth = reading.bandwidth
     if unit_times:
         least = min(task.flops for task in chosen.program.tasks if task.flops)
         times = {task.name: task.flops / least for task in chosen.program.tasks}
         bandwidth = float("inf") if bandwidth is None else bandwidth
     return chosen.program.problem(
-        reading.devices,
+        devices,
         bandwidth=bandwidth,
-        latency=reading.latency,
-        platform=reading.platform,
+        latency=latency,
+        platform=platform,
         times=times,
         pinned=pinned or chosen.pinned,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from tyro.conf import UseAppendAction, arg
 
@@ -41,12 +41,12 @@ class ReadOptions:
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
         if not path.is_file():
-            from jaxsched.cli.options.programs import load_program, names_program
+            from jaxsched.cli.options.programs import names_program
 
             if names_program(str(path)):
                 if self.columns or self.reverse:
                     raise InputError(f"{path} is a program; --columns and --reverse are for files")
-                return load_program(str(path), self)
+                return self.load_program(str(path))
         return formats.load(
             path,
             format=self.format,
@@ -58,6 +58,23 @@ class ReadOptions:
             times=self.times,
             columns=self.columns,
             reverse=self.reverse,
+        )
+
+    def load_program(self, text: str, unit_times: bool = False, **flags: Any) -> Problem:
+        """One of the runtime's programs, on the devices that these options give."""
+        from jaxsched.cli.options.programs import load_program
+
+        if self.format or self.dim:
+            raise InputError(f"{text} is a program; --format and --dim are for files")
+        return load_program(
+            text,
+            flags,
+            devices=self.devices,
+            bandwidth=self.bandwidth,
+            latency=self.latency,
+            platform=self.platform,
+            times=self.times,
+            unit_times=unit_times,
         )
 
 

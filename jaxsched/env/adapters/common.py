@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxsched.env.core import Environment
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment, Observation
+from jaxsched.env.step import Observation
 from jaxsched.env.wrappers.drawing import Problems, begin
 from jaxsched.env.wrappers.layers import layers, require_single_episodes
 from jaxsched.env.wrappers.observations import FlatObservation

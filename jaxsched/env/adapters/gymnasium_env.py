@@ -10,8 +10,9 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxsched.env.adapters.common import as_argument, named_arrays, observation_bounds, whole_or
+from jaxsched.env.core import Environment
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.step import Step
 from jaxsched.env.wrappers.drawing import Problems, draw
 from jaxsched.problem import InputError, Problem
 

@@ -17,7 +17,8 @@ from jaxsched.env.adapters.common import (
     observation_bounds,
     whole_or,
 )
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.core import Environment
+from jaxsched.env.step import Step
 from jaxsched.env.wrappers.drawing import Episode, Problems, advance, begin
 from jaxsched.env.wrappers.sparse import replace_where
 from jaxsched.env.wrappers.time_limit import cut

@@ -16,7 +16,8 @@ from jaxsched.env.adapters.common import (
     observation_bounds,
     record_type,
 )
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.core import Environment
+from jaxsched.env.step import Step
 from jaxsched.env.wrappers.drawing import Episode, Problems, advance, begin
 from jaxsched.problem import Problem
 

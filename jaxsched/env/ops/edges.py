@@ -1,7 +1,7 @@
 """Go over the edges that leave one task."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,11 +10,29 @@ from jaxsched.env.ops.choice import DENSE_TASKS, dense_or_indexed
 from jaxsched.env.ops.control import batch_max
 from jaxsched.env.ops.reductions import reduce
 
-if TYPE_CHECKING:
-    from jaxsched.env.params import Params
-
 DENSE_EDGES = 2**15
 T = TypeVar("T")
+
+
+class EdgeList(Protocol):
+    """The part of `Params` that holds the edges, sorted by their source."""
+
+    @property
+    def times(self) -> Array: ...
+    @property
+    def source(self) -> Array: ...
+    @property
+    def target(self) -> Array: ...
+    @property
+    def data(self) -> Array: ...
+    @property
+    def edge_mask(self) -> Array: ...
+    @property
+    def first_edge(self) -> Array: ...
+    @property
+    def num_children(self) -> Array: ...
+    @property
+    def is_small(self) -> bool: ...
 
 
 class Children(NamedTuple):
@@ -74,7 +92,7 @@ def edge_row(own: Array, ends: Array, data: Array, tasks: int) -> Array:
 
 
 def for_children(
-    params: "Params", task: Array, active: Array, visit: Callable[[T, Children], T], carry: T
+    params: EdgeList, task: Array, active: Array, visit: Callable[[T, Children], T], carry: T
 ) -> T:
     """`visit(carry, children)`, until it has seen each child once; none unless `active`."""
     n, edge_count = len(params.times), len(params.target)

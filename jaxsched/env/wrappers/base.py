@@ -5,9 +5,9 @@ from typing import Any
 
 from jax import Array
 
-from jaxsched.env.core import Env
+from jaxsched.env.core import Env, Environment
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.step import Step
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jaxsched.env.core import Environment
 from jaxsched.env.params import Params
-from jaxsched.env.step import Environment, Step
+from jaxsched.env.step import Step
 from jaxsched.problem import InputError
 
 Problems = Params | Callable[[Array], Params]

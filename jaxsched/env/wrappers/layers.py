@@ -6,7 +6,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxsched.env.step import Environment
+from jaxsched.env.core import Environment
 from jaxsched.env.wrappers.base import Wrapper
 from jaxsched.problem import InputError
 

@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -26,12 +26,19 @@ class StorageError(InputError):
     """A disk or an object store refused, or did not answer."""
 
 
+class RemotePath(PurePosixPath):
+    """The name of an object, such as `gs://bucket/file`. `pathlib` alone would drop a slash."""
+
+    def __str__(self) -> str:
+        return super().__str__().replace(":/", "://", 1)
+
+
 def is_remote(path: FilePath) -> bool:
     return "://" in os.fspath(path)
 
 
 def as_path(path: FilePath) -> PurePath:
-    """A path to join names to. `pathlib` alone would turn `gs://` into `gs:/`."""
+    """A path to join names to."""
     scheme, _, rest = os.fspath(path).partition(":")
     if not is_remote(path):
         if scheme in INSTALL and rest.startswith("/"):
@@ -40,9 +47,7 @@ def as_path(path: FilePath) -> PurePath:
     if scheme not in INSTALL or not rest.strip("/"):
         kinds = ", ".join(f"{known}://" for known in INSTALL)
         raise InputError(f"{path}: give a local path, or one of {kinds} and a bucket")
-    from etils import epath
-
-    return epath.Path(os.fspath(path))
+    return RemotePath(path)
 
 
 def absolute(path: FilePath, base: FilePath = "") -> str:

@@ -6,6 +6,7 @@ import secrets
 import signal
 import site
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,12 +14,13 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 from jaxsched.problem import InputError
 
 LOCAL = "local"
 OBJECT_STORE_BYTES = 2**30
+# Ray reads this once, on import. At 0, on any system, it listens on loopback and seeks no route.
+CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 @contextmanager
@@ -28,19 +30,15 @@ def ray_session(address: str = LOCAL, cpus: int | None = None, **options: Any) -
     A connection that the caller has made already is used as it is, and stays open.
     `options` go to `ray.init`.
     """
-    try:
-        import ray
-    except ImportError:
-        raise InputError("this needs Ray: pip install 'jaxsched[ray]'") from None
-    if ray.is_initialized():
+    ray = sys.modules.get("ray")
+    if ray and ray.is_initialized():
         yield ray
         return
+    ray = _import_for_loopback() if address == LOCAL else _import()
     options = {"logging_level": logging.ERROR, "log_to_driver": False} | options
     with ExitStack() as stack:
         if address == LOCAL:
             home = Path(stack.enter_context(TemporaryDirectory(prefix="ray")))
-            # Ray reads this once, on import. It then listens on loopback and seeks no route out.
-            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         stack.callback(ray.shutdown)
         with _keeping_sigterm():
             if address == LOCAL:
@@ -48,6 +46,37 @@ def ray_session(address: str = LOCAL, cpus: int | None = None, **options: Any) -
             else:
                 _join(ray, address, options)
         yield ray
+
+
+def _import() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise InputError("this needs Ray: pip install 'jaxsched[ray]'") from None
+    return ray
+
+
+@cache
+def _import_for_loopback() -> Any:
+    if sys.modules.get("ray") and os.environ.get(CLUSTER_SWITCH) != "0":
+        raise InputError(
+            "Ray is imported already, so a local one would listen on the network: "
+            f"set {CLUSTER_SWITCH}=0 before importing it, or call ray.init() yourself"
+        )
+    with _environment({CLUSTER_SWITCH: "0"}):
+        return _import()
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _start(ray: Any, home: Path, cpus: int | None, options: dict[str, Any]) -> None:
@@ -61,12 +90,12 @@ def _start(ray: Any, home: Path, cpus: int | None, options: dict[str, Any]) -> N
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        CLUSTER_SWITCH: "0",
     }
     if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
         # Ray would leave one in the temporary home, where the workers do not look.
         variables["RAY_AUTH_TOKEN"] = _token()
-    with patch.dict(os.environ, variables):
+    with _environment(variables):
         ray.init(
             LOCAL,
             num_cpus=cpus,

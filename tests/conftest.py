@@ -9,6 +9,7 @@ import pytest
 QUICK = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
 if QUICK and version("jaxlib").startswith("0.10."):  # later ones abort on this flag
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # before any test imports Ray
 gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
 
 

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -54,8 +53,6 @@ def joined(options: ClusterOptions) -> Iterator[None]:
         advice = "" if arguments else "; give --coordinator, --hosts and --host-index"
         raise InputError(f"cannot join the other hosts: {error}".rstrip(".") + advice) from None
     try:
-        if address := arguments.get("coordinator_bind_address"):
-            _start_on_loopback(address.rpartition(":")[0].strip("[]"))
         with _native_output_to_stderr():
             yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
@@ -93,18 +90,6 @@ def _native_output_to_stderr() -> Iterator[None]:
             yield
         finally:
             os.dup2(results.fileno(), 1)
-
-
-def _start_on_loopback(host: str) -> None:
-    """Between CPUs, JAX would listen at the machine's public name, and has no option for it."""
-    from unittest.mock import patch
-
-    import jax
-    from jaxlib import _jax
-
-    collectives = partial(_jax.make_gloo_tcp_collectives, hostname=host)
-    with patch.object(_jax, "make_gloo_tcp_collectives", collectives):
-        jax.devices()
 
 
 def _arguments(options: ClusterOptions) -> dict[str, Any]:

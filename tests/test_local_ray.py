@@ -1,0 +1,33 @@
+import subprocess
+import sys
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import pytest
+
+from jaxsched import local_ray
+from jaxsched.problem import InputError
+
+SCRIPT = """
+import os
+from jaxsched.local_ray import CLUSTER_SWITCH, ray_session
+home = os.environ.get("HOME")
+with ray_session("local", cpus=1) as ray:
+    print(*(node["NodeManagerAddress"] for node in ray.nodes()))
+assert CLUSTER_SWITCH not in os.environ and os.environ.get("HOME") == home
+"""
+
+
+@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray")
+def test_a_local_ray_is_on_loopback_and_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.delenv(local_ray.CLUSTER_SWITCH)
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, "127.0.0.1"), done.stderr
+
+
+def test_a_ray_that_was_imported_for_a_cluster_is_not_started(monkeypatch):
+    monkeypatch.delenv(local_ray.CLUSTER_SWITCH)
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
+    local_ray._import_for_loopback.cache_clear()
+    with pytest.raises(InputError, match="=0 before importing"), local_ray.ray_session():
+        pass

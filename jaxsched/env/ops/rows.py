@@ -1,6 +1,6 @@
 """Read and write rows by index. Indices are never negative.
 
-A GPU fuses a gather into the work that follows it, so there it reads densely only from short arrays.
+A GPU fuses a gather into the work that follows it, so it reads densely only from short arrays.
 """
 
 from functools import partial

@@ -76,7 +76,7 @@ class _Chooser:
     """Each step takes its columns out of `_free`, and what is left at the end is reported."""
 
     def __init__(self, header: Line, rows: list[Line], roles: Roles, parsed: ParsedGraph) -> None:
-        self._place, self._rows, self._draft = header[0], rows, parsed
+        self._place, self._rows, self._parsed = header[0], rows, parsed
         self._headings = read_headings(header[1])
         keys = [key_of(cell) for cell in header[1]]
         self._given = [(role, keys.index(key_of(heading))) for role, heading in roles]
@@ -101,7 +101,7 @@ class _Chooser:
         left = [h.text or f"column {i + 1}" for i, h in self._free.items() if self._matters(i)]
         if left:
             case = f"{self._place}: {'column' if len(left) == 1 else 'each of'} {listing(left)}"
-            self._draft.odd("ignored such columns", f"{case} has no meaning here")
+            self._parsed.odd("ignored such columns", f"{case} has no meaning here")
         return layout
 
     def _take(self, role: str) -> list[int]:
@@ -146,7 +146,7 @@ class _Chooser:
                 del self._free[column]
         if best != columns[0] or best not in named:
             heading = self._headings[best].text
-            self._draft.notes.append(f"took the ids from column {repr(heading) if heading else 1}")
+            self._parsed.notes.append(f"took the ids from column {repr(heading) if heading else 1}")
         return best
 
     def _rows_named(self, cells: list[str], column: int) -> list[int | None]:
@@ -185,7 +185,7 @@ class _Chooser:
         if heading.rank and len(known) > 1:
             columns += known
         if heading.rank >= EFFORT_RANK:
-            self._draft.notes.append(f"took column {heading.text!r} as the time")
+            self._parsed.notes.append(f"took column {heading.text!r} as the time")
         if len(columns) > 1:
             raise self._error(
                 f"each of {listing(self._headings[i].text for i in columns)} may be the time; "
@@ -204,17 +204,17 @@ class _Chooser:
             if h.name not in named and (h.name in KNOWN_CLASSES or self._holds_times(i))
         }
         if named or bare.keys() & KNOWN_CLASSES:
-            self._draft.doubtful_classes = bare.keys() - KNOWN_CLASSES
+            self._parsed.doubtful_classes = bare.keys() - KNOWN_CLASSES
         elif bare:
             case = f"{self._place}: no column is named time"
-            self._draft.odd(f"took {listing(bare)} as times on device classes", case)
+            self._parsed.odd(f"took {listing(bare)} as times on device classes", case)
         else:
             raise self._error(
                 "the header has no time column, nor one for a device class; "
                 "name it with --columns time=HEADING"
             )
         if unfamiliar := [name for name in named if name not in KNOWN_CLASSES]:
-            self._draft.notes.append(f"took {listing(unfamiliar)} as device classes")
+            self._parsed.notes.append(f"took {listing(unfamiliar)} as device classes")
         return named | bare
 
     def _refuse_hidden_links(self, layout: ColumnRoles) -> None:

@@ -19,7 +19,7 @@ RELEASED = {
         TaskOnly TimeLimit Wrapper core_state
     """,
     "jaxsched.adapters": """
-        gymnasium gymnax to_gymnasium to_gymnax to_jumanji
+        to_gymnasium to_gymnax to_jumanji
     """,
     "jaxsched.formats": """
         FORMATS dumps from_arrays from_jax from_networkx load save

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched.runtime import Buffer, Program, Runtime, boxes, execute, executor
+from jaxsched.runtime import Buffer, Program, Runtime, execute
+from jaxsched.runtime.executor import out_of_order
+from jaxsched.runtime.graph import boxes
 
 PRIME = 10_007
 SHAPES = (), (12,), (6, 7), (4, 3, 5)
@@ -72,8 +74,8 @@ def random_program(rng, tasks=60, **options):
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     """So that small programs fill the queue, use the memory lanes, and have their cells joined."""
-    monkeypatch.setattr(executor, "QUEUE_LENGTH", 40)
-    monkeypatch.setattr(executor, "LIGHT_BYTES", 8)
+    monkeypatch.setattr(out_of_order, "QUEUE_LENGTH", 40)
+    monkeypatch.setattr(out_of_order, "LIGHT_BYTES", 8)
     monkeypatch.setattr(boxes, "FEW_CELLS", 2)
 
 

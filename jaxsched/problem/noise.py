@@ -1,9 +1,8 @@
-"""What can go wrong while a graph runs. Reading it needs no JAX."""
+"""What can go wrong while a graph runs. A named tuple is a pytree without importing JAX."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import inf
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jaxsched.problem.errors import InputError, counted
 from jaxsched.problem.graph import Problem
@@ -11,8 +10,7 @@ from jaxsched.problem.graph import Problem
 Transfers = Literal["on_finish", "on_assignment", "either"]
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """How a run strays from its mean times. The fields are pytree leaves, so a sweep is a `vmap`.
 
     Moments and repairs are measured in HEFT's makespan at mean times.
@@ -48,7 +46,7 @@ class Noise:
         ranges |= dict.fromkeys(("exponential", "permanent", "spread"), (0, 1))
         if self.cv == ():
             raise InputError("cv must hold at least one number")
-        for name, values in vars(self).items():
+        for name, values in self._asdict().items():
             low, high = ranges.get(name, (0, inf))
             for value in values if isinstance(values, tuple | list) else [values]:
                 if isinstance(value, str | Mapping | None):

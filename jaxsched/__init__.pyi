@@ -5,6 +5,7 @@ from .agent.policy import load_policy as load_policy
 from .agent.shortlist import Shortlist as Shortlist
 from .env.core import Env as Env
 from .env.dynamics.affinity import heft as heft
+from .env.noise.params import Noise as Noise
 from .env.noise.params import with_noise as with_noise
 from .env.ops import use_ops as use_ops
 from .env.params import Params as Params
@@ -29,7 +30,6 @@ from .problem import Trace as Trace
 from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
-from .problem.noise import Noise as Noise
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace
 from .solvers import schedule as schedule

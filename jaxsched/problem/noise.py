@@ -1,8 +1,9 @@
-"""What can go wrong while a graph runs. A named tuple is a pytree without importing JAX."""
+"""What can go wrong while a graph runs. Reading it needs no JAX."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from jaxsched.problem.errors import InputError, counted
 from jaxsched.problem.graph import Problem
@@ -10,7 +11,8 @@ from jaxsched.problem.graph import Problem
 Transfers = Literal["on_finish", "on_assignment", "either"]
 
 
-class Noise(NamedTuple):
+@dataclass(frozen=True)
+class Noise:
     """How a run strays from its mean times. The fields are pytree leaves, so a sweep is a `vmap`.
 
     Moments and repairs are measured in HEFT's makespan at mean times.
@@ -46,7 +48,7 @@ class Noise(NamedTuple):
         ranges |= dict.fromkeys(("exponential", "permanent", "spread"), (0, 1))
         if self.cv == ():
             raise InputError("cv must hold at least one number")
-        for name, values in self._asdict().items():
+        for name, values in vars(self).items():
             low, high = ranges.get(name, (0, inf))
             for value in values if isinstance(values, tuple | list) else [values]:
                 if isinstance(value, str | Mapping | None):

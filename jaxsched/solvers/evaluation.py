@@ -7,7 +7,7 @@ from glob import glob
 from math import ceil, sqrt
 from operator import itemgetter
 from os.path import exists
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -63,10 +63,7 @@ def evaluate(
             gives the trace of its first draw, if it was simulated.
     """
     problems = [problems] if isinstance(problems, Problem) else list(problems)
-    if isinstance(noise, Noise) or not isinstance(noise, Sequence):
-        noises = [noise or Noise()] * len(problems)
-    else:
-        noises = list(cast(Sequence[Noise], noise))
+    noises = list(noise) if isinstance(noise, Sequence) else [noise or Noise()] * len(problems)
     if not all(isinstance(problem, Problem) for problem in problems):
         raise InputError("evaluate takes problems; `jaxsched.load` reads one from a file")
     if not all(isinstance(each, Noise) for each in noises):

@@ -1,5 +1,6 @@
 """A source of problems that run under noise."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -30,7 +31,8 @@ class Noisy(struct.PyTreeNode):
         """`params` under this noise, varied by its `spread`."""
         uniforms = jax.random.uniform(jax.random.fold_in(key, 1), (2,), minval=-1)
         of_cv, of_factor = 1 + self.noise.spread * uniforms
-        varied = self.noise._replace(
+        varied = replace(
+            self.noise,
             cv=jax.tree.map(lambda cv: cv * of_cv, self.noise.cv),
             straggler_factor=self.noise.straggler_factor**of_factor,
         )

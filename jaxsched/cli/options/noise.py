@@ -10,8 +10,6 @@ from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import counted, suggestion
 from jaxsched.problem.noise import Noise
 
-DEFAULTS = Noise()
-
 
 @dataclass(frozen=True)
 class NoiseOptions:
@@ -24,11 +22,11 @@ class NoiseOptions:
     """Slow one device by this factor, each in turn."""
     straggler_device: Annotated[Unset[str | None], arg(metavar="NAME")] = None
     """Always slow this device."""
-    straggler_onset: Annotated[float, arg(metavar="SHARE")] = DEFAULTS.straggler_onset
+    straggler_onset: Annotated[float, arg(metavar="SHARE")] = Noise.straggler_onset
     """The slowdown begins at a moment uniform on 0 to this."""
     failures: Annotated[float, arg(metavar="MEAN")] = 0.0
     """The mean number of device failures in a run."""
-    repair_time: Annotated[float, arg(metavar="SHARE")] = DEFAULTS.repair_time
+    repair_time: Annotated[float, arg(metavar="SHARE")] = Noise.repair_time
     """The mean length of a repair."""
     permanent: Annotated[float, arg(metavar="CHANCE")] = 0.0
     """The chance that a failure is for good."""
@@ -37,10 +35,10 @@ class NoiseOptions:
         return self != NoiseOptions()
 
     def for_problem(self, problem: Problem) -> Noise:
-        straggles = self.straggler_device or self.straggler_onset != DEFAULTS.straggler_onset
+        straggles = self.straggler_device or self.straggler_onset != Noise.straggler_onset
         if straggles and self.straggler is None:
             raise InputError("--straggler-device and --straggler-onset need --straggler FACTOR")
-        if (self.permanent or self.repair_time != DEFAULTS.repair_time) and not self.failures:
+        if (self.permanent or self.repair_time != Noise.repair_time) and not self.failures:
             raise InputError("--permanent and --repair-time need --failures MEAN")
         exponential = (self.noise or "").strip().lower() == "exponential"
         noise = Noise(

@@ -1,5 +1,6 @@
 """Noise as part of a problem's `params`."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from jaxsched.env.dynamics.affinity import heft
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
+
+jax.tree_util.register_dataclass(Noise)
 
 HORIZON_GAPS = 32
 
@@ -30,7 +33,7 @@ def _with_noise(params: Params, noise: Noise, horizon: Array | None) -> Params:
     by_class = jnp.atleast_1d(jnp.asarray(noise.cv, jnp.float32))
     cv: Any = take(by_class, jnp.maximum(params.device_class, 0))
     cv = jnp.where(noise.exponential > 0, 1, cv)
-    noise = jax.tree.map(jnp.float32, noise._replace(cv=cv))
+    noise = jax.tree.map(jnp.float32, replace(noise, cv=cv))
     horizon = (
         heft(params, HORIZON_GAPS).time if horizon is None else jnp.float32(horizon / params.scale)
     )

@@ -1,6 +1,7 @@
 """Play a rule on many random draws."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import ceil
 from operator import itemgetter
@@ -51,7 +52,7 @@ def _play(rule: Rule, env: Env, params: Params, key: Array, draws: Array) -> Liv
     def one(draw: Array) -> LiveState:
         named = params.noise.straggler_device
         device = jnp.where(named < 0, draw % params.num_devices, named)
-        turned = params.replace(noise=params.noise._replace(straggler_device=device))
+        turned = params.replace(noise=replace(params.noise, straggler_device=device))
         return episode(rule, env, jax.random.fold_in(key, draw), turned).replace(key=None)
 
     return jax.vmap(one)(draws)

@@ -17,9 +17,9 @@ from jaxsched.agent.adapter import Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import GraphActor, GraphCritic, Mlp
 from jaxsched.agent.shortlist import Shortlist
-from jaxsched.env.core import Env
-from jaxsched.env.step import Environment
+from jaxsched.env.core import Env, Environment
 from jaxsched.formats import storage
+from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.settings import user_code
 
@@ -102,6 +102,18 @@ def load_policy(
     A policy of your own network needs that `network` again, or `trust_code` to import the one that
     the file names.
     """
+    policy = read_policy(path)
+    with located(path):
+        policy = replace(
+            policy, architecture=_with_network(policy.architecture, network, trust_code)
+        )
+        # Tracing takes a second, and `save` has checked a built-in network's shapes.
+        _require_sound(policy, shapes=not policy.architecture.is_built_in)
+    return policy
+
+
+def read_policy(path: str | PathLike[str]) -> Policy:
+    """As it is stored, and so perhaps naming code that nobody has agreed to import."""
     file = storage.as_path(path)
     if not storage.is_file(file) and storage.exists(file):
         file /= FILE_NAME
@@ -122,14 +134,7 @@ def load_policy(
         raise InputError(f"{file}: cannot be read as a policy: {error}") from None
     own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_STATISTICS)}
     statistics = unflatten_dict({k.removeprefix(_STATISTICS): v for k, v in own.items()}, sep="/")
-    try:
-        shape = _with_network(shape, network, trust_code)
-        policy = Policy(shape, unflatten_dict(tensors, sep="/"), sizes, statistics)
-        # Tracing takes a second, and `save` has checked a built-in network's shapes.
-        _require_sound(policy, shapes=not shape.is_built_in)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from error
-    return policy
+    return Policy(shape, unflatten_dict(tensors, sep="/"), sizes, statistics)
 
 
 def _with_network(shape: Architecture, network: user_code.Code, trust_code: bool) -> Architecture:

@@ -19,11 +19,11 @@ from jaxsched import (
     run_training,
 )
 from jaxsched.formats import storage
-from jaxsched.training.run import memory, pacing, run
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.hosts import TrainingError
 from jaxsched.training.run.program import Program
+from jaxsched.training.run.single import memory, pacing, run
 from tests.reference import make_problem
 
 CONFIG = Config(
@@ -49,7 +49,9 @@ def train():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "Program", lambda *_: program)
         patch.setattr(pacing, "STRIDE_SECONDS", 0)
-        patch.setattr("jaxsched.report.curves.save_learning_curve", lambda _, path: path.touch())
+        patch.setattr(
+            "jaxsched.report.plots.curves.save_learning_curve", lambda _, path: path.touch()
+        )
         yield train
 
 

@@ -12,8 +12,6 @@ from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
 
-jax.tree_util.register_dataclass(Noise)
-
 HORIZON_GAPS = 32
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from jax import Array
 
-from jaxsched.env.step import Environment
-from jaxsched.env.wrapper import Wrapper
+from jaxsched.env.core import Environment
+from jaxsched.env.wrappers.base import Wrapper
 from jaxsched.problem import InputError
 
 

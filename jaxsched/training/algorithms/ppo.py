@@ -12,16 +12,14 @@ from jaxsched.agent import episode, losses
 from jaxsched.agent.adapter import Network, as_network
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions
+from jaxsched.env.core import Environment
 from jaxsched.env.ops import loop
-from jaxsched.env.step import Environment
-from jaxsched.env.wrapper import core_state
+from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.problem import InputError
 from jaxsched.training.algorithms import optimizers
 from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
-
-jax.tree_util.register_dataclass(Hyperparameters)
 
 TERMS = "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"
 

@@ -5,6 +5,7 @@ from math import inf
 from typing import Any, Literal
 
 from jaxsched.problem import InputError
+from jaxsched.problem.pytrees import pytree, register_pytrees
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 
@@ -54,6 +55,7 @@ class Recipe:
             raise InputError("the baseline 'graph' needs 2 or more episodes on each graph")
 
 
+@pytree
 @dataclass(frozen=True)
 class Hyperparameters:
     """The settings that are only numbers. They are pytree leaves, so a sweep is a `vmap`.
@@ -79,6 +81,9 @@ class Hyperparameters:
     gae_lambda: float = 0.97
     max_gradient_norm: float = 1.0
     half_life: float = 150.0
+
+    def __post_init__(self) -> None:
+        register_pytrees()
 
     def validate(self) -> None:
         """Not run on construction, where the fields may be tracers."""

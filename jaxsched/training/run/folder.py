@@ -39,13 +39,13 @@ class GraphFiles(NamedTuple):
         config: Config,
         training: Sequence[Problem] = (),
         validation: Sequence[Problem] = (),
-        load: Callable[[Path], Problem] = formats.load,
+        reader: Callable[[str], Callable[[Path], Problem]] = lambda _: formats.load,
     ) -> "GraphFiles":
-        """Those that are not given are read."""
+        """Those that are not given are read, each by `reader(path)`."""
 
         def read(path: str) -> Problem:
             with storage.local_copy(path) as copy:
-                return load(copy)
+                return reader(path)(copy)
 
         files = cls(
             training or [*map(read, config.graphs)], validation or [*map(read, config.validation)]

@@ -9,7 +9,7 @@ from jax.sharding import AxisType, Mesh,
 
 from jaxsched.env.ops import on_platform, platform
 from jaxsched.problem import InputError
-from jaxsched.report.text import counted
+from jaxsched.report.text.formatting import counted
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
 CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}

@@ -93,10 +93,10 @@ def run_training(
             return bool(is_new and on_chunk and on_chunk(run.rows))
 
         def finish() -> list[Any]:
-            from jaxsched.report.curves import save_learning_curve
+            from jaxsched.report.plots.curves import save_learning_curve
 
             run.save()
-            with run.explaining(), storage.local_draft(folder.curve) as draft:
+            with run.explaining(), storage.local_output(folder.curve) as draft:
                 save_learning_curve(run.rows, draft)
             return [run.progress.best, run.rows, run.progress.update]
 

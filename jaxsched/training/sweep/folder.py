@@ -18,11 +18,12 @@ from jaxsched.training.run.config_file import (
     storable,
     to_config,
     to_settings,
+    to_yaml,
     with_whole_paths,
 )
 from jaxsched.training.run.folder import SWEEP_CONFIG, Folder, GraphFiles, RunFolder
 from jaxsched.training.sweep.spec import Sweep
-from jaxsched.training.sweep.sweep_file import load_sweep, section_of, sweep_to_yaml
+from jaxsched.training.sweep.sweep_file import load_sweep, settings_of
 from jaxsched.training.sweep.trial import Trial, by_setting
 
 FORMAT = "jaxsched-sweep/1"
@@ -87,7 +88,7 @@ class SweepFolder(Folder):
         )
         stored = self._read_index() if resume else []
         if not trust_code:
-            require_trusted(stored, storable([sweep.config, section_of(sweep)]), self.index)
+            require_trusted(stored, storable(settings_of(sweep)), self.index)
         given = list(sweep.settings())
         own = {json.dumps(storable(setting)): setting for setting in given}
         # The index has only the names of a setting's Python objects.
@@ -113,7 +114,7 @@ class SweepFolder(Folder):
     def write(self, sweep: Sweep, files: GraphFiles, trials: Sequence[Trial]) -> None:
         """With copies of the graphs, so that the sweep can go on when their files are gone."""
         copied = self.with_copies(sweep.config, files)
-        self._write(sweep_to_yaml(replace(sweep, config=copied)), copied, files)
+        self._write(to_yaml(settings_of(replace(sweep, config=copied))), copied, files)
         settings = [
             {"setting": seeds[0].setting, "seeds": [trial.config.seed for trial in seeds]}
             for seeds in by_setting(trials).values()

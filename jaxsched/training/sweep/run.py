@@ -166,7 +166,7 @@ def _test(trials: set[Trial], plan: Plan, pool: Workers) -> tuple[int, dict[str,
 
 
 def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
-    from jaxsched.report.sweep_curves import Entry, save_sweep_curves
+    from jaxsched.report.plots.sweep_curves import Entry, save_sweep_curves
 
     keys = leaderboard.axis_keys(standings)
     entries = [
@@ -178,5 +178,5 @@ def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
         )
         for one in standings
     ]
-    with storage.local_draft(folder.curves) as draft:
+    with storage.local_output(folder.curves) as draft:
         save_sweep_curves(entries, draft)

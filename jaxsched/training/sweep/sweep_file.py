@@ -15,7 +15,6 @@ from jaxsched.training.run.config_file import (
     parse_yaml,
     to_config,
     to_settings,
-    to_yaml,
     with_whole_paths,
 )
 from jaxsched.training.sweep.spec import Sweep
@@ -27,11 +26,11 @@ KEYS = [field.name for field in fields(Sweep) if field.name != "config"]
 def load_sweep(path: FilePath) -> Sweep:
     """Read a sweep's YAML config."""
     with located(path):
-        return to_sweep(*read_sweep(path))
+        return to_sweep(read_sweep(path))
 
 
-def read_sweep(path: FilePath) -> tuple[Settings, Settings]:
-    """What a file sets for training, and its `sweep` section."""
+def read_sweep(path: FilePath) -> Settings:
+    """What a file sets."""
     with storage.local_copy(path) as copy:
         text = read_text(copy)
     with located(path):
@@ -45,10 +44,11 @@ def read_sweep(path: FilePath) -> tuple[Settings, Settings]:
             )
         folder = storage.as_path(path).parent
         section = with_whole_paths(settings.pop(SECTION), folder)
-        return checked_settings(settings, folder), section
+        return checked_settings(settings, folder) | {SECTION: section}
 
 
-def to_sweep(settings: Settings, section: Settings) -> Sweep:
+def to_sweep(settings: Settings) -> Sweep:
+    section = (settings := dict(settings)).pop(SECTION)
     for key in section:
         if key not in KEYS:
             advice = "put it under sweep.axes" if "." in str(key) else suggestion(str(key), KEYS)
@@ -56,17 +56,13 @@ def to_sweep(settings: Settings, section: Settings) -> Sweep:
     return Sweep(to_config(settings), **section)
 
 
-def section_of(sweep: Sweep) -> Settings:
-    return {key: getattr(sweep, key) for key in KEYS}
+def settings_of(sweep: Sweep) -> Settings:
+    return to_settings(sweep.config) | {SECTION: {key: getattr(sweep, key) for key in KEYS}}
 
 
-def sweep_to_yaml(sweep: Sweep) -> str:
-    return to_yaml(to_settings(sweep.config) | {SECTION: section_of(sweep)})
-
-
-def assign_in_sweep(settings: Settings, section: Settings, assignment: str) -> None:
+def assign_in_sweep(settings: Settings, assignment: str) -> None:
     """Apply `a.b=c`, `sweep.seeds=5` or `sweep.axes.a.b=[c, d]`."""
-    path, equals, text = assignment.partition("=")
+    (path, equals, text), section = assignment.partition("="), settings.pop(SECTION)
     match path.strip().split(".", 2):
         case ["sweep", key] if equals:
             with located(f"--set {assignment}"):
@@ -80,3 +76,4 @@ def assign_in_sweep(settings: Settings, section: Settings, assignment: str) -> N
             )
         case _:
             assign(settings, assignment)
+    settings[SECTION] = section

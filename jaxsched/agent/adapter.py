@@ -42,7 +42,7 @@ class Network:
     def run(
         self, variables: Variables, function: Callable[[Any, bool], Any], key: Array | None = None
     ) -> tuple[Any, Variables]:
-        """`function(module, train)`, and the new statistics. It trains if it has a dropout `key`."""
+        """`function(module, train)`, and the new statistics. A dropout `key` means training."""
         raise NotImplementedError
 
     def encode(self, variables: Variables, graph: Graph | None) -> Any:
@@ -125,7 +125,7 @@ def as_network(code: user_code.Code, options: Mapping[str, Any] | None = None) -
             from flax import nnx
 
             def make(key: Array) -> Any:
-                return user_code.construct(code, {**options, "rngs": nnx.Rngs(key)})
+                return user_code.construct(code, dict(options or {}, rngs=nnx.Rngs(key)))
 
             return _Nnx(nnx.eval_shape(lambda: make(jax.random.key(0))), make)
         made, options = user_code.construct(code, options), {}

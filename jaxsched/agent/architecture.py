@@ -23,7 +23,7 @@ class Architecture:
         tasks: how many ready tasks the shortlist has.
         devices: how many devices it has for each.
         dtype: of the factors in the built-in networks' matrix products. Sums are always float32.
-        actions: what your own network chooses from: the `shortlist`, or `all` of the mode's actions.
+        actions: what your own network chooses from: the `shortlist`, or `all` that the mode has.
         options: the arguments of its class.
         critic: your own critic, given like `network`, with `critic_options`.
     """

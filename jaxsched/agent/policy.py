@@ -45,7 +45,7 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
     return parts[0], parts[1], parts[2]
 
 
-_own = cache(as_network)
+_own: Any = cache(as_network)
 
 
 def build_actor(architecture: Architecture, env: Env) -> tuple[Environment, Network]:

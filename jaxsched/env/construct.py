@@ -129,10 +129,10 @@ def _derive(
         ]
     )
     slowest, most_first = slowness.max(), jnp.argsort(-data)
-    edges = (ops.take(a, most_first) for a in (source, target, data * slowest, joined))
+    source, target, data, joined = (ops.take(a, most_first) for a in (source, target, data, joined))
     params = assemble(
         times,
-        *edges,
+        *(source, target, data * slowest, joined),
         device_class=device_class,
         links=(latency, slowness / jnp.where(slowest > 0, slowest, 1)),
         topological=jnp.argsort(jnp.where(tasks, depth, 2 * n), stable=True).astype(jnp.int32),

@@ -23,7 +23,8 @@ def check_types(settings: Any) -> None:
     """Give each field of a frozen dataclass its annotated type, or refuse it by name."""
     from pydantic import ValidationError
 
-    for name, hint in hints(type(settings)).items():
+    kind: Any = type(settings)
+    for name, hint in hints(kind).items():
         value = getattr(settings, name)
         if isinstance(value, bool) and hint is not bool:
             raise InputError(f"{name} cannot be {str(value).lower()}")

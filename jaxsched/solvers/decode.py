@@ -160,7 +160,7 @@ def _proceed(
     carry: tuple[Any, episode.Episode],
     taken: Array,
 ) -> Any:
-    """The new carry; and whether all have ended, the fewest tasks assigned, and the best placing."""
+    """The new carry; whether all are done, the fewest tasks assigned, and the best schedule."""
     (seen, network), (encoding, episodes) = build_actor(architecture, env), carry
 
     def one(so_far: episode.Episode, temperature: Array | float) -> episode.Episode:

@@ -43,7 +43,8 @@ class Generator:
         """The environment that holds what this draws. `options` go to `Env`."""
         if self.function:
             drawn = jax.eval_shape(self, jax.random.key(0))
-            return Env(*drawn.times.shape, len(drawn.source), **options)  # type: ignore[misc]
+            tasks, devices = drawn.times.shape
+            return Env(tasks, devices, len(drawn.source), **options)
         tasks = max(_most_tasks(w, name) for w, name in self._choices)
         devices = max(w.range_of("devices")[1] for w in self.workloads)
         room = max(_edges_per_task(w, name, tasks) for w, name in self._choices)
@@ -52,10 +53,10 @@ class Generator:
     @jax.jit
     def __call__(self, key: Array) -> Params:
         if self.function:
-            if not isinstance(own := self.function(key), Params):
-                made = type(own).__name__
+            if not isinstance(params := self.function(key), Params):
+                made = type(params).__name__
                 raise InputError(f"a generator must return what make_params does, not a {made}")
-            return own
+            return params
         env = self.env()
         n, k, room = env.max_tasks, env.max_devices, env.max_edges // env.max_tasks
         shapes = [

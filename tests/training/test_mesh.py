@@ -10,6 +10,7 @@ import pytest
 
 from jaxsched import Architecture, Hyperparameters, InputError, Pool, Recipe, Trainer, build
 from jaxsched.training.run.mesh import Sharding
+from jaxsched.training.run.program import Packed
 from jaxsched.training.run.single import mesh
 from tests.reference import make_problem
 
@@ -29,8 +30,11 @@ def steps(*runs):
         sharding = Sharding(8, shards, jax.devices()[:devices])
         assert sharding.devices == devices
         recipe = Recipe(graphs=8, episodes=4, epochs=2, minibatch=minibatch, optimizer="sgd")
-        update = sharding.spread(Trainer(*parts, recipe, axis_name=sharding.axis_name).update)
-        state, metrics = jax.device_get(jax.jit(update)(*sharding.replicate((first, pool, hyper))))
+        update = sharding.on_device(Trainer(*parts, recipe, axis_name=sharding.axis_name).update)
+        packed = Packed(
+            lambda own, shared, f=update: f(own, *shared), sharding.mesh.devices[None], 1
+        )
+        [(state, metrics)] = packed([first], (pool, hyper))
         moved = jax.tree.map(np.subtract, state.weights, first.weights)
         assert all(np.abs(leaf).max() > 1e-5 for leaf in jax.tree.leaves(moved))
         yield np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(moved)]), metrics

@@ -16,7 +16,6 @@ from jaxsched.problem import InputError, InputWarning
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.log import MetricLog, read_rows
-from jaxsched.training.run.pacing import Stride
 from jaxsched.training.run.single import lock
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*taking over")
@@ -184,11 +183,3 @@ def test_a_log_reopens_at_its_checkpoint(place):
             writer.write(record)
         writer.close()
     assert storage.read(folder.path / "theirs") == content
-
-
-def test_a_stride_lasts_two_seconds_or_one_update():
-    stride = Stride()
-    stride.took(4, 0.1)
-    assert stride.updates == 80
-    stride.took(2, 60)
-    assert stride.updates == 1

@@ -11,7 +11,6 @@ from jaxsched import (
     Architecture,
     Generator,
     Hyperparameters,
-    Noisy,
     Pool,
     Recipe,
     Trainer,
@@ -19,7 +18,8 @@ from jaxsched import (
     build,
     load_config,
 )
-from jaxsched.training.run.program import Program
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.program import Updater
 from tests.reference import make_problem
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -73,11 +73,10 @@ def test_the_reference_recipe_is_as_published_and_learns(name):
     )
 
     problem = make_problem([[9, 1, 9], [1, 9, 9], [9, 9, 1]])
-    program = Program(replace(config, chunk=300), [problem])
-    state, first = program.updates(program.start(), 1)
-    state, last = program.updates(program.updates(state, 300)[0], 1)
-    assert last["makespan"] < 0.5 * first["makespan"]
-    assert program.chunk._cache_size() == 1
+    updater = Updater(replace(config, chunk=300, fixed_graphs=0), GraphFiles([problem]))
+    [(_, metrics)] = updater.advance(1, [(updater.start(0), config)], 300)
+    assert metrics["makespan"][-1] < 0.5 * metrics["makespan"][0]
+    np.testing.assert_allclose(metrics["return"], -metrics["makespan"], 1e-5)
 
 
 def test_training_traces_with_x64_and_a_tpus_kind_of_key():
@@ -92,23 +91,13 @@ def test_training_traces_with_x64_and_a_tpus_kind_of_key():
 
 
 def test_the_whole_training_step_lowers_for_accelerators():
-    program = Program(load_config(CONFIGS / "gpu.yaml"))
-    state = jax.eval_shape(program.trainer.init, jax.random.key(0), program.source)
-    step = jax.jit(program.trainer.update)
-    exported = jax.export.export(step, platforms=["tpu", "cuda"])(
-        state, program.source, Hyperparameters()
-    )
+    config = load_config(CONFIGS / "gpu.yaml")
+    source = Generator(*config.workloads)
+    trainer = Trainer(*build(config.policy, source.env()), config.recipe)
+    state, step = jax.eval_shape(trainer.init, jax.random.key(0), source), jax.jit(trainer.update)
+    exported = jax.export.export(step, platforms=["tpu", "cuda"])(state, source, Hyperparameters())
     module = exported.mlir_module()
     assert exported.platforms == ("tpu", "cuda") and "callback" not in module
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert any("xbf16>) -> tensor" in line for line in products)
     assert all("xf32>" in line.split("->")[-1] for line in products)
-
-
-def test_training_under_noise_lowers_for_accelerators():
-    config = load_config(CONFIGS / "shipped_dispatch.yaml")
-    program = Program(replace(config, workloads=config.workloads[:1]))
-    source = Noisy(program.source, config.noise)
-    state = jax.eval_shape(program.trainer.init, jax.random.key(0), source)
-    export = jax.export.export(jax.jit(program.trainer.update), platforms=["tpu", "cuda"])
-    assert "callback" not in export(state, source, config.ppo).mlir_module()

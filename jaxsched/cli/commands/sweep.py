@@ -77,7 +77,7 @@ def run(options: Options) -> int:
 
 
 def _resolve(options: Options, stored: Sweep | None) -> tuple[Sweep, GraphFiles]:
-    given, before = {}, stored and settings_of(stored)
+    given, before = {}, settings_of(stored) if stored else None
     if options.config:
         given = read_sweep(options.config)
         with located(options.config):

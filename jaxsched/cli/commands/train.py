@@ -99,6 +99,6 @@ def _inputs(options: Options, folder: RunFolder) -> tuple[Config, GraphFiles]:
     if options.config:
         with located(options.config):
             to_config(given)
-    config, files = options.resolve(given, stored and to_settings(stored), assign, to_config)
+    config, files = options.resolve(given, to_settings(stored), assign, to_config)
     folder.require_usable(config, files, options.resume, options.overwrite)
     return config, files

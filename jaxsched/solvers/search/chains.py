@@ -72,7 +72,7 @@ class Chains:
         if self._batch:
             shared = self._best, self._best, none_critical
             copies = jax.tree.map(lambda a: np.broadcast_to(a, (self.count, *a.shape)), shared)
-            self._groups = [Chain(*copies, seed=seeds)]
+            self._groups = [Chain._make((*copies, seeds))]
         else:
             self._groups = [Chain(self._best, self._best, none_critical, seed) for seed in seeds]
 

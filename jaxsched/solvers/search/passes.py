@@ -171,6 +171,7 @@ def list_schedule(
 
     never = jnp.zeros(n, jnp.float32)
     empty = jnp.zeros(k, jnp.float32), *plan.no_gaps(k, max_gaps), jnp.float32(0)
-    placed = for_tasks(graph, place, (jnp.zeros(n, jnp.int32), never, never, *empty))
+    first: tuple[Array, ...] = jnp.zeros(n, jnp.int32), never, never, *empty
+    placed = for_tasks(graph, place, first)
     device, start, finish, *_, waste = placed
     return Solution(side, order, device, start, finish, greatest(finish), waste)

@@ -83,7 +83,8 @@ class Trainer:
             lambda: (self._graph(params := source(key)), self.env.reset(key, params)[1])
         )
         graph, step = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), shapes)
-        weights, statistics, seen = {}, {}, (step.observation, step.action_mask)
+        weights, seen = {}, (step.observation, step.action_mask)
+        statistics: dict[str, Any] = {}
         for (name, network), own_key in zip(self.networks.items(), keys, strict=True):
             variables = network.init(own_key, graph if network.has_encoder else None, *seen)
             found = jax.eval_shape(partial(self._outputs, name), variables, graph, *seen)

@@ -31,8 +31,8 @@ class Recipe:
             name, a function of `learning_rate`, or a whole optimiser with rates of its own.
         optimizer_options: more arguments of that function.
         schedule: how both learning rates and the entropy weight fall. `linear` and `cosine`
-            reach 0 at the last update; the others do not depend on the length of the run. Or any optax
-            schedule, from the update to a factor.
+            reach 0 at the last update; the others do not depend on the length of the run. Or any
+            optax schedule, from the update to a factor.
     """
 
     graphs: int = 16

@@ -67,7 +67,7 @@ class GraphFiles(NamedTuple):
 
 
 class Folder:
-    """On a disk or in an object store: use its paths through `formats.storage`. No JAX is needed."""
+    """On a disk or in an object store: use its paths through `formats.storage`."""
 
     kind: str
     header: str

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, 
+from jax.sharding import AxisType, Mesh
 
 from jaxsched.env.ops import on_platform, platform
 from jaxsched.problem import InputError

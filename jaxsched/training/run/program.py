@@ -78,7 +78,7 @@ class Updater:
         own = local[: len(local) // team * team] if teams else self.sharding.mesh.devices
         self.devices = np.array(own).reshape(-1, team)
         self.env, *networks = self.task.build(self.task.env)
-        kind = Trainer if config.algorithm == "ppo" else user_code.resolve(config.algorithm)
+        kind: Any = Trainer if config.algorithm == "ppo" else user_code.resolve(config.algorithm)
         settings = config.recipe, max(config.updates, 1), self.sharding.axis_name
         self.algorithm: Algorithm = kind(self.env, *map(as_network, networks), *settings)
         self._init = jit(self.algorithm.init, 0)

@@ -83,7 +83,8 @@ class Run:
         if checkpoint := self._checkpoints.restore():
             arrays, notes = checkpoint.tree(self.progress.arrays), checkpoint.notes
             if notes["shards"] != shards:
-                message = f"going on with {counted(shards, 'shard')} of each update, not {notes['shards']}"
+                now, before = counted(shards, "shard"), notes["shards"]
+                message = f"going on with {now} of each update, not {before}"
                 warnings.warn(f"{folder.path}: {message}", InputWarning, stacklevel=2)
             best = {"params": arrays["best"], **arrays["best_statistics"]}
             self.progress = Progress(arrays["state"], best, **notes | {"shards": shards})

@@ -80,7 +80,7 @@ class SweepFolder(Folder):
     def list_trials(
         self, sweep: Sweep, files: GraphFiles, resume: bool, trust_code: bool = False
     ) -> list[Trial]:
-        """Those that `sweep` has and, on `resume`, those that are here, as far as they have come."""
+        """Those that `sweep` has and, on `resume`, those that are here, with their progress."""
         copied = to_settings(self.with_copies(sweep.config, files))
         sweep = replace(
             sweep,

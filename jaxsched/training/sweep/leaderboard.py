@@ -41,7 +41,7 @@ class Standing:
         trials: one for each seed.
         status: `diverged` if all of them did, and otherwise that of the others.
         update: how far those came. A dropped setting meets the best as that was at this update.
-        validation: their best policies' ratios to HEFT, or your own costs, on the graphs that all trials share.
+        validation: their best policies' scores, on the graphs that all trials share.
         test: the same policies on fresh graphs, if the setting is a finalist.
     """
 

@@ -1,0 +1,51 @@
+"""What release 0.1.0 wrote, in tests/released, opens whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxsched
+from jaxsched.cli import main
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def assert_goes_on_as_the_release_did(folder):
+    found = rows(folder / "metrics.jsonl")
+    for ours, theirs in zip(found, rows(RELEASED / "run_to_update_8.jsonl"), strict=True):
+        wanted = {name: value for name, value in theirs.items() if "second" not in name}
+        assert {name: ours[name] for name in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-5)
+
+
+def test_a_problem_its_schedules_a_trace_and_a_policy():
+    problem = jaxsched.load(RELEASED / "problem.json")
+    for name in ("schedule.json", "schedule.csv"):
+        schedule = jaxsched.load_schedule(RELEASED / name, problem)
+        assert (schedule.makespan, jaxsched.check(schedule)) == (3, [])
+    trace = jaxsched.load_trace(RELEASED / "trace-dmdas.json", problem)
+    assert len(trace.attempts) == 3 and jaxsched.check_trace(trace) == []
+    best = min(row["validation_makespan"] for row in rows(RELEASED / "run/metrics.jsonl"))
+    assert jaxsched.schedule(problem, "policy", RELEASED / "run").makespan == pytest.approx(best)
+
+
+def test_a_run_goes_on(tmp_path):
+    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+    assert main(["train", "--out", str(run), "--resume", "--updates", "8"]) == 0
+    assert rows(run / "metrics.jsonl")[:3] == rows(RELEASED / "run/metrics.jsonl")
+    assert_goes_on_as_the_release_did(run)
+
+
+def test_a_sweep_goes_on(tmp_path):
+    sweep, log = (
+        shutil.copytree(RELEASED / "sweep", tmp_path / "s"),
+        "trials/000-seed0/metrics.jsonl",
+    )
+    assert main(["sweep", "--out", str(sweep), "--resume", "--updates", "8"]) == 0
+    assert rows(sweep / log)[:3] == rows(RELEASED / "sweep" / log)
+    assert_goes_on_as_the_release_did((sweep / log).parent)

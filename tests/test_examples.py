@@ -1,3 +1,4 @@
+from dataclasses import replace
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxsched
+from jaxsched.agent.policy import tied_sizes
 from jaxsched.wrappers import FlatObservation, Shortlist
 
 # HEFT gives task 0 to device 0, and its data then takes 10 to reach the only device for task 1.
@@ -74,3 +76,12 @@ def test_auto_reset_cost_measures_both_sides(example):
     cost = example("auto_reset_cost").measure(POOL, batch=4, repeats=1)
     assert list(cost) == ["Env", "AutoReset"]
     assert min(cost.values()) > 0
+
+
+@pytest.mark.parametrize("mode", ["plan", "dispatch"])
+def test_the_own_network_fits_the_trainer_at_any_size(mode):
+    config = jaxsched.load_config(Path(__file__).parents[1] / "examples/own_network.yaml")
+    generator, policy = jaxsched.Generator(*config.workloads), replace(config.policy, mode=mode)
+    trainer = jaxsched.Trainer(*jaxsched.build(policy, generator.env()), config.recipe)
+    state = jax.eval_shape(trainer.init, jax.random.key(0), generator)
+    assert "attention0" in state.weights["actor"] and tied_sizes(policy, generator.env()) is None

@@ -121,7 +121,7 @@ def as_network(code: user_code.Code, options: Mapping[str, Any] | None = None) -
     if isinstance(made, Network):
         return made
     if not isinstance(made, nn.Module) and not _is_nnx(made):
-        if takes(made, "rngs"):
+        if takes(getattr(made, "__init__", made) if isinstance(made, type) else made, "rngs"):
             from flax import nnx
 
             def make(key: Array) -> Any:
@@ -140,7 +140,8 @@ def as_network(code: user_code.Code, options: Mapping[str, Any] | None = None) -
 
 def _is_nnx(module: Any) -> bool:
     # By name, because importing NNX takes a while and few need it.
-    return any(kind.__module__.startswith("flax.nnx") for kind in type(module).__mro__)
+    kinds = () if isinstance(module, type) else type(module).__mro__
+    return any(kind.__module__.startswith("flax.nnx") for kind in kinds)
 
 
 def _nnx_variables(module: Any) -> Variables:

@@ -31,7 +31,7 @@ def sixteen_gigabytes(monkeypatch):
 def test_train_names_the_setting_and_keeps_the_old_run(cli, setting):
     Path("small.yaml").write_text(SMALL)
     old = RunFolder("run")
-    old.write(Config(), [])
+    old.write(Config())
     Path(old.policy).write_text("weights")
     status, _, err = cli("train", "small.yaml", "--out", "run", "--overwrite", "--set", setting)
     name, value = setting.split("=")

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -7,7 +8,10 @@ import safetensors.numpy
 
 import jaxsched
 from jaxsched import Architecture, Env, InputError, Policy
+from jaxsched.agent.distributions import Categorical, most_likely
 from jaxsched.agent.policy import build
+from jaxsched.solvers import decode
+from jaxsched.solvers.budget import Budget
 from tests.reference import heft_paper, make_problem, random_problem, scaled
 
 
@@ -65,3 +69,22 @@ def test_a_bad_policy_file_is_named(tmp_path, content, message):
     (tmp_path / "p").write_bytes(content)
     with pytest.raises(InputError, match=message):
         jaxsched.load_policy(tmp_path / "p")
+
+
+def test_a_pass_in_several_calls_is_the_same_and_can_be_given_up(monkeypatch):
+    problem, policy = (
+        random_problem(0, tasks=(10, 10), devices=(3, 3)),
+        untrained((10, 3), network="mlp"),
+    )
+    whole = jaxsched.schedule(problem, "policy", policy)
+    monkeypatch.setattr(decode, "STEPS_A_CALL", 3)
+    monkeypatch.setattr(decode, "MAX_GAPS", 31)  # another size, which is compiled anew
+    decoder = decode.Decoder(problem, policy, Budget())
+    assert decoder.greedy().start.tolist() == whole.start.tolist()
+    assert decoder.greedy(deadline=0) is None
+
+
+def test_the_ways_to_wait_count_as_one_action():
+    choice = Categorical(np.log([0.4, 0.25, 0.15, 0.2]), np.ones(4, bool))
+    assert most_likely(choice, SimpleNamespace(waits=np.array([False, True, False]))) == 1
+    assert most_likely(choice, SimpleNamespace(waits=np.zeros(3, bool))) == 0

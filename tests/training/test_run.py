@@ -19,11 +19,12 @@ from jaxsched import (
     run_training,
 )
 from jaxsched.formats import storage
+from jaxsched.training.run import loop, memory, single
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.hosts import TrainingError
-from jaxsched.training.run.program import Program
-from jaxsched.training.run.single import memory, pacing, run
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.validation import Validator
 from tests.reference import make_problem
 
 CONFIG = Config(
@@ -40,15 +41,15 @@ PROBLEMS = [make_problem([[3, 1], [1, 2], [2, 2], [1, 4]], [(0, 1, 1), (0, 2, 2)
 @pytest.fixture(scope="module")
 def train():
     """All runs share one compiled program, and come back to the host after each update."""
-    program = Program(CONFIG, PROBLEMS)
+    shared = single.make_loop(CONFIG, single.GraphFiles(PROBLEMS))
 
     def train(out, changes=None, **options):
-        program.config = replace(CONFIG, **changes or {})
-        return run_training(program.config, out, problems=PROBLEMS, **options)
+        shared.updater.config = config = replace(CONFIG, **changes or {})
+        return run_training(config, out, problems=PROBLEMS, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run, "Program", lambda *_: program)
-        patch.setattr(pacing, "STRIDE_SECONDS", 0)
+        patch.setattr(single, "make_loop", lambda *_: shared)
+        patch.setattr(loop, "STRIDE_SECONDS", 0)
         patch.setattr(
             "jaxsched.report.plots.curves.save_learning_curve", lambda _, path: path.touch()
         )
@@ -145,11 +146,13 @@ def out_of_memory(*_):
     raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
 
 
-@pytest.mark.parametrize("stage", ["start", "validate", "updates"])
+@pytest.mark.parametrize(
+    "stage", [(Updater, "start"), (Validator, "validate"), (Updater, "advance")]
+)
 def test_overwrite_replaces_nothing_if_the_run_cannot_start(train, tmp_path, monkeypatch, stage):
     train(tmp_path, should_stop=after(1))
     before = contents(tmp_path)
-    monkeypatch.setattr(Program, stage, out_of_memory)
+    monkeypatch.setattr(*stage, out_of_memory)
     with pytest.raises(InputError, match="the memory ran out; lower recipe"):
         train(tmp_path, {"seed": 1}, overwrite=True)
     assert contents(tmp_path) == before
@@ -163,9 +166,27 @@ def test_overwrite_replaces_nothing_if_it_is_stopped_at_once(train, whole, tmp_p
     np.testing.assert_equal(outcome(train(tmp_path, overwrite=True), tmp_path), whole)
 
 
-def test_the_compilers_figure_stops_a_run_that_the_estimate_let_by(train, tmp_path, monkeypatch):
+def test_the_compilers_figure_stops_a_run_that_the_estimate_let_by(
+    train, whole, tmp_path, monkeypatch
+):
     monkeypatch.setattr(memory, "device_bytes", lambda _: 1000)
+    monkeypatch.setattr(Updater, "is_new", lambda *_: True)
+    monkeypatch.setattr(Updater, "_of_width", lambda self, width: self._packed[width])
     monkeypatch.setattr(memory, "MOST_OVERESTIMATE", np.inf)
     with pytest.raises(InputError, match="an update would take about"):
         train(tmp_path)
     assert RunFolder(tmp_path).stored_config() is None
+
+
+def test_a_kill_while_the_graphs_are_copied_costs_nothing(train, whole, tmp_path, monkeypatch):
+    write = storage.write
+
+    def killed_after_a_graph(path, data):
+        write(path, data)
+        if "training_graphs" in str(path):
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(storage, "write", killed_after_a_graph)
+        train(tmp_path)
+    np.testing.assert_equal(outcome(train(tmp_path, resume=True), tmp_path), whole)

@@ -21,7 +21,11 @@ import jaxsched
 from jaxsched import InputError, InputWarning, load_config, load_policy, run_sweep
 from jaxsched.cli import main
 from jaxsched.formats import storage
+from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.memory import estimate
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.task import Task
+from jaxsched.training.run.validation import Validator
 from jaxsched.training.sweep import worker
 from jaxsched.training.sweep.plan import shape_of
 from tests.reference import make_problem
@@ -57,8 +61,8 @@ def home(tmp_path_factory):
     before = jax.config.values["jax_compilation_cache_dir"]
     use_cache(str(folder / "cache"))  # which Ray's workers then read
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(worker, "GroupProgram", made_once(worker.GroupProgram))
-        patch.setattr(worker, "Judge", made_once(worker.Judge))
+        patch.setattr(worker, "Updater", updater_of)
+        patch.setattr(worker, "Validator", lambda task: _validator(_alike(task.config)))
         yield folder
     use_cache(before)
 
@@ -68,9 +72,16 @@ def use_cache(folder):
     compilation_cache.reset_cache()
 
 
-def made_once(kind):
-    made = cache(lambda config: kind(config, [PROBLEM]))
-    return lambda config, _: made(replace(config, graphs=(), updates=1, checkpoint_seconds=0))
+def _alike(config):
+    return replace(config, graphs=(), updates=1, checkpoint_seconds=0)
+
+
+_updater = cache(lambda config: Updater(config, GraphFiles([PROBLEM]), teams=True))
+_validator = cache(lambda config: Validator(Task(config, GraphFiles([PROBLEM]))))
+
+
+def updater_of(config, *_, **__):
+    return _updater(_alike(config))
 
 
 @pytest.fixture(scope="module")
@@ -130,12 +141,12 @@ def test_a_trial_equals_the_same_trial_alone(unbroken, tmp_path):
 
 
 def test_numbers_share_one_compilation_whose_memory_was_foreseen(unbroken):
-    program = worker.GroupProgram(shape_of(unbroken.trials[0].config), None)
+    program = updater_of(shape_of(unbroken.trials[0].config))
     assert [width for width in range(1, 11) if not program.is_new(width)] == [2]
-    runs = [(program.fresh(0), unbroken.trials[0].config)]
+    runs = [(program.start(0), unbroken.trials[0].config)]
     sizes = program.lower(2, runs).compile().memory_analysis()
     taken = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    assert taken <= 2 * estimate(program, program.config).update <= 4 * taken
+    assert taken <= 2 * estimate(program.task, 1).update <= 4 * taken
 
 
 def test_the_results(home, unbroken):
@@ -209,6 +220,34 @@ def test_what_would_lose_or_mix_results_is_refused(sweep, copy, tmp_path):
     (tmp_path / "best.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"would replace best\.yaml"):
         run_sweep(sweep, tmp_path)
+
+
+def test_a_trial_and_its_sweep_exclude_each_other(sweep, copy):
+    trial = RunFolder(copy / "trials/000-seed5")
+
+    def extend(_):
+        with pytest.raises(InputError, match="another run is using"):
+            jaxsched.run_training(trial.stored_config(), trial.path, resume=True)
+
+    run_sweep(sweep, copy, resume=True, on_plan=extend)
+    with trial.locked(), pytest.raises(InputError, match="000-seed5: another run is using"):
+        run_sweep(sweep, copy, resume=True)
+
+
+def test_overwrite_and_a_kill_while_the_graphs_are_copied(sweep, unbroken, copy, monkeypatch):
+    few, write = replace(sweep, axes=sweep.axes | {"noise.cv": [0.1]}), storage.write
+
+    def killed_at_a_graph(path, data):
+        if "training_graphs" in str(path):
+            raise SystemExit
+        write(path, data)
+
+    (copy / "mine.txt").write_text("kept")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(storage, "write", killed_at_a_graph)
+        run_sweep(few, copy, overwrite=True)
+    assert_same_trials(run_sweep(few, copy, resume=True).trials, unbroken.trials[:3])
+    assert len(list((copy / "trials").iterdir())) == 3 and (copy / "mine.txt").exists()
 
 
 def test_the_command(home, copy, capsys):

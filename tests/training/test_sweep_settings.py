@@ -9,6 +9,7 @@ import pytest
 import scipy.stats
 
 from jaxsched import Config, InputError, Sweep, load_sweep
+from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.jobs import Jobs, Report
 from jaxsched.training.sweep.leaderboard import rank
@@ -23,7 +24,7 @@ def read(tmp_path, text):
 
 
 def planned(tmp_path, sweep, lanes=1, most=4, workers=1, decisions=1):
-    trials = SweepFolder(tmp_path / "out").list_trials(sweep, [])
+    trials = SweepFolder(tmp_path / "out").list_trials(sweep, GraphFiles(), resume=False)
     return make_plan(sweep, trials, lambda _: Capacity("", lanes, most, 1, decisions), workers)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -211,13 +212,14 @@ class Trainer:
         """
         groups, epochs = () if graph is None else samples.target.shape[:1], self.recipe.epochs
         each: Any = jax.vmap if groups else lambda function: function
-        samples = jax.tree.map(lambda a: a.reshape(*groups, -1, *a.shape[3:]), samples)
+        room = samples.target.size // prod(groups)
+        samples = jax.tree.map(lambda a: a.reshape(*groups, room, *a.shape[3:]), samples)
         real, shards = (
             samples.decisions.real,
             lax.axis_size(self.axis_name) if self.axis_name else 1,
         )
-        room, count = real.shape[-1], real.sum(axis=-1, dtype=jnp.int32)
-        size = min(-(-self.recipe.minibatch * room // (shards * real.size)), room)
+        count = real.sum(axis=-1, dtype=jnp.int32)
+        size = min(-(-self.recipe.minibatch // (shards * prod(groups))), room)
         steps = -(-count.max() // size)
         steps = lax.pmax(steps, self.axis_name) if self.axis_name else steps
         noise = jax.random.bits(key, (epochs, *real.shape), jnp.uint32) >> 1

@@ -122,7 +122,7 @@ def test_counting_sort_is_stable():
 def test_a_large_graph_starts_from_samples_of_the_policy(monkeypatch):
     monkeypatch.setattr(solvers, "SAMPLED_TASKS", MEDIUM.num_tasks)
     sampled = search(MEDIUM)
-    monkeypatch.setattr(decode, "best_sample", Mock(return_value=sampled))
+    monkeypatch.setattr(decode.Decoder, "improve", Mock(return_value=sampled))
     monkeypatch.setattr(chains.Chains, "run", lambda *_: None)
     assert jaxsched.schedule(MEDIUM, seconds=1000).makespan == sampled.makespan
-    assert decode.best_sample.call_args.args[-1] == pytest.approx(400, rel=0.1)
+    assert decode.Decoder.improve.call_args.args[-1] == pytest.approx(400, rel=0.1)

@@ -37,7 +37,12 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
     parts: list[Any] = [env, mlp(env.num_actions), mlp()]
     if shape.has_shortlist:
         actor = GraphActor(shape.width, shape.depth, shape.dtype)
-        parts = [Shortlist(env, shape.tasks, shape.devices), actor, GraphCritic(dtype=shape.dtype)]
+        indices = not shape.is_built_in or shape.critic is not None
+        parts = [
+            Shortlist(env, shape.tasks, shape.devices, indices),
+            actor,
+            GraphCritic(dtype=shape.dtype),
+        ]
     if not shape.is_built_in:
         parts[1] = _own(shape.network, shape.options)
     if shape.critic is not None:

@@ -39,11 +39,12 @@ class Shortlist(Wrapper):
     `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
     action. The mask marks the distinct choices; any other action stands for action 0, so a
-    trainer may ignore the mask.
+    trainer may ignore the mask. With `indices`, `Options` names each pair's task and device.
     """
 
     tasks: int = 8
     devices: int = 4
+    indices: bool = False
     replaces_actions: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -90,9 +91,10 @@ class Shortlist(Wrapper):
             exists.ravel(),
         )
         if self.unwrapped.mode == "dispatch":
-            actions = jnp.append(jnp.where(options.waits, 0, actions), 0)
+            actions = jnp.append(jnp.where(take(~core.idle, options.device), 0, actions), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
+        options = options if self.indices else options.scale_free()
         return options, mask | (jnp.arange(len(mask)) == 0), actions
 
     def _offer(

@@ -86,5 +86,5 @@ def test_a_pass_in_several_calls_is_the_same_and_can_be_given_up(monkeypatch):
 
 def test_the_ways_to_wait_count_as_one_action():
     choice = Categorical(np.log([0.4, 0.25, 0.15, 0.2]), np.ones(4, bool))
-    assert most_likely(choice, SimpleNamespace(waits=np.array([False, True, False]))) == 1
-    assert most_likely(choice, SimpleNamespace(waits=np.zeros(3, bool))) == 0
+    assert most_likely(choice, SimpleNamespace(busy=np.array([False, True, False]))) == 1
+    assert most_likely(choice, SimpleNamespace(busy=np.zeros(3, bool))) == 0

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from jaxsched import Architecture, Hyperparameters, InputError, Pool, Recipe, Trainer, build
+from jaxsched.training.run import mesh
 from jaxsched.training.run.mesh import Sharding
 from jaxsched.training.run.program import Packed
-from jaxsched.training.run.single import mesh
 from tests.reference import make_problem
 
 

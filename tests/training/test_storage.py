@@ -13,10 +13,10 @@ import pytest
 
 from jaxsched.formats import storage
 from jaxsched.problem import InputError, InputWarning
+from jaxsched.training.run import lock
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.log import MetricLog, read_rows
-from jaxsched.training.run.single import lock
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*taking over")
 

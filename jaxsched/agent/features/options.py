@@ -4,6 +4,7 @@ Nothing here depends on the padded sizes or on the unit of time.
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,21 +32,24 @@ class Options(struct.PyTreeNode):
             Dispatch has 32 columns.
         context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
         estimates: `[8]` of the makespan over the lower bound, for a critic.
-        task: `[tasks * devices]` each pair's task, by which to read an encoding of the graph.
-        device: `[tasks * devices]` each pair's device.
-        waits: `[tasks * devices]` the pairs whose device is busy, so that choosing one waits.
+        task: `[tasks * devices]` each pair's task, if the shortlist gives `indices`.
+        device: likewise, its device.
     """
 
     pairs: Array
     context: Array
     estimates: Array
-    task: Array
-    device: Array
-    waits: Array
+    task: Any = None
+    device: Any = None
 
     def scale_free(self) -> "Options":
         """Without the fields that a network could not use as they are."""
-        return self.replace(task=None, device=None, waits=None)
+        return self.replace(task=None, device=None)
+
+    @property
+    def busy(self) -> Array:
+        """`[tasks * devices]` in Dispatch, the pairs whose device is busy: choosing one waits."""
+        return self.pairs[..., columns.PAIRS.index("fills_gap_or_busy")] > 0
 
 
 @partial(jax.jit, static_argnames=("tasks", "devices"))  # traced once for reset and step
@@ -162,7 +166,6 @@ def describe(
         columns.stacked(estimates, columns.ESTIMATES),
         jnp.repeat(found.task, devices),
         device.ravel(),
-        (exists & ~take(idle, device)).ravel(),
     )
     return options, exists
 

@@ -16,7 +16,7 @@ from jaxsched.cli.backend import prepare_backend
 from jaxsched.cli.commands import run_iterative
 from jaxsched.cli.commands.run_iterative import IterativeOptions
 from jaxsched.cli.options.annotations import Unset
-from jaxsched.cli.options.network import NetworkOptions, OwnNetwork
+from jaxsched.cli.options.network import NetworkOptions
 from jaxsched.cli.options.programs import ProgramFlags, ProgramOptions, parse_settings, program_name
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import write_atomically
@@ -39,7 +39,7 @@ METHOD_HELP = f"One of {', '.join(solvers.METHODS)}. By default search."
 
 
 @dataclass(frozen=True)
-class Placing:
+class Placing(NetworkOptions):
     """How the tasks of a program are placed and run. Not for the iterative programs."""
 
     method: Annotated[Unset[str | None], arg(metavar="NAME", help=METHOD_HELP)] = None
@@ -47,7 +47,6 @@ class Placing:
     """A run folder or a policy file, in place of the shipped policy."""
     seconds: Unset[float | None] = None
     """The method's time, compiling apart. By default 2."""
-    own: OwnNetwork = field(default_factory=NetworkOptions)
     live: bool = False
     """Place tasks while the program runs: by the policy, or an online --method such as dmdas."""
     simple: bool = False
@@ -169,14 +168,14 @@ def _placer(placing: Placing, seed: int) -> tuple[str, Callable[[Problem], Any]]
 
         method = placing.method or "policy"
         return f"{method}, live", lambda problem: partial(
-            Dispatcher, problem, placing.own.load(placing.policy), method
+            Dispatcher, problem, placing.load(placing.policy), method
         )
     if placing.method and method_name(placing.method) in OPPONENTS:
         raise InputError(f"the method {placing.method} decides while the program runs: add --live")
     method = solvers.choose_method(placing.method, placing.policy)
     if method in solvers.COMPILED_METHODS:
         prepare_backend()
-    policy = placing.own.load(placing.policy) if method in solvers.POLICY_METHODS else None
+    policy = placing.load(placing.policy) if method in solvers.POLICY_METHODS else None
     if placing.policy and method not in solvers.POLICY_METHODS:
         say(f"warning: the method {method} does not use --policy")
     return method, partial(

@@ -66,7 +66,7 @@ def test_a_live_lock_is_refused_and_a_released_one_is_free(place, monkeypatch):
 
 def test_a_killed_holders_lock_is_taken_over(place):
     code = (
-        "import sys; from jaxsched.training.run.single import lock; lock.LEASE_SECONDS = 0.3\n"
+        "import sys; from jaxsched.training.run import lock; lock.LEASE_SECONDS = 0.3\n"
         "with lock.locked(sys.argv[1]): print('held', flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -27,8 +27,17 @@ def greatest(times: Array, axis: int = -1) -> Array:
     return from_bits(reduce(jnp.maximum, to_bits(times), axis))
 
 
+def at_most(times: Array, limit: Array) -> Array:
+    """`times <= limit`, ties included.
+
+    A compiler may work one time out in two kernels, and fuse a product with a sum in only one of
+    them. So a time need not equal even its own copy in a least or a greatest.
+    """
+    return times <= limit * (1 + TIE)
+
+
 def first_least(times: Array) -> Array:
     """The first index along the last axis whose time ties with the least."""
     size = times.shape[-1]
-    tied = times <= least(times, -1)[..., None] * (1 + TIE)
+    tied = at_most(times, least(times, -1)[..., None])
     return reduce(jnp.minimum, jnp.where(tied, jnp.arange(size, dtype=jnp.int32), size - 1))

@@ -13,7 +13,7 @@ from jaxsched.env.dynamics import plan
 from jaxsched.env.dynamics.plan import PlanState
 from jaxsched.env.ops import reduce, take
 from jaxsched.env.params import Params
-from jaxsched.env.times import first_least, greatest, least
+from jaxsched.env.times import at_most, first_least, greatest, least
 from jaxsched.env.view import RunState, View
 
 NEVER = 1e30  # stands for inf, so that differences stay numbers
@@ -76,9 +76,10 @@ def to_dispatch(
         arrives = greatest(jnp.where(awaited[:, None] == child[:, None], sent[:, None], 0), 0)
         last = greatest(arrives, 1)[:, None]
         # The running parent whose data comes last sends none to its own device.
-        but_last = greatest(jnp.where(arrives < last, arrives, 0), 1)[:, None]
+        is_last = at_most(last, arrives)
+        but_last = greatest(jnp.where(is_last, 0, arrives), 1)[:, None]
         start = jnp.maximum(
-            view.starts(take(state.arrival, child)), jnp.where(arrives < last, last, but_last)
+            view.starts(take(state.arrival, child)), jnp.where(is_last, but_last, last)
         )
         return view.durations(take(params.times, child)), start
 

@@ -8,7 +8,7 @@ from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import reduce, running_sum, take, take_along
 from jaxsched.env.params import Params
-from jaxsched.env.times import first_least, greatest, least
+from jaxsched.env.times import at_most, first_least, greatest, least
 from jaxsched.env.view import RunState, View
 
 NEAR_BEST = 0.5  # a task may go to any device within this many mean task times of its best
@@ -83,7 +83,7 @@ def _delay_to_coming(
     coming = (state.running >= 0) & (child != running)
     same = coming & (child[:, None] == child)
     unassigned = take(state.pending, child) - (_count(same) if isinstance(state, LiveState) else 0)
-    last = view.free >= greatest(jnp.where(same, view.free, 0), 1)
+    last = at_most(greatest(jnp.where(same, view.free, 0), 1), view.free)
 
     sent = view.free[:, None] + delay[:, None] * ~jnp.eye(len(running), dtype=bool)
     start = jnp.maximum(view.starts(take(state.arrival, child)), sent)
@@ -91,12 +91,12 @@ def _delay_to_coming(
         start + view.durations(take(params.times, child)) + take(graph.tail, child), NEVER
     )
     best = least(path, 1)
-    wanted = path <= best[:, None]
+    wanted = at_most(path, best[:, None])
     regret = jnp.minimum(least(jnp.where(wanted, NEVER, path), 1) - best, 8)
     wanted &= (coming & last & (unassigned <= 0) & (_count(wanted) == 1))[:, None]
     # Each device looks ahead to the most critical of the tasks that want it.
     urgency = jnp.where(wanted, best[:, None], 0)
-    wanted &= urgency == greatest(urgency, 0)
+    wanted &= at_most(greatest(urgency, 0), urgency)
     begins = take(least(jnp.where(wanted, start, NEVER), 0), device)
     regret = take(greatest(jnp.where(wanted, regret[:, None], 0), 0), device)
     held = jnp.clip(finish - begins, 0, regret)

@@ -40,7 +40,8 @@ def argmin(values: Array) -> Array:
 
     def in_two_passes(values: Array) -> Array:
         least = values == reduce(jnp.minimum, values)[..., None]
-        return reduce(jnp.minimum, jnp.where(least, jnp.arange(size, dtype=jnp.int32), size))
+        # Each pass may work `values` out anew, and round them its own way: then none is the least.
+        return reduce(jnp.minimum, jnp.where(least, jnp.arange(size, dtype=jnp.int32), size - 1))
 
     def in_one_pass(values: Array) -> Array:
         return lax.argmin(values, values.ndim - 1, jnp.int32)

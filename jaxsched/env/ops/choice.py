@@ -47,8 +47,9 @@ def on_platform(name: str | None = None) -> Iterator[None]:
 
 
 def platform() -> str:
-    """`cpu`, `gpu` or `tpu`: the one promised, or else JAX's default."""
-    return _platform.value or jax.default_backend()
+    """`cpu`, `gpu` or `tpu`: the one promised, or else that of JAX's default device."""
+    device = jax.default_device.value  # a device, a platform's name, or None
+    return _platform.value or getattr(device, "platform", device) or jax.default_backend()
 
 
 def current_form() -> Form:

@@ -1,6 +1,6 @@
 """Read and write rows by index. Indices are never negative.
 
-A GPU fuses a gather into the work that follows it, so there it reads densely only from short arrays.
+A GPU fuses a gather into the work after it, so there only short arrays are read densely.
 """
 
 from functools import partial
@@ -27,7 +27,7 @@ def take_along(array: Array, columns: Array) -> Array:
 
 
 def put(array: Array, index: Any, value: Any, active: Array | None = None) -> Array:
-    """`array` with one row replaced. Nothing changes unless `active`."""
+    """`array` with one row replaced. Nothing changes unless `active`; if so, the row must exist."""
     row = jnp.broadcast_to(jnp.asarray(value, array.dtype), array.shape[1:])
     return _put(array, jnp.asarray(index, jnp.int32), row, active)
 

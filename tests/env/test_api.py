@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched import Env, InputError
+from jaxsched import Env, InputError, use_ops
 from jaxsched.env import bits
 from tests.reference import heft_paper, random_problem, scaled
 
@@ -37,21 +37,26 @@ def episodes(env, problems=PROBLEMS):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_padding_and_reward_options_change_no_result(mode):
+def test_padding_reward_options_and_the_dense_form_change_no_result(mode):
     tight = Env.fitting(PROBLEMS, mode=mode)
     states, steps = episodes(tight)
-    wide_states, wide = episodes(Env(70, 6, 500, mode, dense_reward=True, normalize_reward=True))
+    with use_ops("dense"):
+        roomy = Env(70, 6, 500, mode, dense_reward=True, normalize_reward=True)
+        wide_states, wide = episodes(roomy)
     n = tight.max_tasks
     np.testing.assert_array_equal(wide_states.device[..., :n], states.device)
     np.testing.assert_array_equal(wide_states.start[..., :n], states.start)
     np.testing.assert_array_equal(wide.done, steps.done)
+    np.testing.assert_allclose(
+        wide.observation.progress[..., :n], steps.observation.progress[..., :n], atol=1e-6
+    )
     bounds = np.array([jaxsched.lower_bound(problem) for problem in PROBLEMS])
     np.testing.assert_allclose(wide.reward.sum(axis=1) * bounds, steps.reward.sum(axis=1), 1e-5)
 
     assert steps.done[:, n * (2 if mode == "dispatch" else 1) - 1].all()
-    assert not steps.info["illegal"].any()
+    assert not steps.info["illegal"].any() and not wide.info["illegal"].any()
     assert ((steps.reward != 0).sum(axis=1) == 1).all()
-    jax.tree.map(lambda a: np.testing.assert_array_equal(a[:, -1], a[:, -3]), states)
+    jax.tree.map(lambda a: np.testing.assert_array_equal(a[:, -1], a[:, -3]), (states, wide_states))
     assert 0 <= steps.observation.progress.min() <= steps.observation.progress.max() <= 1
 
 
@@ -69,16 +74,17 @@ def test_no_problem_or_step_compiles_anew(mode):
         traces["step"] += 1
         return env.step(state, env.sample_action(key, state, params), params)
 
-    for params in map(env.pack, PROBLEMS):
-        state, seen = reset(jax.random.key(0), params)
-        for key in jax.random.split(jax.random.key(1), env.max_steps):
-            state, seen = step(key, state, params)
-            assert not seen.info["illegal"]
-        assert seen.done
+    with use_ops("auto"):
+        for params in map(env.pack, PROBLEMS):
+            state, seen = reset(jax.random.key(0), params)
+            for key in jax.random.split(jax.random.key(1), env.max_steps):
+                state, seen = step(key, state, params)
+                assert not seen.info["illegal"]
+            assert seen.done
     assert traces == {"reset": 1, "step": 1}
 
 
-def test_sampled_actions_are_uniform_over_the_legal_ones():
+def test_sampled_actions_are_uniform_over_the_legal_ones(form):
     problem = random_problem(3, tasks=(70, 70), devices=(3, 3))
     env = Env.fitting([problem])
     params = env.pack(problem)
@@ -97,7 +103,7 @@ def test_sampled_actions_are_uniform_over_the_legal_ones():
 
 
 @pytest.mark.parametrize("size", [20, 200, 6000])
-def test_nth_member_equals_a_plain_search(size):
+def test_nth_member_equals_a_plain_search(size, form):
     flags = np.random.default_rng(0).random(size) < np.repeat([0.5, 0, 1, 0.1], size // 4)
     places = jax.jit(bits.nth_member)(bits.pack_bits(flags), jnp.arange(flags.sum()))
     assert places.tolist() == np.flatnonzero(flags).tolist()

@@ -15,7 +15,7 @@ import jaxsched
 from jaxsched import Env, InputError, Noise, Shortlist, with_noise
 from jaxsched.env.noise import speeds
 from jaxsched.env.noise.draws import draw, work
-from tests import reference
+from tests import golden, reference
 from tests.reference import make_problem, random_problem
 
 N, K, E = 24, 4, 120
@@ -93,7 +93,7 @@ def follow(twin, steps, actions):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_noise_of_size_zero_changes_nothing(seed):
+def test_noise_of_size_zero_changes_nothing(seed, form):
     problem = random_problem(seed, tasks=(1, N))
     _, steps, actions = random_episode(noisy(problem, Noise()), seed, on_assignment=False)
     follow(twin := reference.Dispatch(problem), steps, actions)
@@ -101,7 +101,7 @@ def test_noise_of_size_zero_changes_nothing(seed):
     assert all((seen.observation.speed[: problem.num_devices] == 1).all() for seen in steps)
 
 
-def test_rough_episodes_equal_the_plain_simulator_and_pass_the_checker():
+def test_rough_episodes_equal_the_plain_simulator_and_pass_the_checker(form):
     traces = []
     for seed in range(60):
         problem = random_problem(seed, tasks=(4, N), shortest=1)
@@ -124,7 +124,7 @@ def test_rough_episodes_equal_the_plain_simulator_and_pass_the_checker():
     assert max(len(trace.outages) for trace in traces) == ENV.max_failures
 
 
-def test_an_episode_that_cannot_be_completed_says_so_and_scores_below_the_rest():
+def test_an_episode_that_cannot_be_completed_says_so_and_scores_below_the_rest(form):
     problem = make_problem([[3, math.inf], [2, 2], [math.inf, 4]], [(0, 1, 5), (1, 2, 5)])
     params = noisy(problem, Noise(cv=1.0, stragglers=1.0, failures=1.0, permanent=0.5))
     ends = [random_episode(params, seed)[1][-1] for seed in range(80)]
@@ -152,8 +152,25 @@ def shortlist():
     return jax.jit(env.reset), jax.jit(env.step)
 
 
+def noisy_observations():
+    """`[episodes, steps, ...]` what a shortlist shows under rough noise."""
+    (reset, step), episodes = shortlist(), []
+    for seed in range(4):
+        params = noisy(random_problem(seed, tasks=(N, N), devices=(3, K), shortest=1), ROUGH)
+        state, seen = reset(jax.random.key(seed), params)
+        episodes.append([])
+        for nth in range(30):
+            episodes[-1].append(seen.observation)
+            state, seen = step(state, 5 * nth % 9, params)
+    return golden.stacked([golden.stacked(episode) for episode in episodes])
+
+
+def test_features_under_noise_are_those_that_saved_policies_learnt(form):
+    golden.assert_same_features(noisy_observations(), "noise")
+
+
 @pytest.mark.parametrize("seed", range(6))
-def test_episodes_that_differ_only_in_their_future_look_the_same(seed):
+def test_episodes_that_differ_only_in_their_future_look_the_same(seed, form):
     problem = random_problem(seed, tasks=(N, N), devices=(K, K), shortest=1)
     params = noisy(problem, Noise(cv=0.4))
     doomed = noisy(problem, Noise(cv=0.4, stragglers=2.0, straggler_onset=1.0, failures=1.5))
@@ -169,7 +186,7 @@ def test_episodes_that_differ_only_in_their_future_look_the_same(seed):
         assert compared and trouble < math.inf
 
 
-def test_a_running_tasks_drawn_duration_does_not_show():
+def test_a_running_tasks_drawn_duration_does_not_show(form):
     # Task 0 runs on while short tasks come and go on the other device.
     problem = make_problem([[50, 50]] + [[1, 1]] * 8, [(0, 8, 2), (1, 8, 2)])
     params = noisy(problem, Noise(cv=(0.3, 0.0)))
@@ -228,8 +245,10 @@ def test_exponential_times_stragglers_and_failures_follow_their_laws():
     assert (counts.mean(), counts.var()) == pytest.approx((2, 2), rel=0.08)
 
 
-def test_padding_changes_no_draw():
-    wide, tight = (draws(noisy(PAIR, ROUGH, env)) for env in (ENV, Env.fitting([PAIR])))
+def test_padding_and_the_dense_form_change_no_draw():
+    wide = draws(noisy(PAIR, ROUGH))
+    with jaxsched.use_ops("dense"):
+        tight = draws(noisy(PAIR, ROUGH, Env.fitting([PAIR])))
     np.testing.assert_array_equal(wide[1], tight[1])
     np.testing.assert_array_equal(wide[0].slowed_at[:, :3], tight[0].slowed_at)
     for field in map(itemgetter, ("fail_at", "fail_device", "repair_at")):

@@ -5,7 +5,6 @@ import math
 import random
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -24,13 +23,26 @@ def compiled(mode):
     return env, jax.jit(env.reset), jax.jit(env.step)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def final_state(env, params, actions):
+    def act(state, action):
+        return env.step(state, action, params)[0], None
+
+    return jax.lax.scan(act, env.reset(KEY, params)[0], actions)[0]
+
+
+def starts(state, params):
+    """On the host, where a slice of a new length compiles nothing."""
+    return np.asarray(state.start) * float(params.scale)
+
+
 def encode(action):
     return 0 if action is None else 1 + action[0] * K + action[1]
 
 
 @pytest.mark.parametrize("mode", TWINS)
 @pytest.mark.parametrize("seed", range(40))
-def test_every_step_equals_the_plain_simulator(mode, seed):
+def test_every_step_equals_the_plain_simulator(mode, seed, form):
     env, reset, step = compiled(mode)
     problem, rng = random_problem(seed, tasks=(1, N)), random.Random(seed)
     params, twin, n, k = (
@@ -62,13 +74,11 @@ def test_every_step_equals_the_plain_simulator(mode, seed):
     assert seen.done and not seen.truncated
     assert seen.reward == pytest.approx(-twin.makespan(), rel=1e-5)
     assert steps == n if mode == "plan" else steps <= 2 * n
-    np.testing.assert_allclose(
-        state.start[:n] * params.scale, [twin.start[i] for i in range(n)], 1e-5
-    )
+    np.testing.assert_allclose(starts(state, params)[:n], [twin.start[i] for i in range(n)], 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_affinity_takes_the_quickest_allowed_core(seed):
+def test_affinity_takes_the_quickest_allowed_core(seed, form):
     env, reset, step = compiled("affinity")
     problem, rng = random_problem(seed, tasks=(1, N)), random.Random(seed)
     params, twin = env.pack(problem), reference.Plan(problem)
@@ -81,7 +91,7 @@ def test_affinity_takes_the_quickest_allowed_core(seed):
         cores = [j for j in usable if allowed[j]] or usable
         twin.step((task, min(cores, key=lambda j: twin.earliest(task, j) + twin.times[task][j])))
         state, seen = step(state, np.array(allowed), params)
-    assert state.device[: twin.n].tolist() == [twin.device[i] for i in range(twin.n)]
+    assert state.device.tolist()[: twin.n] == [twin.device[i] for i in range(twin.n)]
     assert seen.done and seen.reward == pytest.approx(-twin.makespan(), rel=1e-5)
 
 
@@ -106,12 +116,12 @@ def exhaustive(mode, problem, may_wait=True):
 
 @pytest.mark.parametrize("mode", TWINS)
 @pytest.mark.parametrize("seed", range(8))
-def test_exhaustive_search_finds_the_optimum(mode, seed):
+def test_exhaustive_search_finds_the_optimum(mode, seed, form):
     problem = random_problem(seed, tasks=(4, 5), devices=(2, 2), shortest=1)
     assert exhaustive(mode, problem) == pytest.approx(optimum(problem), rel=1e-5)
 
 
-def test_an_optimum_that_needs_a_deliberate_wait():
+def test_an_optimum_that_needs_a_deliberate_wait(form):
     # Device 1 must stay idle for the short task that releases a long one, not start its own.
     inf = math.inf
     problem = make_problem([[1, inf], [inf, 1], [10, inf], [inf, 10]], [(0, 1, 0), (1, 2, 0)])
@@ -136,7 +146,7 @@ GRAHAM_EDGES = [(0, 8, 0), (3, 4, 0), (3, 5, 0), (3, 6, 0), (3, 7, 0)]
     ],
     ids=["as given", "another list", "more devices", "shorter tasks", "fewer edges"],
 )
-def test_grahams_anomalies(change, makespan):
+def test_grahams_anomalies(change, makespan, form):
     """Graham, Bounds on multiprocessing timing anomalies (1969)."""
     case = {"order": range(9), "devices": 3, "times": GRAHAM_TIMES, "edges": GRAHAM_EDGES} | change
     env, reset, step = compiled("dispatch")
@@ -156,8 +166,23 @@ def test_a_full_gap_list_keeps_its_longest():
     problem = make_problem(times, [(0, 1, 0), (0, 2, 0), (2, 3, 0)])
     for max_gaps, start in ((1, 3), (2, 0)):
         env = Env.fitting([problem], mode="plan", max_gaps=max_gaps)
-        params, step = env.pack(problem), jax.jit(env.step)
-        state = jax.jit(env.reset)(KEY, params)[0]
-        for task, device in enumerate([1, 0, 1, 0, 0]):
-            state = step(state, jnp.int32(1 + 2 * task + device), params)[0]
-        assert state.start[4] * params.scale == pytest.approx(start)
+        params, actions = env.pack(problem), 1 + 2 * np.arange(5) + [1, 0, 1, 0, 0]
+        assert starts(final_state(env, params, actions), params)[4] == pytest.approx(start)
+
+
+@pytest.mark.parametrize("mode", TWINS)
+def test_one_task_feeds_all_the_others_and_one_gathers_them(mode, form):
+    n, rng = 300 if form == "dense" else 1002, random.Random(0)
+    edges = [(0, i, rng.randint(0, 400)) for i in range(1, n - 1)]
+    edges += [(i, n - 1, rng.randint(0, 4000)) for i in range(1, n - 1)]
+    problem = make_problem([[rng.randint(1, 9)] * 2 for _ in range(n)], edges)
+    env, twin, actions = Env.fitting([problem], mode=mode), TWINS[mode](problem), []
+    for task in range(n):
+        devices = [j for j in range(2) if mode == "plan" or j not in twin.running]
+        pair = task, rng.choice(devices)
+        twin.step(pair)
+        actions.append(1 + 2 * pair[0] + pair[1])
+    params = env.pack(problem)
+    state = final_state(env, params, np.array(actions))
+    assert state.done and state.device.tolist() == [twin.device[i] for i in range(n)]
+    np.testing.assert_allclose(starts(state, params), [twin.start[i] for i in range(n)], 1e-4)

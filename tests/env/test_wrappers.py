@@ -48,10 +48,16 @@ def player(env):
     return play
 
 
+def on_host(results):
+    """Each slice or comparison of a JAX array would compile a program of its own."""
+    first, states, steps = results
+    return jax.device_get((first, states.replace(key=None), steps))
+
+
 def play(env, actions, problem=DIAMOND):
     """The first step, then the simulator's states and the steps, stacked."""
     padded = np.pad(actions, (0, 8 - len(actions)))
-    return player(env)(ENV.pack(problem), padded)
+    return on_host(player(env)(ENV.pack(problem), padded))
 
 
 def close(actual, expected):
@@ -153,7 +159,7 @@ def test_every_action_of_a_shortlist_is_legal(mode):
     flagged = CustomReward(core, lambda before, after, step, params: step.info["illegal"])
     env, params = FlatObservation(Shortlist(flagged, tasks=3, devices=2)), core.pack(problem)
     actions = rng.integers(env.num_actions, size=(64, env.max_steps))
-    first, states, steps = jax.vmap(partial(player(env), params))(actions)
+    first, states, steps = on_host(jax.vmap(partial(player(env), params))(actions))
     assert first.observation.shape == (64, 6 * 24 + 16 if mode == "plan" else 6 * 32 + 22)
     assert not np.take_along_axis(steps.action_mask[:, :-1], actions[:, 1:, None], 2).all()
     assert steps.done[:, -1].all()
@@ -168,7 +174,7 @@ def test_every_action_of_a_shortlist_is_legal(mode):
         assert jaxsched.check(jaxsched.Schedule(problem, device, start, finish), 1e-5) == []
 
 
-def test_auto_reset_starts_again_and_keeps_the_final_observation():
+def test_auto_reset_starts_again_and_keeps_the_final_observation(form):
     first, _, steps = play(AutoReset(EpisodeStatistics(ENV)), ACTIONS * 2)
     assert steps.done.tolist() == [False, False, False, True] * 2
     close(steps.reward, [0, 0, 0, -9] * 2)
@@ -180,7 +186,7 @@ def test_auto_reset_starts_again_and_keeps_the_final_observation():
     chex.assert_trees_all_equal_structs(first, steps)
 
 
-def test_auto_reset_draws_a_problem_for_each_episode_of_a_batch():
+def test_auto_reset_draws_a_problem_for_each_episode_of_a_batch(form):
     env, pool = AutoReset(TimeLimit(TaskOnly(PLAN), 3)), Pool.of([DIAMOND, PAIR])
 
     @jax.jit
@@ -221,7 +227,8 @@ def test_auto_reset_lowers_for_accelerators():
     def first_mask(seed):
         return env.step(env.reset(jax.random.key(seed), params)[0], 1, params)[1].action_mask
 
-    exported = jax.export.export(first_mask, platforms=["tpu", "cuda"])(np.arange(16))
+    with jaxsched.use_ops("auto"):
+        exported = jax.export.export(first_mask, platforms=["tpu", "cuda"])(np.arange(16))
     assert exported.out_avals[0].shape == (16, 9)
 
 

@@ -128,6 +128,17 @@ def test_every_trace_passes_the_checker_whatever_fails(method):
     assert repaired.completed.all()
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_the_dense_form_gives_the_same_runs(method):
+    noise = Noise(cv=0.5, stragglers=1.0, failures=2.0, permanent=0.2)
+    problems = [untied(seed) for seed in range(2)]
+    indexed = evaluate(problems, [method], noise).makespans[method][..., :4]
+    with jaxsched.use_ops("dense"):  # a CPU is slow at it, so it gets only the first draws
+        dense = jaxsched.evaluate(problems, [method], noise, draws=4, max_failures=4)
+    assert np.isfinite(indexed).mean() > 0.5
+    np.testing.assert_allclose(dense.makespans[method], indexed, rtol=1e-4)
+
+
 def test_methods_meet_the_same_draws():
     serial = make_problem([[3], [4], [5]], [(0, 1, 0)])
     found = evaluate(serial, METHODS, Noise(cv=0.4, stragglers=1.0)).makespans

@@ -106,8 +106,10 @@ def test_ctrl_c_keeps_the_best_so_far():
     assert schedule.interrupted and schedule.makespan <= seen[2] * 1.0001 < seen[0]
 
 
-def test_the_accelerators_batched_path():
+def test_the_accelerators_batched_path(monkeypatch):
     start = jaxsched.schedule(heft_paper(), "heft")
+    # With no padding, a CPU gets through the dense passes far sooner.
+    monkeypatch.setattr(chains, "bucket", lambda problem: jaxsched.Env.fitting([problem]))
     with jaxsched.use_ops("dense"):
         assert improve(start, Budget(iterations=20_000), 0).makespan == 73
 

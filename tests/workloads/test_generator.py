@@ -1,3 +1,4 @@
+import chex
 import jax
 import networkx as nx
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import jaxsched
 from jaxsched import Generator, InputError, Pool, Workload
 from jaxsched.workloads.spec import FAMILIES
+from tests import golden
 from tests.reference import random_problem
 
 # Each family has a task count of its own, by which its graphs are told apart.
@@ -19,9 +21,18 @@ MIXTURE = Generator(
 )
 
 
+def draw(form):
+    with jaxsched.use_ops(form):
+        return jax.device_get(jax.jit(jax.vmap(MIXTURE))(jax.random.split(jax.random.key(0), 200)))
+
+
 @pytest.fixture(scope="module")
-def drawn():
-    batch = jax.device_get(jax.jit(jax.vmap(MIXTURE))(jax.random.split(jax.random.key(0), 200)))
+def batch():
+    return draw("indexed")
+
+
+@pytest.fixture(scope="module")
+def drawn(batch):
     every = [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in range(200)]
     return [(params, jaxsched.unpack(params)) for params in every]
 
@@ -33,6 +44,17 @@ def graphs(drawn, family):
         graph = nx.DiGraph(zip(problem.source.tolist(), problem.target.tolist(), strict=True))
         graph.add_nodes_from(range(problem.num_tasks))
         yield problem, graph
+
+
+def test_the_dense_form_draws_the_same_problems(batch):
+    chex.assert_trees_all_close(draw("dense"), batch, rtol=1e-5)
+
+
+def test_a_key_draws_the_problem_that_it_always_drew(batch):
+    stored = golden.stored("generator")
+    assert set(SIZES.values()) <= set(stored["num_tasks"])
+    for name, means in golden.draw_means(batch, len(stored["num_tasks"])).items():
+        np.testing.assert_allclose(means, stored[name], rtol=1e-5, err_msg=name)
 
 
 def test_drawn_params_equal_packed_ones(drawn):

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,11 +26,20 @@ UNLIKE = Workload(
 MIXTURE = Generator(ANY_MODEL, UNLIKE, Workload("tree", tasks=20, devices=2, weight=0.2))
 
 
-@pytest.fixture(scope="module")
-def drawn():
+def draw(form):
     ranges = jnp.array(transformer.model_ranges(ANY_MODEL))
     both = jax.jit(jax.vmap(lambda key: (MIXTURE(key), transformer.draw_model(key, ranges))))
-    batch = jax.device_get(both(jax.random.split(jax.random.key(0), 80)))
+    with jaxsched.use_ops(form):
+        return jax.device_get(both(jax.random.split(jax.random.key(0), 80)))
+
+
+@pytest.fixture(scope="module")
+def batch():
+    return draw("indexed")
+
+
+@pytest.fixture(scope="module")
+def drawn(batch):
     by_devices = {2: [], 3: [], 5: []}
     for i in range(80):
         params, model = jax.tree.map(lambda leaf, i=i: leaf[i], batch)
@@ -83,6 +93,10 @@ def test_graphs_equal_a_plain_forward_pass(drawn):
         edges = zip(problem.source.tolist(), problem.target.tolist(), strict=True)
         wanted = {edge: 2 * size / 50e9 * 1e6 for edge, size in sent.items()}
         assert dict(zip(edges, problem.data, strict=True)) == pytest.approx(wanted, rel=2e-5)
+
+
+def test_the_dense_form_draws_the_same_problems(batch):
+    chex.assert_trees_all_close(draw("dense"), batch, rtol=1e-5)
 
 
 def test_each_key_draws_its_own_length(drawn):

@@ -60,6 +60,14 @@ def test_jitted_kernels_agree_on_jax_devices(name):
     assert chosen.relative_error(run.outputs) <= chosen.tolerance
 
 
+def test_jitted_products_ask_for_full_precision():
+    attention = example("tensor-parallel", 2, size=16, steps=1, jit=True).program.tasks[0].kernel
+    shapes = (16, 16), (2, 3, 16, 1), (2, 1, 16)
+    text = attention.lower(*(np.zeros(shape, np.float32) for shape in shapes)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
 @pytest.mark.parametrize(
     ("name", "wind", "settings"),
     [

@@ -29,6 +29,10 @@ class Options:
     """How many timings each median is taken over."""
     json: bool = False
     """Print one JSON object, in place of the tables."""
+    accelerator: bool = False
+    """In place of the parts, check a GPU or a TPU and measure it. It ends within 8 minutes."""
+    small: bool = False
+    """Give --accelerator small sizes and the dense form, to try it on a CPU."""
 
 
 def rows(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -42,6 +46,15 @@ def rows(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]
 
 
 def main(options: Options) -> None:
+    if options.small and not options.accelerator:
+        sys.exit("--small goes with --accelerator")
+    if options.accelerator:
+        from benchmarks.accelerator.table import report
+
+        if options.json:
+            sys.exit("--accelerator prints a Markdown table, and takes no --json")
+        sys.exit(report(options.small, max(options.repeats, 1)))
+
     # Commands come first: their processes need the accelerator before this one takes it.
     results: dict[str, Any] = {}
     commands = "train", "commands", "sweep", "memory"

@@ -1,0 +1,1 @@
+"""`scripts/bench.py --accelerator`: check a GPU or a TPU against the CPU, and then measure it."""

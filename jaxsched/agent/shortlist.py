@@ -12,7 +12,7 @@ from jaxsched.agent.features.options import Options, describe
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
-from jaxsched.env.wrapper import Wrapper, core_state
+from jaxsched.env.wrappers.base import Wrapper, core_state
 from jaxsched.env.wrappers.layers import layers, require_single_episodes
 from jaxsched.problem import InputError
 
@@ -39,11 +39,12 @@ class Shortlist(Wrapper):
     `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
     action. The mask marks the distinct choices; any other action stands for action 0, so a
-    trainer may ignore the mask.
+    trainer may ignore the mask. With `indices`, `Options` names each pair's task and device.
     """
 
     tasks: int = 8
     devices: int = 4
+    indices: bool = False
     replaces_actions: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -84,14 +85,16 @@ class Shortlist(Wrapper):
         self, core: Any, graph: GraphFeatures, demand: Array, params: Params
     ) -> tuple[Options, Array, Array]:
         """The observation, the mask, and what each action means to the wrapped environment."""
-        options, task, device, exists = describe(
-            core, params, graph, demand, self.tasks, self.devices
+        options, exists = describe(core, params, graph, demand, self.tasks, self.devices)
+        actions, mask = (
+            1 + options.task * self.unwrapped.max_devices + options.device,
+            exists.ravel(),
         )
-        actions, mask = (1 + task * self.unwrapped.max_devices + device).ravel(), exists.ravel()
         if self.unwrapped.mode == "dispatch":
-            actions = jnp.append(jnp.where(take(core.idle, device).ravel(), actions, 0), 0)
+            actions = jnp.append(jnp.where(take(~core.idle, options.device), 0, actions), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
+        options = options if self.indices else options.scale_free()
         return options, mask | (jnp.arange(len(mask)) == 0), actions
 
     def _offer(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 import chex
 import jax
@@ -21,6 +21,7 @@ from jaxsched.env.step import Step
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import require_within_limit, suggestion
 from jaxsched.problem.noise import Transfers
+from jaxsched.problem.pytrees import register_pytrees
 
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
@@ -61,6 +62,7 @@ class Env:
     max_failures: int = 4
 
     def __post_init__(self) -> None:
+        register_pytrees()
         if self.mode not in get_args(Mode):
             raise InputError(f"unknown mode {self.mode!r}: {suggestion(self.mode, get_args(Mode))}")
         if self.transfers not in get_args(Transfers):
@@ -154,3 +156,16 @@ class Env:
         observation, mask = self.dynamics.observe(state, params), self.dynamics.mask(state, params)
         info = {"makespan": observation.time, "illegal": illegal, "failed": state.has_failed}
         return Step(observation, mask, reward, state.done, jnp.bool_(False), info)
+
+
+class Environment(Protocol):
+    """`Env` or a wrapper of it."""
+
+    @property
+    def unwrapped(self) -> Env: ...
+    @property
+    def num_actions(self) -> int: ...
+    @property
+    def max_steps(self) -> int: ...
+    def reset(self, key: Array, params: Params) -> tuple[Any, Step]: ...
+    def step(self, state: Any, action: Array, params: Params) -> tuple[Any, Step]: ...

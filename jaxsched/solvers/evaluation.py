@@ -13,18 +13,19 @@ import jax
 import numpy as np
 
 from jaxsched import solvers
-from jaxsched.agent.policy import load_policy
+from jaxsched.agent.policy import load_policy, read_policy
 from jaxsched.env.core import MOST_FAILURES, Env
 from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
 from jaxsched.env.tracing import to_trace
 from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_trace
+from jaxsched.problem.errors import counted
 from jaxsched.problem.noise import Noise
 from jaxsched.report.comparison import Comparison
+from jaxsched.solvers.exact.optimal import optimal_expected_makespan
 from jaxsched.solvers.online import OPPONENTS, method_name
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import final_states
-from jaxsched.solvers.optimal import optimal_expected_makespan
 
 OPTIMAL = "optimal"
 MOST_DRAWS = 10_000_000
@@ -48,6 +49,8 @@ def evaluate(
     max_failures: int | None = None,
     seconds: float | None = None,
     check: bool = False,
+    network: Any = None,
+    trust_code: bool = False,
     on_result: Callable[[str, int, Callable[[], Trace] | None], Any] | None = None,
 ) -> Comparison:
     """Each method's makespan on each problem and draw. The first method is the one compared with.
@@ -59,6 +62,7 @@ def evaluate(
         max_failures: the most in one run; by default so many that the cap seldom matters.
         seconds: for each plan of a method such as `search`.
         check: put the trace of every draw through the checker.
+        network: as in `load_policy`, for the stored policies that need one; likewise `trust_code`.
         on_result: told a label and a problem's index when that is done, with a function that
             gives the trace of its first draw, if it was simulated.
     """
@@ -75,7 +79,12 @@ def evaluate(
             raise InputError(f"{name} is {value}; it must be from {low} to {high:,}")
     for problem, its_noise in zip(problems, noises, strict=True):
         its_noise.validate_for(problem)
-    entries, draws = _entries(methods), 1 if noise is None else draws
+
+    def load(path: str) -> Any:
+        own = None if read_policy(path).architecture.is_built_in else network
+        return load_policy(path, own, trust_code)
+
+    entries, draws = _entries(methods, load), 1 if noise is None else draws
     cap = _cap(max(each.failures for each in noises), max_failures)
     simulated = noise is not None or transfers != "on_finish"
     exact = {
@@ -144,12 +153,16 @@ def _cap(mean_failures: float, chosen: int | None) -> int:
     usual = min(ceil(mean_failures + 4 * sqrt(mean_failures)), MOST_FAILURES)
     cap = max(usual, Env.max_failures) if chosen is None else chosen
     if 0 <= cap < mean_failures:
-        message = f"a run has only its first {cap} failures, not the mean of {mean_failures:g}"
+        message = (
+            f"a run has only its first {counted(cap, 'failure')}, not the mean of {mean_failures:g}"
+        )
         warnings.warn(message, InputWarning, stacklevel=3)
     return cap
 
 
-def _entries(methods: Sequence[str] | Mapping[str, Any]) -> dict[str, Entry]:
+def _entries(
+    methods: Sequence[str] | Mapping[str, Any], load: Callable[[str], Any]
+) -> dict[str, Entry]:
     if isinstance(methods, str):
         methods = methods.split(",")
     labelled = methods.items() if isinstance(methods, Mapping) else map(_labelled, methods)
@@ -157,7 +170,7 @@ def _entries(methods: Sequence[str] | Mapping[str, Any]) -> dict[str, Entry]:
     for label, meant in labelled:
         if label in entries:
             raise InputError(f"the method {label!r} is listed twice")
-        entries[label] = _entry(meant)
+        entries[label] = _entry(meant, load)
     if not entries:
         raise InputError("name at least one method")
     return entries
@@ -167,7 +180,7 @@ def _labelled(method: str) -> tuple[str, str]:
     return method.strip() if ":" in method else method_name(method, OPTIMAL), method
 
 
-def _entry(meant: Any) -> Entry:
+def _entry(meant: Any, load: Callable[[str], Any]) -> Entry:
     if not isinstance(meant, str):
         return Entry("policy", list(meant) if isinstance(meant, Sequence) else [meant])
     method, colon, paths = meant.strip().partition(":")
@@ -178,7 +191,7 @@ def _entry(meant: Any) -> Entry:
         raise InputError(f"{meant}: the method {name} takes no policy")
     patterns = [paths] if exists(paths) else paths.split("+")
     runs = [run for pattern in patterns for run in _matches(pattern)]
-    return Entry(name, [load_policy(run) for run in dict.fromkeys(runs)])
+    return Entry(name, [load(run) for run in dict.fromkeys(runs)])
 
 
 def _matches(pattern: str) -> list[str]:

@@ -13,11 +13,10 @@ import pytest
 
 from jaxsched.formats import storage
 from jaxsched.problem import InputError, InputWarning
-from jaxsched.training import lock
-from jaxsched.training.checkpoints import Checkpoints
-from jaxsched.training.folder import RunFolder
-from jaxsched.training.log import MetricLog, read_rows
-from jaxsched.training.pacing import Stride
+from jaxsched.training.run import lock
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.folder import RunFolder
+from jaxsched.training.run.log import MetricLog, read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*taking over")
 
@@ -67,7 +66,7 @@ def test_a_live_lock_is_refused_and_a_released_one_is_free(place, monkeypatch):
 
 def test_a_killed_holders_lock_is_taken_over(place):
     code = (
-        "import sys; from jaxsched.training import lock; lock.LEASE_SECONDS = 0.3\n"
+        "import sys; from jaxsched.training.run.single import lock; lock.LEASE_SECONDS = 0.3\n"
         "with lock.locked(sys.argv[1]): print('held', flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -178,17 +177,9 @@ def test_a_log_reopens_at_its_checkpoint(place):
     events = map(Event.FromString, records[1:])
     points = [(e.step, v.tag, v.simple_value) for e in events for v in e.summary.value]
     assert points == [(0, "loss", 0), (1, "loss", 0.5), (2, "loss", 7)]
-    with storage.local_draft(folder.path / "theirs") as file:
+    with storage.local_output(folder.path / "theirs") as file:
         writer = RecordWriter(str(file))
         for record in records:
             writer.write(record)
         writer.close()
     assert storage.read(folder.path / "theirs") == content
-
-
-def test_a_stride_lasts_two_seconds_or_one_update():
-    stride = Stride()
-    stride.took(4, 0.1)
-    assert stride.updates == 80
-    stride.took(2, 60)
-    assert stride.updates == 1

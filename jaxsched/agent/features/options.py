@@ -4,6 +4,7 @@ Nothing here depends on the padded sizes or on the unit of time.
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,11 +32,24 @@ class Options(struct.PyTreeNode):
             Dispatch has 32 columns.
         context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
         estimates: `[8]` of the makespan over the lower bound, for a critic.
+        task: `[tasks * devices]` each pair's task, if the shortlist gives `indices`.
+        device: likewise, its device.
     """
 
     pairs: Array
     context: Array
     estimates: Array
+    task: Any = None
+    device: Any = None
+
+    def scale_free(self) -> "Options":
+        """Without the fields that a network could not use as they are."""
+        return self.replace(task=None, device=None)
+
+    @property
+    def busy(self) -> Array:
+        """`[tasks * devices]` in Dispatch, the pairs whose device is busy: choosing one waits."""
+        return self.pairs[..., columns.PAIRS.index("fills_gap_or_busy")] > 0
 
 
 @partial(jax.jit, static_argnames=("tasks", "devices"))  # traced once for reset and step
@@ -46,8 +60,8 @@ def describe(
     demand: Array,
     tasks: int,
     devices: int,
-) -> tuple[Options, Array, Array, Array]:
-    """The options, and `[tasks, devices]` each one's task, device and whether it exists.
+) -> tuple[Options, Array]:
+    """The options, and `[tasks, devices]` which of them exist.
 
     `demand` is `[k]` the sum of `graph.demand` over the unassigned tasks.
     """
@@ -150,8 +164,10 @@ def describe(
         rows.reshape(tasks * devices, -1),
         _signed_log(columns.stacked(context, context_names)),
         columns.stacked(estimates, columns.ESTIMATES),
+        jnp.repeat(found.task, devices),
+        device.ravel(),
     )
-    return options, jnp.broadcast_to(found.task[:, None], device.shape), device, exists
+    return options, exists
 
 
 def _contention(

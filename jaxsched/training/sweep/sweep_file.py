@@ -3,19 +3,19 @@
 from dataclasses import fields
 from difflib import get_close_matches
 
-import yaml
-
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath, located, read_text
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
-from jaxsched.training.config_file import (
+from jaxsched.training.run.config_file import (
     Settings,
     assign,
     checked_settings,
+    parse_value,
     parse_yaml,
     to_config,
     to_settings,
+    with_whole_paths,
 )
 from jaxsched.training.sweep.spec import Sweep
 
@@ -26,11 +26,11 @@ KEYS = [field.name for field in fields(Sweep) if field.name != "config"]
 def load_sweep(path: FilePath) -> Sweep:
     """Read a sweep's YAML config."""
     with located(path):
-        return to_sweep(*read_sweep(path))
+        return to_sweep(read_sweep(path))
 
 
-def read_sweep(path: FilePath) -> tuple[Settings, Settings]:
-    """What a file sets for training, and its `sweep` section."""
+def read_sweep(path: FilePath) -> Settings:
+    """What a file sets."""
     with storage.local_copy(path) as copy:
         text = read_text(copy)
     with located(path):
@@ -42,11 +42,13 @@ def read_sweep(path: FilePath) -> tuple[Settings, Settings]:
             raise InputError(
                 "a sweep's config needs a section such as `sweep: {axes: {ppo.clip: [0.1, 0.2]}}`"
             )
-        section = settings.pop(SECTION)
-        return checked_settings(settings, storage.as_path(path).parent), section
+        folder = storage.as_path(path).parent
+        section = with_whole_paths(settings.pop(SECTION), folder)
+        return checked_settings(settings, folder) | {SECTION: section}
 
 
-def to_sweep(settings: Settings, section: Settings) -> Sweep:
+def to_sweep(settings: Settings) -> Sweep:
+    section = (settings := dict(settings)).pop(SECTION)
     for key in section:
         if key not in KEYS:
             advice = "put it under sweep.axes" if "." in str(key) else suggestion(str(key), KEYS)
@@ -54,28 +56,24 @@ def to_sweep(settings: Settings, section: Settings) -> Sweep:
     return Sweep(to_config(settings), **section)
 
 
-def section_of(sweep: Sweep) -> Settings:
-    return {key: getattr(sweep, key) for key in KEYS}
+def settings_of(sweep: Sweep) -> Settings:
+    return to_settings(sweep.config) | {SECTION: {key: getattr(sweep, key) for key in KEYS}}
 
 
-def sweep_to_yaml(sweep: Sweep) -> str:
-    whole = to_settings(sweep.config) | {SECTION: section_of(sweep)}
-    return yaml.safe_dump(whole, sort_keys=False, default_flow_style=None, allow_unicode=True)
-
-
-def assign_in_sweep(settings: Settings, section: Settings, assignment: str) -> None:
+def assign_in_sweep(settings: Settings, assignment: str) -> None:
     """Apply `a.b=c`, `sweep.seeds=5` or `sweep.axes.a.b=[c, d]`."""
-    path, equals, text = assignment.partition("=")
+    (path, equals, text), section = assignment.partition("="), settings.pop(SECTION)
     match path.strip().split(".", 2):
         case ["sweep", key] if equals:
             with located(f"--set {assignment}"):
-                section[key] = parse_yaml(text)
+                section[key] = parse_value(text)
         case ["sweep", "axes", key] if equals and isinstance(section.get("axes", {}), dict):
             with located(f"--set {assignment}"):
-                section["axes"] = section.get("axes", {}) | {key: parse_yaml(text)}
+                section["axes"] = section.get("axes", {}) | {key: parse_value(text)}
         case ["sweep", *_]:
             raise InputError(
                 f"--set {assignment}: write it as sweep.seeds=5 or sweep.axes.ppo.clip=[0.1,0.2]"
             )
         case _:
             assign(settings, assignment)
+    settings[SECTION] = section

@@ -1,0 +1,120 @@
+"""The options that `train` and `sweep` share, and how they become a config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+from tyro.conf import UseAppendAction, arg
+
+from jaxsched import formats
+from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.reading import Reading, ReadOptions
+from jaxsched.cli.output.messages import say
+from jaxsched.formats import storage
+from jaxsched.problem import InputError
+from jaxsched.training.run import config_file
+from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.config_file import Settings, merged, to_settings
+from jaxsched.training.run.folder import GraphFiles
+
+FAILED, TERMINATED = 1, 143
+TASKS_PER_UPDATE = 1600
+Files = Annotated[tuple[str, ...], arg(metavar="FILE...", help_behavior_hint="")]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    out: Annotated[str, arg(metavar="DIR")]
+    """The folder to write: on a disk, or such as gs://bucket/run."""
+    graphs: Files = ()
+    """Train on these graph files, in place of random graphs."""
+    validation: Files = ()
+    """Validate on these graph files; or a share of --graphs to hold out, such as 0.2."""
+    init: Annotated[Unset[str | None], arg(metavar="DIR")] = None
+    """Start from this run folder's policy, this policy file, or the `shipped` policy."""
+    seed: Unset[int | None] = None
+    """The seed of the weights, the graphs and the actions; a sweep's first."""
+    updates: Unset[int | None] = None
+    """How many updates a training has in all."""
+    set: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="KEY=VALUE")] = ()
+    """Change one setting, as in ppo.clip=0.1, workloads.tasks=[50,200] or sweep.seeds=5."""
+    resume: bool = False
+    """Go on with what the folder holds, or start if it holds nothing."""
+    overwrite: bool = False
+    """Replace what the folder holds."""
+    trust_code: bool = False
+    """Import code that only a stored config or policy names."""
+    reading: Reading = field(default_factory=ReadOptions)
+
+    def resolve(
+        self,
+        given: Settings,
+        stored: Settings | None,
+        assign: Callable[[Settings, str], None],
+        make: Callable[[Settings], T],
+    ) -> tuple[T, GraphFiles]:
+        """Defaults (or the `stored` settings), then the `given` file, then the flags."""
+
+        def over(defaults: Settings) -> Settings:
+            settings = to_settings(merged(merged(defaults, given), self._flags()))
+            for assignment in self.set:
+                assign(settings, assignment)
+            return settings
+
+        def config_of(settings: Settings) -> Config:
+            return config_file.to_config({k: v for k, v in settings.items() if k != "sweep"})
+
+        config = config_of(settings := over(stored or to_settings(Config())))
+        files = self._read(config, config_of(stored) if stored else None)
+        if not stored:
+            settings = over(_fitted_defaults(config, files))
+        if not self.trust_code:
+            named = [config_file.parse_value(one.partition("=")[2]) for one in self.set]
+            config_file.require_trusted(
+                settings, [given, named], self.out if stored else config.init
+            )
+        return make(settings), files
+
+    def _flags(self) -> Settings:
+        flags: Settings = {"seed": self.seed, "updates": self.updates, "init": self.init}
+        flags = config_file.with_whole_paths(flags, "") | {"graphs": list(self.graphs) or None}
+        if len(self.validation) == 1 and not storage.exists(self.validation[0]):
+            try:
+                flags["validation_share"] = float(self.validation[0])
+            except ValueError:
+                flags["validation"] = list(self.validation)
+        else:
+            flags["validation"] = list(self.validation) or None
+        return {key: value for key, value in flags.items() if value is not None}
+
+    def _read(self, config: Config, stored: Config | None) -> GraphFiles:
+        if self.reading != ReadOptions() and not (config.graphs or config.validation):
+            raise InputError(
+                "--devices and the like say how to read --graphs, and there are none; "
+                "for random graphs, use --set workloads.devices=N"
+            )
+        copies = {*stored.graphs, *stored.validation} if stored else set()
+
+        def load(path: Any) -> Any:
+            return formats.load if path in copies else self.reading.load
+
+        files = GraphFiles.of(config, reader=load)
+        for note in dict.fromkeys(n for problems in files for p in problems for n in p.notes):
+            say(f"note: {note}")
+        if files.training and not (files.validation or config.validation_share):
+            say("note: validation is on the training graphs; --validation holds some out")
+        return files
+
+
+def _fitted_defaults(config: Config, files: GraphFiles) -> Settings:
+    """Defaults that follow from the run's inputs: the policy's shape, and the graphs' size."""
+    defaults = to_settings(Config())
+    if files.training:
+        pairs = TASKS_PER_UPDATE // (2 * max(problem.num_tasks for problem in files.training))
+        defaults["recipe"]["graphs"] = min(2 * max(pairs, 1), defaults["recipe"]["graphs"])
+    if path := init_path(config):
+        from jaxsched.agent.policy import read_policy
+
+        defaults["policy"] = to_settings(read_policy(path).architecture)
+    return defaults

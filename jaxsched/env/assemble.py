@@ -1,0 +1,99 @@
+"""`Params` from a drawn graph, inside compiled code: the twin of `Env.pack`."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsched.env import analysis
+from jaxsched.env.bits import pack_bits
+from jaxsched.env.ops import add_at, take
+from jaxsched.env.params import Params
+
+
+def assemble(
+    times: Array,
+    source: Array,
+    target: Array,
+    data: Array,
+    real: Array,
+    device_class: Array,
+    links: tuple[Array, Array] | None = None,
+    topological: Array | None = None,
+) -> Params:
+    """A problem from arrays that are known to be sound.
+
+    Args:
+        times: `[n, k]`, `inf` where a task cannot run. Padding comes last, and is all `inf`.
+        source: `[e]` producers.
+        target: `[e]` consumers. Of repeated edges, the first counts.
+        data: `[e]` transfer times.
+        real: `[e]` which edges exist.
+        device_class: `[k]` class indices, then -1 for padding.
+        links: `[k, k]` latency and slowness; by default none and 1.
+        topological: `[n]` the tasks with parents first and padding last; by default as numbered.
+    """
+    n, k = times.shape
+    tasks, devices = (times < jnp.inf).any(axis=1), device_class >= 0
+    best = jnp.where(tasks, times.min(axis=1), 0)
+    scale = jnp.where(best.sum() > 0, best.sum() / tasks.sum(), 1)
+    times, best = times / scale, best / scale
+
+    edges = jnp.lexsort((target, jnp.where(real, source, n)))
+    source, target, data, real = (take(a, edges) for a in (source, target, data / scale, real))
+    repeated = (source == jnp.roll(source, 1)) & (target == jnp.roll(target, 1))
+    real &= ~repeated | (jnp.arange(len(real)) == 0)
+    zeros = jnp.zeros(n, jnp.int32)
+    num_children, num_parents = add_at(zeros, source, real), add_at(zeros, target, real)
+    nth_child = jnp.cumsum(real) - 1 - take(jnp.cumsum(num_children) - num_children, source)
+
+    def listed(params: Params, order: Array) -> Params:
+        """With the edges laid out by their producer's place in `order`."""
+        position = add_at(zeros, order, jnp.arange(n))
+        first_edge = take(jnp.cumsum(take(num_children, order)), position) - num_children
+        slot = jnp.where(real, take(first_edge, source) + nth_child, len(real))
+        columns = {"source": source, "target": target, "data": data}
+        moved = {name: add_at(jnp.zeros_like(a), slot, a) for name, a in columns.items()}
+        return params.replace(order=order, position=position, first_edge=first_edge, **moved)
+
+    plain = devices[:, None] & devices & ~jnp.eye(k, dtype=bool)
+    latency, slowness = links or (jnp.zeros((k, k), jnp.float32), plain.astype(jnp.float32))
+    params = Params(
+        times=times,
+        source=source,
+        target=target,
+        data=data,
+        latency=latency / scale,
+        slowness=slowness,
+        device_class=device_class,
+        first_edge=zeros,
+        num_children=num_children,
+        num_parents=num_parents,
+        rank=best,
+        order=zeros,
+        position=zeros,
+        runnable=zeros,
+        num_tasks=tasks.sum(dtype=jnp.int32),
+        num_devices=devices.sum(dtype=jnp.int32),
+        num_edges=real.sum(dtype=jnp.int32),
+        lower_bound=scale,
+        scale=scale,
+    )
+    if topological is None:
+        topological = jnp.arange(n, dtype=jnp.int32)
+    rank, path = _longest_paths(listed(params, topological), best)
+    order = lax.sort_key_val(-take(rank, topological), topological, is_stable=True)[1]
+    return listed(params, order).replace(
+        rank=rank,
+        runnable=pack_bits(take(params.eligible, order).T),
+        lower_bound=jnp.maximum(path.max(), analysis.device_prices(params)[1]),
+    )
+
+
+def _longest_paths(params: Params, best: Array) -> tuple[Array, Array]:
+    """`[n]` upward ranks, and `[n]` longest paths at best times with free transfers."""
+    own = jnp.stack([analysis.mean_times(params), best], axis=1)
+    pays = jnp.array([1, 0], jnp.float32)
+    after = analysis.longest_after(
+        params, own, lambda delay, own, rest: rest + (own + pays * delay)
+    )
+    paths = own + after
+    return paths[:, 0], paths[:, 1]

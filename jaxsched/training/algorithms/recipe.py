@@ -1,0 +1,97 @@
+"""PPO's settings. Reading them needs no JAX."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, Literal
+
+from jaxsched.problem import InputError
+from jaxsched.problem.pytrees import pytree, register_pytrees
+from jaxsched.settings.checks import check_types, require_at_least
+from jaxsched.settings.user_code import Code, require_code
+
+SCHEDULES = "inverse_time", "constant", "linear", "cosine"
+OPTIMIZERS = (
+    *("adam", "sgd", "adamw", "adabelief", "adafactor", "adagrad", "adamax", "amsgrad"),
+    *("lamb", "lion", "nadam", "radam", "rmsprop", "yogi"),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that shape the compiled program.
+
+    Attributes:
+        graphs: problems drawn for each update.
+        episodes: played on each of them.
+        epochs: passes over an update's decisions.
+        minibatch: decisions in each gradient step.
+        baseline: `critic` uses the advantages as they are. `graph` also takes off their mean over
+            the episodes of one problem, and divides by their deviation there.
+        optimizer: for the actor and for the critic, each with its own state. One of optax's by
+            name, a function of `learning_rate`, or a whole optimiser with rates of its own.
+        optimizer_options: more arguments of that function.
+        schedule: how both learning rates and the entropy weight fall. `linear` and `cosine`
+            reach 0 at the last update; the others do not depend on the length of the run. Or any
+            optax schedule, from the update to a factor.
+    """
+
+    graphs: int = 16
+    episodes: int = 8
+    epochs: int = 1
+    minibatch: int = 512
+    baseline: Literal["critic", "graph"] = "graph"
+    optimizer: Code = "adam"
+    schedule: Code = "inverse_time"
+    optimizer_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1)
+        require_code("optimizer", self.optimizer or "", OPTIMIZERS)
+        require_code("schedule", self.schedule or "", SCHEDULES)
+        if self.optimizer_options and hasattr(self.optimizer, "update"):
+            raise InputError("optimizer_options are for an optimiser's name or function")
+        if self.baseline == "graph" and self.episodes < 2:
+            raise InputError("the baseline 'graph' needs 2 or more episodes on each graph")
+
+
+@pytree
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The settings that are only numbers. They are pytree leaves, so a sweep is a `vmap`.
+
+    Attributes:
+        actor_rate: the actor's learning rate.
+        critic_rate: the critic's.
+        clip: PPO's bound on the ratio of probabilities.
+        value_weight: `c1`.
+        entropy_weight: `c2`.
+        gamma: the discount.
+        gae_lambda: 1 gives Monte-Carlo returns.
+        max_gradient_norm: each network's gradient is cut to this norm; 0 leaves it whole.
+        half_life: the schedule `inverse_time` is `1 / (1 + update / half_life)`.
+    """
+
+    actor_rate: float = 2e-3
+    critic_rate: float = 2e-3
+    clip: float = 0.2
+    value_weight: float = 1.0
+    entropy_weight: float = 0.01
+    gamma: float = 1.0
+    gae_lambda: float = 0.97
+    max_gradient_norm: float = 1.0
+    half_life: float = 150.0
+
+    def __post_init__(self) -> None:
+        register_pytrees()
+
+    def validate(self) -> None:
+        """Not run on construction, where the fields may be tracers."""
+        check_types(self)
+        if self.half_life == 0:
+            raise InputError("half_life must be above 0")
+        for name, value in vars(self).items():
+            share = name in ("gamma", "gae_lambda")
+            if not 0 <= value < inf or (share and value > 1):
+                rule = "from 0 to 1" if share else "a finite number, 0 or more"
+                raise InputError(f"{name} is {value}; it must be {rule}")

@@ -1,0 +1,67 @@
+"""Compiling for the devices. An update is cut into shards of graphs, which they share out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh
+
+from jaxsched.env.ops import on_platform, platform
+from jaxsched.problem import InputError
+from jaxsched.report.text.formatting import counted
+
+ACROSS, WITHIN = "graphs", "shards_of_one_device"
+CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner, and run as fast
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+
+def jit(function: Callable[..., Any], level: int, **options: Any) -> Any:
+    """On a CPU, level 1 runs as fast as the default and compiles sooner; 0 suits a single use."""
+    if platform() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+        options["compiler_options"] = CPU_OPTIONS | {"xla_backend_optimization_level": level}
+    return jax.jit(on_platform()(function), **options)
+
+
+class Sharding:
+    """The most devices, equally many from each host, that share an update evenly.
+
+    With `shards` 0 each device has one. Otherwise there are that many, on any number of
+    devices, so that the minibatches and with them the weights do not depend on the hardware.
+    """
+
+    def __init__(self, graphs: int, shards: int = 0, devices: Sequence[Any] = ()) -> None:
+        by_host: dict[int, list[Any]] = {}
+        for device in devices or jax.devices():
+            by_host.setdefault(device.process_index, []).append(device)
+        parts, hosts, most = shards or graphs, len(by_host), min(map(len, by_host.values()))
+        if parts % hosts:
+            name = "shards" if shards else "recipe.graphs"
+            raise InputError(f"{hosts} hosts cannot share {name} = {parts} evenly")
+        each = max(n for n in range(1, most + 1) if parts % (n * hosts) == 0)
+        chosen = [device for own in by_host.values() for device in own[:each]]
+        self.mesh = Mesh(np.array(chosen), (ACROSS,), axis_types=(AxisType.Auto,))
+        self.devices, self.shards = len(chosen), shards or len(chosen)
+
+    def __str__(self) -> str:
+        devices = self.mesh.devices.tolist()
+        hosts = len({device.process_index for device in devices})
+        named = counted(self.devices, f"{devices[0].platform.upper()} device")
+        return f"{named} of {hosts} hosts" if hosts > 1 else named
+
+    @property
+    def axis_name(self) -> Any:
+        """For `Trainer`, whose gradients are then averaged over all shards."""
+        names = (ACROSS,) * (self.devices > 1) + (WITHIN,) * (self.shards > self.devices)
+        return names or None
+
+    def on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` for each of one device's shards, inside a `shard_map` over `ACROSS`."""
+
+        def own_shards(*arguments: Any) -> Any:
+            size = self.shards // self.devices
+            results = jax.vmap(lambda: function(*arguments), axis_name=WITHIN, axis_size=size)()
+            return jax.tree.map(lambda leaf: leaf[0], results)
+
+        return own_shards if self.shards > self.devices else function

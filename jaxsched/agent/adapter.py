@@ -160,7 +160,8 @@ def _dotted(path: tuple[Any, ...]) -> str:
 
 
 def _call(method: Any, train: bool, *arguments: Any) -> Any:
-    return method(*arguments, **({"train": train} if takes(method, "train") else {}))
+    flags = {"train": train, "training": train, "is_training": train, "deterministic": not train}
+    return method(*arguments, **{name: on for name, on in flags.items() if takes(method, name)})
 
 
 def _encode(module: Any, train: bool, graph: Graph | None) -> Any:

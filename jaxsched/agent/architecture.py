@@ -1,5 +1,6 @@
 """The shape of a policy. Reading one needs no JAX."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -49,6 +50,12 @@ class Architecture:
             raise InputError(
                 "the mode 'affinity' needs the network 'mlp', or your own with actions 'all'"
             )
+        try:
+            json.dumps([self.options, self.critic_options])
+        except TypeError:
+            raise InputError(
+                "options must be numbers, text or lists; or pass an instance"
+            ) from None
         if self.critic_options and self.critic is None:
             raise InputError("critic_options are for your own critic, and none is given")
         if self.is_built_in:

@@ -38,11 +38,8 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
     if shape.has_shortlist:
         actor = GraphActor(shape.width, shape.depth, shape.dtype)
         indices = not shape.is_built_in or shape.critic is not None
-        parts = [
-            Shortlist(env, shape.tasks, shape.devices, indices),
-            actor,
-            GraphCritic(dtype=shape.dtype),
-        ]
+        shortlist = Shortlist(env, shape.tasks, shape.devices, indices)
+        parts = [shortlist, actor, GraphCritic(dtype=shape.dtype)]
     if not shape.is_built_in:
         parts[1] = _own(shape.network, shape.options)
     if shape.critic is not None:
@@ -94,7 +91,7 @@ class Policy:
         }
         tensors = flatten_dict(self.weights, sep="/")
         tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}
-        metadata = {"jaxsched": json.dumps(about, default=user_code.describe)}
+        metadata = {"jaxsched": json.dumps(about)}
         arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
         storage.write(path, safetensors.numpy.save(arrays, metadata))
 
@@ -157,7 +154,13 @@ def _with_network(shape: Architecture, network: user_code.Code, trust_code: bool
     if network is None:
         return shape
     is_made = not (isinstance(network, str | type) or inspect.isfunction(network))
-    return replace(shape, network=network, options={} if is_made else shape.options)
+    stored = shape.network
+    shape = replace(shape, network=network, options={} if is_made else shape.options)
+    if stored.startswith("<") and "(" in stored:  # an instance, whose settings are not `options`
+        given = user_code.describe(_own(shape.network, shape.options).module)
+        if given.partition(" #")[0] != stored.partition(" #")[0]:
+            raise InputError(f"its network is {stored}, not {given}: pass an equal instance")
+    return shape
 
 
 def _require_sound(policy: Policy, shapes: bool = True) -> None:
@@ -203,5 +206,5 @@ def tied_sizes(architecture: Architecture, env: Env) -> tuple[int, int] | None:
     sizes = env.max_tasks, env.max_devices
     if architecture.is_built_in:
         return sizes if architecture.network == "mlp" else None
-    here, elsewhere = (_expected_shapes(architecture, *both) for both in (sizes, (3, 2)))
-    return None if here == elsewhere and sizes != (3, 2) else sizes
+    larger = _expected_shapes(architecture, sizes[0] + 1, sizes[1] + 1)
+    return None if _expected_shapes(architecture, *sizes) == larger else sizes

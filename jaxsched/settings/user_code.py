@@ -3,15 +3,16 @@
 Nothing is imported until `resolve`, which is only given what the user named or trusts.
 """
 
-import dataclasses
+import difflib
 import importlib
 import importlib.util
 import inspect
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
-from functools import cache
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,12 @@ def require_code(setting: str, code: Code, built_in: Collection[str] = ()) -> No
         if code not in built_in and not is_named(code) and not code.startswith("<"):
             hint = f"{suggestion(code, built_in).rstrip('?')}; for your own, " if built_in else ""
             raise InputError(f"unknown {setting} {code!r}: {hint}write module:Name")
-    elif code is not None and not callable(code) and not hasattr(code, "update"):
+    elif code is not None and not callable(code) and not hasattr(code, "init"):
         raise InputError(f"{setting} must be a name or a Python object, not {code!r}")
+    try:
+        hash(code)
+    except TypeError:
+        raise InputError(f"{setting} must be hashable: give it tuples in place of lists") from None
 
 
 def beside(code: Code, folder: str | os.PathLike[str]) -> Code:
@@ -57,15 +62,17 @@ def resolve(code: Code) -> Any:
         raise InputError(f"cannot import {code}: {type(error).__name__}: {error}") from error
     for part in name.split("."):
         if not hasattr(found, part):
-            public = [one for one in dir(found) if not one.startswith("_")]
-            raise InputError(f"{module} has no {part!r}: {suggestion(part, public)}")
+            near = (
+                f": did you mean {n!r}?" for n in difflib.get_close_matches(part, dir(found), 1)
+            )
+            raise InputError(f"{module} has no {part!r}{''.join(near)}")
         found = getattr(found, part)
     return found
 
 
 def construct(code: Code, arguments: Mapping[str, Any]) -> Any:
     try:
-        return resolve(code)(**arguments)
+        return resolve(code)(**{name: _frozen(value) for name, value in arguments.items()})
     except TypeError as error:
         raise InputError(f"cannot call {describe(code)}: {error}") from error
 
@@ -80,11 +87,51 @@ def describe(code: Code) -> str:
         return code
     if inspect.isclass(code) or inspect.isfunction(code):
         name = f"{code.__module__}:{code.__qualname__}"
-        return name if is_named(name) and code.__module__ != "__main__" else f"<{name}>"
-    fields = dataclasses.fields(code) if dataclasses.is_dataclass(code) else ()
-    values = ((field.name, getattr(code, field.name, None)) for field in fields)
-    shown = ", ".join(f"{k}={v!r}" for k, v in values if isinstance(v, int | float | str))
-    return f"<{type(code).__qualname__}({shown})>"
+        if is_named(name):
+            return name if code.__module__ != "__main__" else f"<{name}>"
+    else:
+        plain = (f"{k}={v!r}" for k, v in _attributes(code).items() if _is_plain(v))
+        name = f"{type(code).__qualname__}({', '.join(plain)})"
+    # Two optimisers or schedules may differ only in numbers that their functions close over.
+    return f"<{name} #{zlib.crc32(repr([*_constants(code, 12)]).encode()):08x}>"
+
+
+def without_folder(code: Code) -> Code:
+    """The same for a file that has moved."""
+    return Path(code).name.replace(".py:", ":") if is_named(code) else code
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    own = getattr(value, "__dict__", {})
+    return {name: own[name] for name in sorted(own) if not name.startswith("_")}
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)
+
+
+def _constants(value: Any, depth: int) -> Iterator[Any]:
+    parts: Any = ()
+    if inspect.isfunction(value):
+        closed_over = inspect.getclosurevars(value).nonlocals.values()
+        parts = value.__qualname__, value.__code__.co_consts, *closed_over
+    elif isinstance(value, partial):
+        parts = value.func, value.args, *value.keywords.values()
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif _is_plain(value):
+        yield value
+    elif not inspect.ismodule(value) and not inspect.isclass(value):
+        parts = type(value).__qualname__, *_attributes(value).values()
+    for part in parts if depth else ():
+        yield from _constants(part, depth - 1)
+
+
+def _frozen(value: Any) -> Any:
+    """Lists as tuples, whether they come from Python, YAML or a policy file."""
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 @cache

@@ -21,6 +21,8 @@ from jaxsched import Architecture, Config, InputError, Recipe, Trainer, load_pol
 from jaxsched.cli import main
 from jaxsched.settings.user_code import resolve
 from jaxsched.training.run import single
+from jaxsched.training.run.config_file import differences
+from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.wrappers import TimeLimit
 from tests.reference import make_problem, random_problem
 
@@ -213,6 +215,8 @@ def test_a_policy_that_could_not_be_used_is_not_saved(tmp_path):
         (lambda: Config(env={"transfers": "later"}), "env: input should be"),
         (lambda: Config(ppo=jaxsched.Hyperparameters(clip="wide")), "clip: input should be"),
         (lambda: Config(reward=len, objective=len), "not both"),
+        (lambda: Recipe(optimizer={"name": "adam"}), "a name or a Python object"),
+        (lambda: Architecture(network=Table, options={"act": nn.tanh}), "or pass an instance"),
         (lambda: jaxsched.Generator(3), "or one function"),
         (lambda: jaxsched.Generator(lambda key: {}).env(), "what make_params does, not a dict"),
         (lambda: resolve("no_such_module:Net"), "cannot import no_such_module:Net"),
@@ -222,3 +226,41 @@ def test_a_policy_that_could_not_be_used_is_not_saved(tmp_path):
 def test_settings_check_themselves_in_python(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def trials_of(sweep, folder, resume=False):
+    trials = SweepFolder(folder).list_trials(sweep, single.GraphFiles(), resume)
+    SweepFolder(folder).write(sweep, single.GraphFiles(), trials)
+    return [trial.config.recipe.optimizer for trial in trials]
+
+
+def test_objects_on_an_axis_keep_their_trials_on_resume(tmp_path):
+    for resume in (False, True):
+        objects = [optax.sgd(0.0), optax.sgd(1.0)]
+        sweep = jaxsched.Sweep(axes={"recipe.optimizer": objects}, seeds=1)
+        assert trials_of(sweep, tmp_path, resume) == objects
+
+
+def test_a_file_in_a_sweeps_folder_hides_no_module(tmp_path):
+    (tmp_path / "optax.py").touch()
+    sweep = jaxsched.Sweep(Config(recipe=Recipe(optimizer="optax:adamw")), seeds=1)
+    assert trials_of(sweep, tmp_path) == ["optax:adamw"]
+
+
+def test_a_stored_instance_is_not_replaced_by_a_different_one(tmp_path):
+    shape = Architecture("dispatch", Table(is_actor=False), actions="all")
+    jaxsched.Policy(shape, {}).write(tmp_path / "p")
+    with pytest.raises(InputError, match=r"is <Table\(is_actor=False.*not <Table\(is_actor=True"):
+        load_policy(tmp_path / "p", Table)
+
+
+def test_configs_compare_objects_by_their_numbers_and_files_by_their_names(tmp_path):
+    def changes(*values):
+        return [*differences(*(Config(recipe=Recipe(schedule=value)) for value in values))]
+
+    assert changes(optax.linear_schedule(1, 0, 4), optax.linear_schedule(1, 0, 9))
+    assert not changes(optax.linear_schedule(1, 0, 4), optax.linear_schedule(1, 0, 4))
+    assert not changes("/old/mine.py:decay", "/new/mine.py:decay")
+    (tmp_path / "c.yaml").write_text("init: shipped\nrecipe: {optimizer_options: {eps: 1e-4}}")
+    config = jaxsched.load_config(tmp_path / "c.yaml")
+    assert (config.recipe.optimizer_options, config.policy.width) == ({"eps": 1e-4}, 48)

@@ -116,5 +116,8 @@ def _fitted_defaults(config: Config, files: GraphFiles) -> Settings:
     if path := init_path(config):
         from jaxsched.agent.policy import read_policy
 
-        defaults["policy"] = to_settings(read_policy(path).architecture)
+        shape = read_policy(path).architecture
+        if shape.is_built_in and not config.policy.is_built_in:
+            raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
+        defaults["policy"] = to_settings(shape)
     return defaults

@@ -60,4 +60,7 @@ def decay(recipe: Recipe, update: Array, updates: int, half_life: Any) -> Array:
         "cosine": optax.cosine_decay_schedule(1.0, max(updates, 1)),
     }
     schedule = schedules.get(str(recipe.schedule)) or user_code.resolve(recipe.schedule)
-    return jnp.float32(schedule(update))
+    try:
+        return jnp.float32(schedule(update))
+    except TypeError as error:
+        raise InputError(f"schedule must take the update, and give a factor: {error}") from error

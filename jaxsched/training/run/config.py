@@ -1,5 +1,6 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
+import json
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 
@@ -10,7 +11,7 @@ from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 from jaxsched.solvers import SHIPPED_POLICY
 from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
-from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
+from jaxsched.training.algorithms.recipe import SCHEDULES, Hyperparameters, Recipe
 from jaxsched.workloads.spec import FAMILIES, Workload
 
 SHIPPED = "shipped"
@@ -62,7 +63,7 @@ class Config:
         validation_graphs: how many are drawn from `workloads`, the same for every seed.
         fixed_graphs: if above 0, draw this many problems once; train and validate on those alone.
         graphs: problem files to train on, in place of `workloads`.
-        init: a policy to start from, or `shipped`.
+        init: a policy to start from, or `shipped`, whose shape replaces a default `policy`.
         shards: the parts of each update, which devices share out; 0 makes one for each device.
         checkpoint_seconds: the time between two checkpoints.
         checkpoints_kept: how many of the newest stay.
@@ -122,7 +123,15 @@ class Config:
         if self.generator and self.workloads != DEFAULT_WORKLOADS:
             raise InputError("give a generator or workloads, not both")
         if not 0 <= self.validation_share < 1:
-            raise InputError(f"validation_share is {self.validation_share}; it must be under 1")
+            raise InputError(
+                f"validation_share is {self.validation_share}; it must be 0 to under 1"
+            )
+        if self.init == SHIPPED and self.policy == Architecture(self.policy.mode):
+            from safetensors import safe_open
+
+            with safe_open(str(init_path(self)), "numpy") as stored:
+                shape = json.loads(stored.metadata()["jaxsched"])["architecture"]
+            object.__setattr__(self, "policy", Architecture(**shape))
         rates = {(one.actor_rate, one.critic_rate) for one in (self.ppo, Hyperparameters())}
         if hasattr(self.recipe.optimizer, "update") and len(rates) > 1:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")
@@ -134,6 +143,12 @@ class Config:
             raise InputError(
                 f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs})"
             )
+
+    @property
+    def has_own_code(self) -> bool:
+        parts = self.generator, self.reward, self.objective, self.policy.critic
+        plain = self.recipe.optimizer in ("adam", "sgd") and self.recipe.schedule in SCHEDULES
+        return any(parts) or not (plain and self.policy.is_built_in and self.algorithm == "ppo")
 
 
 def init_path(config: Config) -> str | None:

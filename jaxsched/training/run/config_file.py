@@ -1,5 +1,6 @@
 """Configs as YAML, with `a.b=c` overrides."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -141,7 +142,7 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, 
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         for key in old:
             yield from differences(old[key], new[key], f"{path}.{key}".lstrip("."))
-    elif old != new:
+    elif user_code.without_folder(old) != user_code.without_folder(new):
         yield path, old, new
 
 
@@ -172,6 +173,11 @@ class _Loader(yaml.SafeLoader):
                 raise InputError(f"line {key.start_mark.line + 1}: {key.value!r} is set twice")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 would read 1e-4 as text.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "-+.0123456789")
 
 
 def parse_yaml(text: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import Any
 
 from jaxsched.training.run import memory
@@ -46,7 +47,9 @@ class Loop:
     def try_out(self, run: Run, agree: Callable[..., Any] = lambda work: work()) -> None:
         """Validate and update once, and keep nothing: what fails here has replaced no file."""
         with self.compiling([run]):
-            agree(lambda: self.validate([run.progress.state.variables()]))
+            [row] = agree(lambda: self.validate([run.progress.state.variables()]))
+        if not isfinite(cost := row.get("validation_cost", 0)):
+            raise InputError(f"your objective or reward gives {cost} before any training")
         if run.updates_to_row:
             self.updater.advance(self.width, _inputs([run]), 1)
 

@@ -120,6 +120,12 @@ class Updater:
     def lower(self, width: int, trials: Sequence[tuple[TrainState, Config]]) -> Any:
         return self._of_width(width).lower(*self._arguments(trials, 0))
 
+    def trace(self) -> None:
+        """Meet the mistakes in a user's code now, with nothing compiled."""
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.state_shapes)
+        packed = Packed(self.sharding.on_device(self._chunk), self.devices, 1)
+        packed.lower(*self._arguments([(state, self.config)], 0))
+
     def is_new(self, width: int) -> bool:
         return width not in self._packed
 

@@ -120,6 +120,8 @@ class Run:
             )
             self.progress = self._validated  # weights can be ruined well before they overflow
             return
+        if state.update <= before.update:
+            raise InputError("the algorithm's `update` must add 1 to `state.update`")
         sums = before.sums | {"seconds": before.sums.get("seconds", 0.0) + seconds}
         for name, values in metrics.items():
             for value in values.tolist():  # one by one, so that a stop changes no rounding

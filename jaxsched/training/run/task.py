@@ -13,6 +13,7 @@ from jaxsched.agent.policy import build
 from jaxsched.env.core import Env
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.reward import CustomReward
+from jaxsched.problem import InputError
 from jaxsched.settings.user_code import resolve
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
@@ -58,4 +59,6 @@ class Task:
 
 
 def _at_the_end(objective: Any, _: Any, after: Any, step: Any, params: Params) -> Array:
-    return jnp.where(step.done, -objective(after, params), 0)
+    if shape := jnp.shape(cost := objective(after, params)):
+        raise InputError(f"objective must return one number, not an array of shape {shape}")
+    return jnp.where(step.done, -cost, 0)

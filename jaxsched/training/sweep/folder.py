@@ -10,16 +10,15 @@ from typing import Any
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError
+from jaxsched.settings.user_code import without_folder
 from jaxsched.training.run import lock
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import (
     Settings,
+    map_values,
     require_trusted,
     storable,
-    to_config,
-    to_settings,
     to_yaml,
-    with_whole_paths,
 )
 from jaxsched.training.run.folder import SWEEP_CONFIG, Folder, GraphFiles, RunFolder
 from jaxsched.training.sweep.spec import Sweep
@@ -81,18 +80,24 @@ class SweepFolder(Folder):
         self, sweep: Sweep, files: GraphFiles, resume: bool, trust_code: bool = False
     ) -> list[Trial]:
         """Those that `sweep` has and, on `resume`, those that are here, with their progress."""
-        copied = to_settings(self.with_copies(sweep.config, files))
-        sweep = replace(
-            sweep,
-            config=to_config(with_whole_paths(copied, self.path) | {"init": sweep.config.init}),
-        )
+        copied = self.with_copies(sweep.config, files)
+        paths: Any = {
+            key: [storage.absolute(name, self.path) for name in getattr(copied, key)]
+            for key in ("graphs", "validation")
+        }
+        sweep = replace(sweep, config=replace(copied, **paths))
         stored = self._read_index() if resume else []
-        if not trust_code:
-            require_trusted(stored, storable(settings_of(sweep)), self.index)
         given = list(sweep.settings())
-        own = {json.dumps(storable(setting)): setting for setting in given}
-        # The index has only the names of a setting's Python objects.
-        entries = [(own.get(json.dumps(e["setting"]), e["setting"]), e["seeds"]) for e in stored]
+        # The index has only descriptions of a setting's Python objects.
+        own = {json.dumps(map_values(storable(one), without_folder)): one for one in given}
+        if len(own) < len({sweep.config_for(one) for one in given}):
+            raise InputError("two objects on an axis cannot be told apart; write module:Name")
+        names = (json.dumps(map_values(entry["setting"], without_folder)) for entry in stored)
+        entries = [
+            (own.get(n, e["setting"]), e["seeds"]) for n, e in zip(names, stored, strict=True)
+        ]
+        if not trust_code:
+            require_trusted(entries, storable(settings_of(sweep)), self.index)
         entries += [(setting, sweep.seed_list) for setting in given]
         known: dict[Any, tuple[Settings, dict[int, None]]] = {}
         for setting, seeds in entries:  # two ways to write one config are one setting

@@ -87,7 +87,8 @@ def shape_of(config: Config) -> Config:
     noise = config.noise and Noise()
     if config.noise and isinstance(config.noise.cv, tuple):
         noise = Noise(cv=(0.0,) * len(config.noise.cv))
-    updates = config.updates if config.recipe.schedule in ("linear", "cosine") else 1
+    needs_length = config.recipe.schedule in ("linear", "cosine") or config.algorithm != "ppo"
+    updates = config.updates if needs_length else 1
     return replace(config, seed=0, updates=updates, ppo=Hyperparameters(), noise=noise)
 
 

@@ -71,8 +71,8 @@ def run_sweep(
         plan = _plan(sweep, folder.list_trials(sweep, files, resume, trust_code), pool)
         if overwrite:
             with explaining(sweep.config):
-                group = plan.groups[0]
-                pool.ask("try_out", group.shape, group.width, group.trials[0].config)
+                for group in plan.groups:
+                    pool.ask("try_out", group.shape, group.width, group.trials[0].config)
             folder.clear()
         folder.write(sweep, files, plan.trials)
         jobs = Jobs(plan, on_row, on_end)

@@ -53,6 +53,8 @@ class Worker:
         memory.require_room(shape, self._files)
         updater, sweep, device = self._updater(shape), self._sweep, jax.local_devices()[0]
         updater.with_init(updater.state_shapes)  # one that does not fit is refused now
+        if shape.has_own_code:
+            updater.trace()
         update = memory.estimate(updater.task, updater.sharding.devices).update
         validation = memory.estimate(self._validator(shape.policy).task, 1).validation
         needed, part = max((update, "an update"), (validation, "validation"))
@@ -102,7 +104,7 @@ class Worker:
 
     def test(self, shape: Config, width: int, folders: Sequence[str]) -> tuple[int, list[float]]:
         """How many fresh graphs were drawn, and each saved policy's mean score on them."""
-        loop, shared = self._loop(shape, width), self._validator(self._sweep.config.policy)
+        loop, shared = self._loop(shape, width), self._graph_source(shape)
         network = None if shape.policy.is_built_in else shape.policy.network
         actors = [load_policy(folder, network).variables for folder in folders]
         size, each = width * len(loop.updater.devices), len(shared.graphs[1])
@@ -114,10 +116,14 @@ class Worker:
                 row[first : first + size] = list(map(score, results))
         return len(scores) * each, scores.mean(axis=0).tolist()
 
+    def _graph_source(self, shape: Config) -> Validator:
+        """All groups share drawn graphs. Files are the same anyway, and padded for each network."""
+        return self._validator(shape.policy if any(self._files) else self._sweep.config.policy)
+
     def _new_loop(self, shape: Config, width: int) -> Loop:
-        shared = self._validator(self._sweep.config.policy)
+        source = self._graph_source(shape)
         return Loop(
-            self._updater(shape), self._validator(shape.policy), lambda: shared.graphs, width
+            self._updater(shape), self._validator(shape.policy), lambda: source.graphs, width
         )
 
 

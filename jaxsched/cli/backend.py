@@ -1,5 +1,6 @@
 """The JAX options that a command sets for its own process. The library itself sets none."""
 
+import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ def prepare_backend(cpu_devices: int | None = None) -> None:
 
     A number of devices that the user has set in the environment stands.
     """
+    gc.set_threshold(100_000)  # importing and tracing make millions of objects, and few cycles
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := _cache_folder()):

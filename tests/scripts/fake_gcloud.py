@@ -19,7 +19,7 @@ FLAGS = {
     "ssh": {"--worker", "--command"},
 }
 UV = """#!/bin/sh
-[ -f jaxsched/pyproject.toml ] && [ -f jaxsched/jaxsched/cli/train.py ] || exit 1
+[ -f jaxsched/pyproject.toml ] && [ -f jaxsched/jaxsched/cli/commands/train.py ] || exit 1
 mkdir -p jaxsched-venv/bin && cp "$CLOUD/jaxsched" jaxsched-venv/bin/
 """
 TRAIN = """#!/bin/sh

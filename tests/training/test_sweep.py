@@ -69,6 +69,7 @@ def home(tmp_path_factory):
 
 def use_cache(folder):
     jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0 if folder else 1)
     compilation_cache.reset_cache()
 
 

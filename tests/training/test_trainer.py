@@ -90,10 +90,10 @@ def test_training_traces_with_x64_and_a_tpus_kind_of_key():
     assert {leaf.dtype for leaf in jax.tree.leaves(state.weights)} == {np.dtype("float32")}
 
 
-def test_the_whole_training_step_lowers_for_accelerators():
+def test_bfloat16_rounds_only_the_factors_of_products():
     config = load_config(CONFIGS / "gpu.yaml")
-    source = Generator(*config.workloads)
-    trainer = Trainer(*build(config.policy, source.env()), config.recipe)
+    source = Pool.of([make_problem([[1, 2]])])
+    trainer = Trainer(*build(replace(config.policy, network="mlp"), source.env()), config.recipe)
     state, step = jax.eval_shape(trainer.init, jax.random.key(0), source), jax.jit(trainer.update)
     exported = jax.export.export(step, platforms=["tpu", "cuda"])(state, source, Hyperparameters())
     module = exported.mlir_module()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any
 
+from jaxsched.problem import InputError
 from jaxsched.training.run import memory
 from jaxsched.training.run.log import Row
 from jaxsched.training.run.program import Updater

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxsched.formats import storage
-from jaxsched.problem import InputWarning
+from jaxsched.problem import InputError, InputWarning
 from jaxsched.problem.errors import counted
 from jaxsched.training.algorithms.protocol import TrainState
 from jaxsched.training.run.checkpoints import Checkpoints

@@ -28,7 +28,9 @@ recipe: {{graphs: 4, minibatch: 128}}
 class Runs:
     def __init__(self, root):
         self.root = root
-        (root / "tiny.yaml").write_text(CONFIG)
+        (root / "graph.yaml").write_text(CONFIG)
+        # Each process traces its network anew, and this one takes a third as long.
+        (root / "tiny.yaml").write_text(CONFIG + "policy: {network: mlp, width: 8, depth: 1}")
 
     def start(self, *words):
         return subprocess.Popen(
@@ -72,14 +74,15 @@ def runs(tmp_path_factory):
 
 
 def test_a_run_learns_and_fills_its_folder(runs):
-    rows, folder = runs.rows("whole"), runs.root / "whole"
+    runs.train("graph.yaml", "--out", "graph")
+    rows, folder = runs.rows("graph"), runs.root / "graph"
     assert [row["update"] for row in rows] == list(range(0, UPDATES + 1, 5))
     assert {"kl", "clip_fraction", "entropy", "explained_variance"} <= rows[-1].keys()
     assert rows[-1]["validation_ratio"] < 1.02 < rows[0]["validation_ratio"]
     assert (folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert b"validation_ratio" in next((folder / "tensorboard").iterdir()).read_bytes()
     assert jaxsched.load_config(folder / "config.yaml") == jaxsched.load_config(
-        runs.root / "tiny.yaml"
+        runs.root / "graph.yaml"
     )
 
 

@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any
 
+import jax
+import numpy as np
+
+from jaxsched.env.ops import current_form, use_ops
 from jaxsched.problem import InputError
 from jaxsched.training.run import memory
 from jaxsched.training.run.log import Row
@@ -27,16 +31,31 @@ class Loop:
     graphs: Callable[[], Graphs]
     width: int = 1
     _stride: int = field(default=1, init=False)
+    _preparing: list[Future[None]] = field(default_factory=list, init=False)
+
+    def prepare_validation(self, pool: ThreadPoolExecutor) -> None:
+        """Compile it in `pool`, on the cores that tracing the updates leaves idle."""
+        shapes, form = self.updater.state_shapes.variables(), current_form()
+        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+        def prepare() -> None:
+            with use_ops(form):
+                self.validator.validate(
+                    [blank], self.graphs(), len(self.updater.devices), self.width
+                )
+
+        self._preparing.append(pool.submit(prepare))
 
     def validate(
         self, actors: Sequence[Any], graphs: Graphs | None = None, draw: int = 0
     ) -> list[Row]:
+        wait(self._preparing)  # whatever failed there fails again here
         lanes = len(self.updater.devices)
         return self.validator.validate(actors, graphs or self.graphs(), lanes, self.width, draw)
 
     @contextmanager
     def compiling(self, runs: Sequence[Run]) -> Iterator[None]:
-        """The updates compile during the block, on the cores that its tracing leaves idle."""
+        """The updates compile during the block."""
         if not self.updater.is_new(self.width) or not any(run.updates_to_row for run in runs):
             yield
             return

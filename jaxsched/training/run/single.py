@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,7 @@ def run_training(
 
         def lock() -> Any:
             nonlocal require_lock
+            loop.prepare_validation(stack.enter_context(ThreadPoolExecutor(1)))
             is_new = not resume or folder.saved_update() is None
             first = to_state_dict(updater.start(config.seed)) if is_new else None
             require_lock = stack.enter_context(folder.locked())

@@ -35,11 +35,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return INTERRUPTED
+        status = INTERRUPTED
     except BrokenPipeError:
         # Python flushes again on its way out, and would complain of the same pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
+    if status == INTERRUPTED and arguments is None and sys.argv[1:2] == ["schedule"]:
+        os._exit(status)  # Python would wait for a compilation that nobody needs any more
     return status
 
 

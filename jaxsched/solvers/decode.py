@@ -26,6 +26,7 @@ from jaxsched.solvers.budget import Budget
 MAX_GAPS = 32
 CPU_BATCH_PAIRS = 2**16
 STEPS_A_CALL = 1024  # between two looks at the clock and at Ctrl-C
+NEGLIGIBLE_SECONDS = 0.1  # a pass this near its end is always finished
 # Large graphs gain from cooler sampling, and small ones from hotter.
 TEMPERATURES = 0.15, 1.5
 
@@ -84,21 +85,26 @@ class Decoder:
         budget, static = self._budget, (self._policy.architecture, self._env, size)
         try:
             begin = budget.compiled(_begin, *static, *self._given, seed, batch)
-            carry = begin(*self._given, seed, batch)
+            carry = jax.block_until_ready(begin(*self._given, seed, batch))
             proceed = budget.compiled(_proceed, *static, *self._given, carry, np.int32(0))
         except Exception as error:  # a user's network may raise anything
             if isinstance(error, InputError | MemoryError | jax.errors.JaxRuntimeError):
                 raise
             cause = str(error).partition("\n")[0]
             raise InputError(f"the policy's weights or network do not fit: {cause}") from error
-        taken, began = 0, budget.elapsed
+        taken, placed_before, least_seconds = 0, 0, inf
         while True:
+            began = budget.elapsed
             carry, (done, assigned, *placed) = proceed(*self._given, carry, np.int32(taken))
             if done:
                 return _retimed(self._problem, placed)
-            taken, share = taken + STEPS_A_CALL, max(int(assigned), 1) / self._problem.num_tasks
-            # The first calls are too few to judge by, so they are held to half of the estimate.
-            if began + (budget.elapsed - began) / share * min(0.5 + share, 1) > deadline:
+            # The best rate so far, so that one slow call does not end a pass that would make it.
+            seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
+            taken, placed_before = taken + STEPS_A_CALL, int(assigned)
+            least_seconds = min(seconds, least_seconds)
+            left = least_seconds * (self._problem.num_tasks - placed_before)
+            is_measured = taken >= 4 * STEPS_A_CALL or budget.elapsed > deadline
+            if is_measured and left > NEGLIGIBLE_SECONDS and budget.elapsed + left > deadline:
                 return None
 
 

@@ -78,6 +78,7 @@ def test_a_pass_in_several_calls_is_the_same_and_can_be_given_up(monkeypatch):
     )
     whole = jaxsched.schedule(problem, "policy", policy)
     monkeypatch.setattr(decode, "STEPS_A_CALL", 3)
+    monkeypatch.setattr(decode, "NEGLIGIBLE_SECONDS", 0)
     monkeypatch.setattr(decode, "MAX_GAPS", 31)  # another size, which is compiled anew
     decoder = decode.Decoder(problem, policy, Budget())
     assert decoder.greedy().start.tolist() == whole.start.tolist()

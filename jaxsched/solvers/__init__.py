@@ -122,9 +122,13 @@ def _search(name: str, problem: Problem, policy: Any, budget: Budget, seed: int)
 
 def _decoder(problem: Problem, policy: Any, budget: Budget) -> Any:
     with budget.compiling():
+        import jax
+
         from jaxsched.solvers.decode import Decoder
 
-    return Decoder(problem, _loaded(policy), budget)
+        jax.devices()  # starting the backend is no more solving than reading the policy is
+        policy = _loaded(policy)
+    return Decoder(problem, policy, budget)
 
 
 def _loaded(policy: Any) -> "Policy":

@@ -26,6 +26,9 @@ from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.wrappers import TimeLimit
 from tests.reference import make_problem, random_problem
 
+# Some pairs of versions of Flax and JAX cannot import it.
+pytest.importorskip("flax.nnx", exc_type=ImportError)
+
 OWN = Path(__file__).parent / "own"
 CONFIG = jaxsched.load_config(OWN / "own.yaml")
 CHAIN = make_problem([[4, 1], [4, 1]], [(0, 1, 0)])

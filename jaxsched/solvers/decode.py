@@ -103,8 +103,8 @@ class Decoder:
             taken, placed_before = taken + STEPS_A_CALL, int(assigned)
             least_seconds = min(seconds, least_seconds)
             left = least_seconds * (self._problem.num_tasks - placed_before)
-            is_measured = taken >= 4 * STEPS_A_CALL or budget.elapsed > deadline
-            if is_measured and left > NEGLIGIBLE_SECONDS and budget.elapsed + left > deadline:
+            is_hopeless = taken >= 4 * STEPS_A_CALL and budget.elapsed + left > 2 * deadline
+            if left > NEGLIGIBLE_SECONDS and (is_hopeless or budget.elapsed > deadline):
                 return None
 
 

@@ -28,17 +28,19 @@ class ActorCritic(nn.Module):
 def train(env: Any, generator: Any, seed: int = 0, batch: int = 64) -> Iterator[Callable]:
     """Yields the greedy policy after each update."""
     env, network, optimizer = AutoReset(env), ActorCritic(), optax.adam(5e-3)
-    judge: Any = network.apply
+    forward: Any = network.apply
 
     def act(weights: Any, carry: Any, key: Array) -> tuple[Any, Any]:
         state, step = carry
-        action = jax.random.categorical(key, judge(weights, step.observation, step.action_mask)[0])
+        action = jax.random.categorical(
+            key, forward(weights, step.observation, step.action_mask)[0]
+        )
         state, after = jax.vmap(env.step, (0, 0, None))(state, action, generator)
         return (state, after), (step.observation, step.action_mask, action, after)
 
     def loss(weights: Any, observation: Array, mask: Array, action: Array, after: Any) -> Array:
-        logits, value = judge(weights, observation, mask)
-        next_value = judge(weights, after.observation, after.action_mask)[1] * ~after.done
+        logits, value = forward(weights, observation, mask)
+        next_value = forward(weights, after.observation, after.action_mask)[1] * ~after.done
         errors = lax.stop_gradient(after.reward + next_value - value)
         advantage = lax.scan(  # GAE, with gamma 1 and lambda 0.8
             lambda later, now: (now[0] + 0.8 * later * ~now[1],) * 2,
@@ -59,7 +61,7 @@ def train(env: Any, generator: Any, seed: int = 0, batch: int = 64) -> Iterator[
     carry = jax.jit(jax.vmap(env.reset, (0, None)))(keys[2:], generator)
     weights = jax.jit(network.init)(keys[1], carry[1].observation, carry[1].action_mask)
     moments, key = optimizer.init(weights), keys[0]
-    greedy = jax.jit(lambda *seen: judge(*seen)[0].argmax(-1))
+    greedy = jax.jit(lambda *seen: forward(*seen)[0].argmax(-1))
     while True:
         weights, moments, carry, key = update(weights, moments, carry, key)
         yield partial(greedy, jax.block_until_ready(weights))

@@ -145,16 +145,16 @@ def _dispatch(env: AutoReset, keys: Array, pool: Pool, observed: bool) -> tuple[
 def _jumanji(env: Any, keys: Array) -> tuple[Array, Any]:
     """Operations started under a uniform legal policy, drawn with one number for each machine."""
 
-    def step(carry: tuple[Any, Array], dice: Array) -> tuple[tuple[Any, Array], Any]:
+    def step(carry: tuple[Any, Array], uniforms: Array) -> tuple[tuple[Any, Array], Any]:
         state, mask = carry
         counts = jnp.cumsum(mask, axis=-1)
-        action = (counts <= dice * counts[..., -1:]).sum(-1)
+        action = (counts <= uniforms * counts[..., -1:]).sum(-1)
         state, seen = env.step(state, action)
         outputs = (action < mask.shape[-1] - 1).sum(), seen.reward.sum()
         return (state, seen.observation.action_mask), outputs
 
     state, seen = env.reset(keys)
     mask = seen.observation.action_mask
-    dice = jax.random.uniform(keys[0], (STEPS // 5, *mask.shape[:-1], 1))
-    _, (started, rewards) = lax.scan(step, (state, mask), dice)
+    uniforms = jax.random.uniform(keys[0], (STEPS // 5, *mask.shape[:-1], 1))
+    _, (started, rewards) = lax.scan(step, (state, mask), uniforms)
     return started.sum(), rewards

@@ -98,8 +98,8 @@ def run_training(
             from jaxsched.report.plots.curves import save_learning_curve
 
             run.save()
-            with run.explaining(), storage.local_output(folder.curve) as draft:
-                save_learning_curve(run.rows, draft)
+            with run.explaining(), storage.local_output(folder.curve) as file:
+                save_learning_curve(run.rows, file)
             return [run.progress.best, run.rows, run.progress.update]
 
         if first := agree(lock):

@@ -178,5 +178,5 @@ def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
         )
         for one in standings
     ]
-    with storage.local_output(folder.curves) as draft:
-        save_sweep_curves(entries, draft)
+    with storage.local_output(folder.curves) as file:
+        save_sweep_curves(entries, file)

@@ -108,7 +108,7 @@ def test_a_finished_run_is_extended(runs):
 
 def test_init_starts_from_the_best_policy_and_divergence_keeps_it(runs):
     said = runs.train(
-        "tiny.yaml", "--out", "wild", "--init", "whole", "--set", "ppo.actor_rate=1e30", status=1
+        "tiny.yaml", "--out", "wild", "--init", "whole", "--set", "ppo.critic_rate=1e30", status=1
     )
     assert "stopped being finite" in said
     best = min(row["validation_ratio"] for row in runs.rows("whole"))

@@ -25,6 +25,10 @@ Variables = dict[str, Any]
 _NOT_KEPT = "intermediates", "perturbations"
 
 
+def statistics_of(variables: Variables) -> Variables:
+    return {name: tree for name, tree in variables.items() if name != "params"}
+
+
 @dataclass(frozen=True)
 class Network:
     module: Any

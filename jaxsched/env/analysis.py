@@ -30,8 +30,7 @@ def longest_after(
 
     def by_task() -> Array:
         def relax(after: Array, task: Array) -> tuple[Array, None]:
-            leaving = params.edge_mask & (params.source == task)
-            delay = ops.edge_row(leaving, params.target, delays, n)
+            delay = ops.edge_row(params.leaving(task), params.target, delays, n)
             paths = jnp.where(delay[:, None] >= 0, jax.vmap(through)(delay, own, after), 0)
             return ops.put(after, task, paths.max(axis=0)), None
 

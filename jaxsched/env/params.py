@@ -91,6 +91,10 @@ class Params(struct.PyTreeNode):
         """`[e]` which edges are real."""
         return jnp.arange(self.source.shape[-1]) < self.num_edges[..., None]
 
+    def leaving(self, task: Array) -> Array:
+        """`[e]` the edges from `task` to its children."""
+        return self.edge_mask & (self.source == task)
+
     @property
     def is_small(self) -> bool:
         """Whether the padded size lets an accelerator use dense operations."""

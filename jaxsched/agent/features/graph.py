@@ -42,7 +42,7 @@ class GraphFeatures(struct.PyTreeNode):
 @jax.jit
 def graph_features(params: Params) -> GraphFeatures:
     n, edges = len(params.times), jnp.arange(len(params.source))
-    real = edges < params.num_edges
+    real = params.edge_mask
     delays = jnp.where(real, analysis.mean_delay(params, params.data), 0)
     prices, _ = analysis.device_prices(params)
 

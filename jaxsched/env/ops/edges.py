@@ -20,19 +20,16 @@ class EdgeList(Protocol):
     @property
     def times(self) -> Array: ...
     @property
-    def source(self) -> Array: ...
-    @property
     def target(self) -> Array: ...
     @property
     def data(self) -> Array: ...
-    @property
-    def edge_mask(self) -> Array: ...
     @property
     def first_edge(self) -> Array: ...
     @property
     def num_children(self) -> Array: ...
     @property
     def is_small(self) -> bool: ...
+    def leaving(self, task: Array) -> Array: ...
 
 
 class Children(NamedTuple):
@@ -98,8 +95,7 @@ def for_children(
     n, edge_count = len(params.times), len(params.target)
 
     def dense() -> T:
-        own = active & params.edge_mask & (params.source == task)
-        data = edge_row(own, params.target, params.data, n)
+        data = edge_row(active & params.leaving(task), params.target, params.data, n)
         return visit(carry, Children(data >= 0, data, None))
 
     def indexed() -> T:

@@ -68,9 +68,9 @@ def two_way(params: Params, dense: bool = False) -> TwoWayGraph:
     by_target = jnp.argsort(jnp.where(real, params.target, n), stable=True)
     matrix = None
     if dense:
-        sent = jax.vmap(
-            lambda task: edge_row(real & (params.source == task), params.target, params.data, n)
-        )(jnp.arange(n))
+        sent = jax.vmap(lambda task: edge_row(params.leaving(task), params.target, params.data, n))(
+            jnp.arange(n)
+        )
         matrix = jnp.stack([sent.T, sent])
     costs = params.times * analysis.device_prices(params)[0]
     return TwoWayGraph(

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxsched.agent.adapter import Variables, as_network
+from jaxsched.agent.adapter import Variables, as_network, statistics_of
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.env.ops import log_at
 from jaxsched.problem import InputError
@@ -130,8 +130,9 @@ class Updater:
         return width not in self._packed
 
     def policy(self, variables: Variables) -> Policy:
-        statistics = {name: tree for name, tree in variables.items() if name != "params"}
-        return Policy(self.config.policy, variables["params"], self._sizes, statistics)
+        return Policy(
+            self.config.policy, variables["params"], self._sizes, statistics_of(variables)
+        )
 
     @cached_property
     def _sizes(self) -> tuple[int, int] | None:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsched.agent.adapter import statistics_of
 from jaxsched.formats import storage
 from jaxsched.problem import InputError, InputWarning
 from jaxsched.problem.errors import counted
@@ -52,7 +53,7 @@ class Progress:
 
     @property
     def arrays(self) -> dict[str, Any]:
-        statistics = {name: tree for name, tree in self.best.items() if name != "params"}
+        statistics = statistics_of(self.best)
         return {"state": self.state, "best": self.best["params"], "best_statistics": statistics}
 
 

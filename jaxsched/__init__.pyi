@@ -25,6 +25,7 @@ from .problem import InputWarning as InputWarning
 from .problem import Platform as Platform
 from .problem import Problem as Problem
 from .problem import Schedule as Schedule
+from .problem import Shared as Shared
 from .problem import Trace as Trace
 from .problem import check as check
 from .problem import check_trace as check_trace

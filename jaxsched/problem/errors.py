@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-LIMITS = {"tasks": 200_000, "edges": 5_000_000, "devices": 512, "bytes": 1_000_000_000}
+LIMITS = {
+    "tasks": 200_000,
+    "edges": 5_000_000,
+    "devices": 512,
+    "resources": 16,
+    "bytes": 1_000_000_000,
+}
 # Of all times together. It leaves float64 room for sums over devices.
 LONGEST_TOTAL = 1e305
 

@@ -1,14 +1,25 @@
 """The scheduling problem: a task graph on a platform."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.problem.errors import LONGEST_TOTAL, InputError, counted, require_within_limit
+from jaxsched.problem.jobs import Jobs, find_jobs
 from jaxsched.problem.platform import Platform
+from jaxsched.problem.resources import (
+    CORES,
+    ROUNDING,
+    Resources,
+    Shared,
+    amount_text,
+    amounts,
+    tabulate,
+)
 from jaxsched.problem.topology import depths
 
 
@@ -23,6 +34,12 @@ class Problem:
         data: `[e]` what each edge carries.
         depth: `[n]` the number of edges on the longest path into each task.
         notes: what was assumed in reading it, such as a bandwidth.
+        needs: `[n]` for each named resource, what a task holds while it runs. Without `cores`,
+            each task needs one.
+        keeps: likewise, what a task holds on its device for the whole schedule.
+        shared: what several tasks keep together.
+        release: `[n]` the time before which each task cannot start.
+        job: each task's job or `None`, as given; `None` if no task names one. See `jobs`.
     """
 
     def __init__(
@@ -35,6 +52,12 @@ class Problem:
         platform: Platform,
         name: str = "",
         notes: Sequence[str] = (),
+        *,
+        needs: Mapping[str, ArrayLike] | None = None,
+        keeps: Mapping[str, ArrayLike] | None = None,
+        shared: Sequence[Shared] = (),
+        release: ArrayLike = 0.0,
+        job: Sequence[str | None] | None = None,
     ) -> None:
         self.ids, self.platform, self.name, self.notes = tuple(ids), platform, name, tuple(notes)
         self.class_times = _frozen(class_times, np.float64)
@@ -42,8 +65,19 @@ class Problem:
         self.data = _frozen(data, np.float64)
         self._validate_tasks()
         self._validate_edges()
+        self.release, self.job = self._checked_release(release), self._checked_job(job)
         self._validate_total()
         self.depth = depths(self.ids, self.source, self.target)
+        self.needs = amounts("needs", needs, self.ids, "task")
+        self.keeps = amounts("keeps", keeps, self.ids, "task")
+        self.shared = tuple(map(self._checked_shared, shared))
+        self._validate_fit()
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy, with some of the constructor's arguments changed."""
+        graph = "ids", "class_times", "source", "target", "data", "platform", "name", "notes"
+        fields = *graph, "needs", "keeps", "shared", "release", "job"
+        return Problem(**{name: getattr(self, name) for name in fields} | changes)
 
     @property
     def num_tasks(self) -> int:
@@ -59,8 +93,28 @@ class Problem:
 
     @cached_property
     def times(self) -> NDArray[np.float64]:
-        """`[n, k]` the time of each task on each device; `inf` where it cannot run."""
-        return _frozen(self.class_times[:, self.platform.class_index], np.float64)
+        """`[n, k]` the time of each task on each device; `inf` where it cannot run or fit."""
+        times = self.class_times[:, self.platform.class_index]
+        for name, capacity in self.platform.capacity.items():
+            times[self._alone(name)[:, None] > capacity * (1 + ROUNDING)] = np.inf
+        return _frozen(times, np.float64)
+
+    @cached_property
+    def resources(self) -> Resources | None:
+        """`None` if each device runs one task at a time, and nothing can run short."""
+        if not self.platform.capacity:
+            return None
+        given = self.platform.capacity, self.needs, self.keeps, self.shared
+        table = tabulate(*given, self.num_tasks)
+        return table if table.stated.any() or len(table.names) > 1 else None
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return find_jobs(self.ids, self.job, self.release, self.source, self.target)
+
+    @property
+    def has_releases(self) -> bool:
+        return bool(self.release.any())
 
     def __repr__(self) -> str:
         sizes = f"{counted(self.num_tasks, 'task')}, {counted(self.num_edges, 'edge')}"
@@ -106,6 +160,56 @@ class Problem:
         order = np.argsort(pairs)
         if (repeated := np.diff(pairs[order]) == 0).any():
             raise InputError(f"{self._edge_name(int(order[np.argmax(repeated)]))} is given twice")
+
+    def _checked_release(self, release: ArrayLike) -> NDArray[np.float64]:
+        try:
+            times = _frozen(np.broadcast_to(release, self.num_tasks), np.float64)
+        except (TypeError, ValueError):
+            raise InputError("release must be one number, or one for each task") from None
+        if not (good := (times >= 0) & (times <= LONGEST_TOTAL)).all():
+            place = f"task {self.ids[good.argmin()]!r} has release {times[good.argmin()]:g}"
+            raise InputError(f"{place}; a release must be a finite number, 0 or more")
+        return times
+
+    def _checked_job(self, job: Sequence[str | None] | None) -> tuple[str | None, ...] | None:
+        if job is not None and (isinstance(job, str) or len(job) != self.num_tasks):
+            raise InputError("job must list a name, or None, for each task")
+        if job is None or all(name is None for name in job):
+            return None
+        return tuple(None if name is None else str(name) for name in job)
+
+    def _checked_shared(self, shared: Shared) -> Shared:
+        name, keeps, tasks = shared
+        if not len(tasks) or not 0 <= min(tasks) <= max(tasks) < self.num_tasks:
+            raise InputError(f"shared {name!r} must name tasks from 0 to {self.num_tasks - 1}")
+        sizes = {r: float(size[0]) for r, size in amounts("keeps", keeps, [name], "shared").items()}
+        return Shared(name, sizes, tuple(sorted(set(map(int, tasks)))))
+
+    def _alone(self, resource: str) -> NDArray[np.float64]:
+        """`[n]` what each task takes of a device that it has to itself."""
+        total = np.zeros(self.num_tasks) + self.needs.get(resource, float(resource == CORES))
+        for _, keeps, tasks in self.shared:
+            total[list(tasks)] += keeps.get(resource, 0)
+        return total + self.keeps.get(resource, 0)
+
+    def _validate_fit(self) -> None:
+        capacity = self.platform.capacity
+        kept = (name for shared in self.shared for name in shared.keeps)
+        require_within_limit("resources", len({*capacity, *self.needs, *self.keeps, *kept}))
+        if not capacity or (fits := np.isfinite(self.times).any(axis=1)).all():
+            return
+        task = int(fits.argmin())
+        runs = np.isfinite(self.class_times[task, self.platform.class_index])
+        wanted = {name: self._alone(name)[task] for name in capacity}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            over = np.nan_to_num([wanted[name] / capacity[name] for name in capacity])
+        device = min(np.flatnonzero(runs), key=over.max(axis=0).__getitem__)
+        name = list(capacity)[over[:, device].argmax()]
+        raise InputError(
+            f"task {self.ids[task]!r} fits on no device: it takes "
+            f"{amount_text(name, wanted[name])}, and the nearest fit, "
+            f"{self.platform.names[device]!r}, has {amount_text(name, capacity[name][device])}"
+        )
 
     def _validate_total(self) -> None:
         """Each number may be finite, and yet a makespan not."""

@@ -3,21 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.problem.errors import LONGEST_TOTAL, InputError, counted, require_within_limit
+from jaxsched.problem.resources import CORES, amounts
 
 
 class Platform:
-    """`k` named devices, each of a class. Devices of one class are alike.
+    """`k` named devices, each of a class. Devices of one class take the same times.
 
     Attributes:
         names: the `k` device names.
         classes: the class of each device.
         bandwidth: `[k, k]` data per unit of time, from row to column. Infinite on the diagonal.
         latency: `[k, k]` time added to each transfer. Zero on the diagonal.
+        capacity: `[k]` for each named resource; `inf` on a device that does not state it. One that
+            states no `cores` runs one task at a time.
     """
 
     def __init__(
@@ -26,6 +30,7 @@ class Platform:
         classes: Sequence[str],
         bandwidth: ArrayLike = 1.0,
         latency: ArrayLike = 0.0,
+        capacity: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self.names, self.classes = tuple(names), tuple(classes)
         if not self.names:
@@ -46,10 +51,19 @@ class Platform:
         self._require("latency", self.latency, usable, "finite and at least 0")
         brief = self.latency <= LONGEST_TOTAL
         self._require("latency", self.latency, brief, f"at most {LONGEST_TOTAL:g}")
+        stated = amounts("capacity", capacity, self.names, "device")
+        self.capacity = {name: each for name, each in stated.items() if np.isfinite(each).any()}
+        if CORES in self.capacity and not self.capacity[CORES].all():
+            name = self.names[self.capacity[CORES].argmin()]
+            raise InputError(f"device {name!r} has 0 cores; a device's cores must be above 0")
 
     @classmethod
     def of(
-        cls, counts: int | Mapping[str, int], bandwidth: ArrayLike = 1.0, latency: ArrayLike = 0.0
+        cls,
+        counts: int | Mapping[str, int],
+        bandwidth: ArrayLike = 1.0,
+        latency: ArrayLike = 0.0,
+        capacity: Mapping[str, ArrayLike] | None = None,
     ) -> "Platform":
         """`Platform.of(4)` is cpu0 to cpu3; `Platform.of({"cpu": 4, "gpu": 2})` is mixed."""
         per_class = counts if isinstance(counts, Mapping) else {"cpu": counts}
@@ -60,7 +74,12 @@ class Platform:
         devices = [(name, i) for name, count in per_class.items() for i in range(count)]
         # The underscore keeps device 1 of class "a1" apart from device 11 of class "a".
         names = [f"{name}_{i}" if name[-1:].isdigit() else f"{name}{i}" for name, i in devices]
-        return cls(names, [name for name, _ in devices], bandwidth, latency)
+        return cls(names, [name for name, _ in devices], bandwidth, latency, capacity)
+
+    def replace(self, **changes: Any) -> "Platform":
+        """A copy, with some of the constructor's arguments changed."""
+        fields = "names", "classes", "bandwidth", "latency", "capacity"
+        return Platform(**{name: getattr(self, name) for name in fields} | changes)
 
     def __len__(self) -> int:
         return len(self.names)

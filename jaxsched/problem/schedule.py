@@ -1,5 +1,6 @@
 """A schedule, and its exact timing from an assignment and an order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from jaxsched.problem.bounds import lower_bound
 from jaxsched.problem.bounds.unit import less_rounding, rounding_error, time_unit
 from jaxsched.problem.graph import Problem
+from jaxsched.problem.jobs import Objective
+from jaxsched.problem.platform import Platform
+from jaxsched.problem.profile import Profile
+from jaxsched.problem.resources import Resources
 from jaxsched.problem.topology import group_edges
 
 
@@ -21,9 +26,10 @@ class Schedule:
         start: `[n]` start times, in the problem's units.
         finish: `[n]` finish times.
         method: what made it.
-        proven_bound: a lower bound that the method proved, if it proved any.
+        proven_bound: a lower bound on its objective that the method proved, if it proved any.
         compile_seconds: the time that the method spent compiling.
         interrupted: whether Ctrl-C cut the method short.
+        objective: what the method was asked to make small.
     """
 
     problem: Problem
@@ -34,16 +40,27 @@ class Schedule:
     proven_bound: float = 0.0
     compile_seconds: float = 0.0
     interrupted: bool = False
+    objective: Objective = "makespan"
 
     @property
     def makespan(self) -> float:
         return float(self.finish.max())
 
     @cached_property
+    def mean_completion(self) -> float:
+        """The mean over the jobs of the time from the first release to the last finish."""
+        return float(self.problem.jobs.completions(self.finish).mean())
+
+    def cost(self, objective: Objective | None = None) -> float:
+        """The value of an objective; by default, of its own."""
+        by_makespan = (objective or self.objective) == "makespan"
+        return self.makespan if by_makespan else self.mean_completion
+
+    @cached_property
     def lower_bound(self) -> float:
         """A makespan that no schedule of this problem can beat."""
         problem, bound = self.problem, lower_bound(self.problem)
-        if self.proven_bound > bound:
+        if self.objective == "makespan" and self.proven_bound > bound:
             bound = max(bound, less_rounding(self.proven_bound, problem, time_unit(problem)))
         # A gap that rounding explains is none, unless a whole task could hide in it.
         gap, times = abs(self.makespan - bound), problem.class_times
@@ -67,22 +84,51 @@ def retime(
     `start` and `finish` only give the order, so they may be rounded or in another unit.
     """
     device = np.asarray(device, dtype=np.int64)
+    start, finish = np.asarray(start, dtype=np.float64), np.asarray(finish, dtype=np.float64)
     # Midpoints keep a tiny task before the long one whose start it overlaps by a rounding error.
-    midpoint = np.asarray(start, dtype=np.float64) + np.asarray(finish, dtype=np.float64)
-    order = np.lexsort((problem.depth, midpoint))
+    # Tasks that share a device go by their starts, in which order none is ever put later.
+    order = np.lexsort((problem.depth, start + finish, *[start] * bool(problem.resources)))
     n, platform = problem.num_tasks, problem.platform
     duration = problem.class_times[np.arange(n), platform.class_index[device]]
     edges, offsets = group_edges(problem.target, n)
     delays = platform.delay(problem.data, device[problem.source], device[problem.target])
     parent, delay, first = problem.source[edges].tolist(), delays[edges].tolist(), offsets.tolist()
-    begins, ends, free = [0.0] * n, [0.0] * n, [0.0] * len(platform)
+    begins, ends, release = [0.0] * n, [0.0] * n, problem.release.tolist()
+    reserve = _side_by_side(problem.resources, device) if problem.resources else _in_turn(platform)
     for task, j, time in zip(
         *(a.tolist() for a in (order, device[order], duration[order])), strict=True
     ):
         inputs = range(first[task], first[task + 1])
-        begin = max((ends[parent[e]] + delay[e] for e in inputs), default=0.0)
+        begin = max([release[task], *(ends[parent[e]] + delay[e] for e in inputs)])
         if time > 0:
-            begin = max(begin, free[j])
-            free[j] = begin + time
+            begin = reserve(task, j, begin, time)
         begins[task], ends[task] = begin, begin + time
     return Schedule(problem, device, np.array(begins), np.array(ends), method)
+
+
+# (task, device, ready, duration) -> start
+Reserve = Callable[[int, int, float, float], float]
+
+
+def _in_turn(platform: Platform) -> Reserve:
+    free = [0.0] * len(platform)
+
+    def reserve(task: int, j: int, ready: float, duration: float) -> float:
+        start = max(ready, free[j])
+        free[j] = start + duration
+        return start
+
+    return reserve
+
+
+def _side_by_side(resources: Resources, device: NDArray) -> Reserve:
+    profiles = [Profile(capacity) for capacity in resources.capacity]
+    held = resources.held(np.arange(len(device)), device)
+    room = resources.capacity - resources.kept(device)
+
+    def reserve(task: int, j: int, ready: float, duration: float) -> float:
+        start = profiles[j].earliest_start(ready, duration, held[task], room[j], tie=0.0)
+        profiles[j].occupy(start, start + duration, held[task])
+        return start
+
+    return reserve

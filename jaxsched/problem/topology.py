@@ -51,6 +51,18 @@ def _cycle(stuck: NDArray, source: NDArray, target: NDArray) -> list[int]:
     return cycle[first:] + cycle[:first]
 
 
+def components(count: int, source: NDArray, target: NDArray) -> NDArray[np.int64]:
+    """`[n]` the first task of each task's weakly connected component."""
+    first = np.arange(count)
+    while (apart := first[source] != first[target]).any():
+        source, target = source[apart], target[apart]
+        ends = first[source], first[target]
+        np.minimum.at(first, np.maximum(*ends), np.minimum(*ends))
+        while (first != first[first]).any():
+            first = first[first]
+    return first
+
+
 def longest_paths(
     weight: NDArray, delay: NDArray, source: NDArray, target: NDArray, depth: NDArray
 ) -> NDArray[np.float64]:

@@ -1,0 +1,180 @@
+"""What tasks need and keep, against what devices have, as the tables that solvers read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from math import gcd, lcm
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxsched.problem.errors import InputError, require_within_limit
+from jaxsched.problem.topology import group_edges
+
+CORES, MEMORY = "cores", "memory"
+# A sum may pass a capacity by this share, so that ten tasks of 0.1 cores fit into one.
+ROUNDING = 1e-12
+Amounts = dict[str, NDArray[np.float64]]
+
+
+class Shared(NamedTuple):
+    """Something that several tasks keep, such as a weight. A device holds it once.
+
+    Attributes:
+        keeps: its amount of each resource.
+        tasks: the indices of the tasks that keep it.
+    """
+
+    name: str
+    keeps: Mapping[str, float]
+    tasks: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Resources:
+    """The `r` resources that can run short, and the `m` things that tasks keep.
+
+    A task holds its needs clipped to `least` and `capacity`. Both are 1 for the cores of a device
+    that runs one task at a time, and 0 where a resource is unlimited.
+
+    Attributes:
+        needs: `[n, r]`.
+        least: `[k, r]`.
+        capacity: `[k, r]`.
+        sizes: `[m + 1, r]` of each thing that is kept. The last row is 0, for padding.
+        keeps: `[n, s]` each task's rows of `sizes`. `s` is 0 if nothing that is kept can run short.
+        exact: false if `in_whole_units` had to round.
+    """
+
+    names: tuple[str, ...]
+    needs: NDArray
+    least: NDArray
+    capacity: NDArray
+    sizes: NDArray
+    keeps: NDArray[np.int64]
+    exact: bool = True
+
+    @property
+    def stated(self) -> NDArray[np.bool_]:
+        """`[k, r]` where amounts count, and so where what is kept takes room."""
+        return self.least < self.capacity
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether some device may run several tasks at once."""
+        return not self.least.any(axis=1).all()
+
+    def held(self, task: ArrayLike, device: ArrayLike | slice = slice(None)) -> NDArray:
+        """`[..., r]` what tasks hold while they run. By default, one task on every device."""
+        at = device if isinstance(device, slice) else np.asarray(device)
+        return np.minimum(
+            np.maximum(self.needs[np.asarray(task)], self.least[at]), self.capacity[at]
+        )
+
+    def kept(self, device: NDArray) -> NDArray:
+        """`[k, r]` what stays on each device, with the tasks on these `[n]` devices."""
+        rows, total = len(self.sizes), np.zeros_like(self.capacity)
+        where, what = np.divmod(np.unique(device[:, None] * rows + self.keeps), rows)
+        np.add.at(total, where, self.sizes[what])
+        return total * self.stated
+
+    def shares(self) -> NDArray[np.float64]:
+        """`[n, k]` the greatest share of a device's capacities that a task holds."""
+        shares = np.zeros((len(self.needs), len(self.capacity)))
+        for needs, least, most in zip(self.needs.T, self.least.T, self.capacity.T, strict=True):
+            held = np.clip(needs[:, None], least, most)
+            np.maximum(shares, held / np.where(most > 0, most, 1), out=shares)
+        return shares
+
+    def in_whole_units(self, most: int) -> "Resources":
+        """As integers up to `most`. Where that takes rounding, what fits then also fits now."""
+        tables = self.needs, self.sizes, np.where(self.stated, self.capacity, 0)
+        largest = tables[2].max(axis=0)
+        clipped = [np.minimum(table, largest) for table in tables]
+        found = [_common_unit(column, most) for column in np.concatenate(clipped).T]
+        exact = np.array([unit is not None for unit in found])
+        unit = np.where(exact, [unit or 1.0 for unit in found], largest / most)
+        needs, sizes, capacity = (
+            np.where(exact, np.rint(table / unit), rounded(table / unit)).astype(np.int64)
+            for table, rounded in zip(clipped, (np.ceil, np.ceil, np.floor), strict=True)
+        )
+        least = self.least.astype(np.int64)
+        capacity = np.where(self.stated, np.maximum(capacity, 1), least)
+        return Resources(self.names, needs, least, capacity, sizes, self.keeps, bool(exact.all()))
+
+
+def tabulate(
+    capacity: Amounts, needs: Amounts, keeps: Amounts, shared: Sequence[Shared], tasks: int
+) -> Resources:
+    """A `Problem`'s amounts as tables, on a platform that states some `capacity`."""
+    devices = len(next(iter(capacity.values())))
+    limits = {CORES: np.full(devices, np.inf)} | capacity
+    wanted = {name: needs.get(name, np.full(tasks, float(name == CORES))) for name in limits}
+    kept = {
+        name: np.append(keeps.get(name, np.zeros(tasks)), [s.keeps.get(name, 0) for s in shared])
+        for name in limits
+    }
+    alone = np.isinf(limits[CORES])
+
+    def runs_short(name: str) -> bool:
+        at_once = np.where(alone, wanted[name].max(), wanted[name].sum())
+        over = (at_once + kept[name].sum() > limits[name]).any()
+        return bool(over or (name == CORES and alone.any()))
+
+    names = tuple(filter(runs_short, limits)) or (CORES,)
+    need, limit, sizes = (np.stack([t[name] for name in names], 1) for t in (wanted, limits, kept))
+    least = (alone[:, None] & (np.array(names) == CORES)).astype(np.float64)
+    counts = (sizes * np.isfinite(limit).any(axis=0)).any(axis=1)
+    owner = np.concatenate([np.arange(tasks), *(s.tasks for s in shared)]).astype(np.int64)
+    thing = np.repeat(np.arange(len(sizes)), [1] * tasks + [len(s.tasks) for s in shared])
+    owner, row = owner[counts[thing]], (np.cumsum(counts) - 1)[thing[counts[thing]]]
+    by_owner, offsets = group_edges(owner, tasks)
+    rows = np.full((tasks, np.diff(offsets).max()), counts.sum())
+    rows[owner[by_owner], np.arange(len(owner)) - offsets[owner[by_owner]]] = row[by_owner]
+    sizes = np.pad(sizes[counts], [(0, 1), (0, 0)])
+    return Resources(names, need, least, np.where(np.isfinite(limit), limit, least), sizes, rows)
+
+
+def amounts(
+    what: str, given: Mapping[str, ArrayLike] | None, owners: Sequence[str], owner: str
+) -> Amounts:
+    """Checked, with a number for each of `owners`. Only a capacity may be infinite."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{what} must map each resource's name to its amounts")
+    require_within_limit("resources", len(given or ()))
+    checked = {}
+    for name, values in (given or {}).items():
+        try:
+            column = np.array(np.broadcast_to(np.asarray(values, np.float64), len(owners)))
+        except (TypeError, ValueError):
+            rule = f"one number, or one for each {owner}"
+            raise InputError(f"the {what} of {name} must be {rule}") from None
+        if not (good := (column >= 0) & ((column < np.inf) | (what == "capacity"))).all():
+            at = int(np.argmin(good))
+            place = f"{owner} {owners[at]!r} has {what} {column[at]:g} of {name}"
+            raise InputError(f"{place}; an amount must be a finite number, 0 or more")
+        column.flags.writeable = False
+        checked[str(name)] = column
+    return checked
+
+
+def amount_text(resource: str, amount: float) -> str:
+    """Such as `12 cores`, or `80 GB of memory`."""
+    if resource == CORES:
+        return f"{amount:,.10g} core{'s' * (amount != 1)}"
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if resource == MEMORY and amount >= size:
+            return f"{amount / size:.10g} {unit} of memory"
+    return f"{amount:,.10g} of {resource}"
+
+
+def _common_unit(values: NDArray, most: int) -> float | None:
+    """The greatest number of which all are whole multiples, unless one is over `most` of it."""
+    top, bottom = 0, 1
+    for value in np.unique(values[values > 0])[::-1].tolist():
+        fraction = Fraction(value).limit_denominator(10**6)
+        top, bottom = gcd(top, fraction.numerator), lcm(bottom, fraction.denominator)
+        if abs(fraction - value) > 1e-14 * value or values.max() * bottom > most * top:
+            return None
+    return top / bottom or 1.0

@@ -106,7 +106,7 @@ class Problem:
             return None
         given = self.platform.capacity, self.needs, self.keeps, self.shared
         table = tabulate(*given, self.num_tasks)
-        return table if table.stated.any() or len(table.names) > 1 else None
+        return table if CORES in self.platform.capacity or table.names != (CORES,) else None
 
     @cached_property
     def jobs(self) -> Jobs:

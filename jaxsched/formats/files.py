@@ -5,10 +5,11 @@ import os
 import secrets
 import shutil
 import warnings
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 
 from jaxsched.problem.errors import LIMITS, InputError, InputWarning, require_within_limit
@@ -43,6 +44,21 @@ def read_bytes(path: FilePath) -> bytes:
             raise InputError("the gzip data is cut off or damaged") from None
         except OSError as error:
             raise InputError(f"cannot read it: {_cause(error)}") from None
+
+
+def only_member(archive: bytes) -> bytes | None:
+    """The content of a zip archive that holds one file."""
+    try:
+        with zipfile.ZipFile(BytesIO(archive)) as opened:
+            members = [member for member in opened.infolist() if not member.is_dir()]
+            if len(members) != 1:
+                return None
+            require_within_limit("bytes", members[0].file_size)
+            return opened.read(members[0])
+    except InputError:
+        raise
+    except Exception:  # each method of compression has errors of its own
+        raise InputError("this zip archive is cut off, damaged or locked; unpack it") from None
 
 
 def read_text(path: FilePath) -> str:

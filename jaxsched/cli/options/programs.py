@@ -78,11 +78,12 @@ def load_program(
     flags: dict[str, Any],
     *,
     devices: str | None,
-    bandwidth: float | None,
-    latency: float | None,
+    bandwidth: str | None,
+    latency: str | None,
     platform: Path | None,
     times: Any,
     unit_times: bool,
+    capacity: str | None = None,
 ) -> Problem:
     """A program's graph, with nothing run. `unit_times` counts flops alone, from 1 upwards."""
     if unit_times and times:
@@ -96,7 +97,7 @@ def load_program(
     if unit_times:
         least = min(task.flops for task in chosen.program.tasks if task.flops)
         times = {task.name: task.flops / least for task in chosen.program.tasks}
-        bandwidth = float("inf") if bandwidth is None else bandwidth
+        bandwidth = "inf" if bandwidth is None else bandwidth
     return chosen.program.problem(
         devices,
         bandwidth=bandwidth,
@@ -104,4 +105,5 @@ def load_program(
         platform=platform,
         times=times,
         pinned=pinned or chosen.pinned,
+        capacity=capacity,
     )

@@ -13,7 +13,8 @@ from jaxsched.problem import InputError, Problem
 FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
 COLUMNS_HELP = (
     "Which columns of a table hold what, as in id=Step,time=Effort. "
-    "The roles are id, time, time_CLASS, dependencies, successors, output and ignore."
+    "The roles are id, time, time_CLASS, dependencies, successors, output, cores, memory, "
+    "needs_NAME, keeps_NAME, release, job and ignore."
 )
 
 
@@ -24,12 +25,14 @@ class ReadOptions:
     format: Annotated[Unset[str | None], arg(metavar="NAME", help=FORMAT_HELP)] = None
     devices: Annotated[Unset[str | None], arg(metavar="SPEC")] = None
     """The devices: a count such as 4, or counts by class such as cpu:4,gpu:2."""
-    bandwidth: Unset[float | None] = None
-    """Data per unit of time between two devices; for workflows and models, bytes a second."""
-    latency: Unset[float | None] = None
-    """Time added to each transfer between two devices."""
+    capacity: Annotated[Unset[str | None], arg(metavar="NAME=AMOUNT,...")] = None
+    """What every device has, as in cores=32,memory=128GB. Tasks share a device while they fit."""
+    bandwidth: Annotated[Unset[str | None], arg(metavar="RATE")] = None
+    """Between two devices: 10Gb/s, 1.25GB/s, or a bare number of the file's data per time."""
+    latency: Annotated[Unset[str | None], arg(metavar="TIME")] = None
+    """Added to each transfer between two devices: 50us, or a bare number in the file's unit."""
     platform: Unset[Path | None] = None
-    """A platform file: devices, class speeds and links."""
+    """A platform file: devices, class speeds, capacities and links."""
     dim: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="NAME=N")] = ()
     """The size of a symbolic dimension of an ONNX model."""
     times: Unset[Path | None] = None
@@ -37,6 +40,8 @@ class ReadOptions:
     columns: Annotated[Unset[str | None], arg(metavar="ROLE=HEADING,...", help=COLUMNS_HELP)] = None
     reverse: bool = False
     """The file's edges point at what a task needs."""
+    graph_name: Annotated[Unset[str | None], arg(metavar="NAME")] = None
+    """Which graph to read from one of ESTEE's sets."""
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
@@ -58,14 +63,16 @@ class ReadOptions:
             times=self.times,
             columns=self.columns,
             reverse=self.reverse,
+            capacity=self.capacity,
+            graph_name=self.graph_name,
         )
 
     def load_program(self, text: str, unit_times: bool = False, **flags: Any) -> Problem:
         """One of the runtime's programs, on the devices that these options give."""
         from jaxsched.cli.options.programs import load_program
 
-        if self.format or self.dim:
-            raise InputError(f"{text} is a program; --format and --dim are for files")
+        if self.format or self.dim or self.graph_name:
+            raise InputError(f"{text} is a program; --graph-name, --format and --dim are for files")
         return load_program(
             text,
             flags,
@@ -75,6 +82,7 @@ class ReadOptions:
             platform=self.platform,
             times=self.times,
             unit_times=unit_times,
+            capacity=self.capacity,
         )
 
 

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxsched.formats.files import located
+from jaxsched.formats.graphs.demands import field_named
+from jaxsched.formats.graphs.native import read_shared
 from jaxsched.formats.graphs.parsed import ParsedGraph
-from jaxsched.formats.platforms.hardware import LINK_FIGURES, Hardware
-from jaxsched.formats.syntax.values import lookup, parse_json
+from jaxsched.formats.platforms.hardware import Hardware
+from jaxsched.formats.platforms.platform_file import HARDWARE_KEYS
+from jaxsched.formats.syntax.values import Record, lookup, parse_json
 from jaxsched.problem import InputError
 
 Attributes = Mapping[Any, Any]
@@ -37,10 +40,13 @@ def parsed_graph(
     edges: Sequence[Edge],
     time_keys: Sequence[str] = TIME_KEYS,
     data_keys: Sequence[str] = DATA_KEYS,
+    fields: Mapping[Any, tuple[str, str]] | None = None,
 ) -> ParsedGraph:
+    """`fields` has the field and resource of the node attributes that the user has named."""
     parsed = ParsedGraph(name)
     with located("the graph's attributes"):
         parsed.hardware = _hardware(graph)
+        read_shared(parsed, Record({"shared": _shared(graph)}))
     used = _used_keys(attributes for _, attributes, _ in nodes)
     spellings = _spellings(used, time_keys)
     times = [_time(attributes, spellings) for _, attributes, _ in nodes]
@@ -50,8 +56,9 @@ def parsed_graph(
             key = spellings[0] if spellings else "time"
             raise InputError(f"{place}: task {task!r} is unknown or has no {key!r} attribute")
         parsed.add_task(task, time, place)
-    others = (key for key in used if not str(key).lower().startswith(CLASS_TIME_PREFIX))
-    parsed.ignore("the node attributes", _unused(others, spellings))
+    others = [key for key in used if not str(key).lower().startswith(CLASS_TIME_PREFIX)]
+    taken = _add_demands(parsed, nodes, [key for key in others if key not in spellings], fields)
+    parsed.ignore("the node attributes", _unused(others, [*spellings, *taken]))
     used = _used_keys(attributes for _, _, attributes, _ in edges)
     spellings = _spellings(used, data_keys)
     for parent, child, attributes, place in edges:
@@ -64,6 +71,40 @@ def parsed_graph(
 def has_time(attributes: Attributes) -> bool:
     keys = (str(key).lower() for key in attributes)
     return any(key in TIME_KEYS or key.startswith(CLASS_TIME_PREFIX) for key in keys)
+
+
+def _add_demands(
+    parsed: ParsedGraph,
+    nodes: Sequence[Node],
+    keys: list[Any],
+    given: Mapping[Any, tuple[str, str]] | None,
+) -> list[Any]:
+    """Read the attributes that state needs, keeps, a release or a job, and return their keys."""
+    spellings: dict[tuple[str, str], list[Any]] = {f: [key] for key, f in (given or {}).items()}
+    # `cores` comes before `threads`, and one name serves the whole graph.
+    for key in sorted(keys, key=lambda key: str(key).lower() not in (field_named(str(key)) or ())):
+        field = field_named(str(key)) or _whole_field(key, nodes)
+        if field and key not in (given or {}):
+            names = spellings.setdefault(field, [])
+            names += [key] if not names or str(names[0]).lower() == str(key).lower() else []
+    for (field, resource), names in spellings.items():
+        for task, attributes, place in nodes:
+            if (value := _value(attributes, names)) is None or (isinstance(value, str) and not value):
+                continue
+            if resource:
+                parsed.demands.add_amount(task, field, resource, value, f"{place}: task {task!r}")
+            else:
+                parsed.demands.add(task, field, value, f"{place}: task {task!r}")
+    return [key for names in spellings.values() for key in names]
+
+
+def _whole_field(key: Any, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    """`needs` may as well list other tasks, so it counts only where it names amounts."""
+    if (field := str(key).lower()) not in ("needs", "keeps"):
+        return None
+    values = (attributes.get(key) for _, attributes, _ in nodes)
+    named = (isinstance(v, Mapping) or (isinstance(v, str) and re.search("[={]", v)) for v in values)
+    return (field, "") if any(named) else None
 
 
 def _used_keys(all_attributes: Iterable[Attributes]) -> list[Any]:
@@ -118,9 +159,17 @@ def _time(attributes: Attributes, spellings: list[Any]) -> Any:
 
 
 def _hardware(graph: Attributes) -> Hardware:
-    values = [lookup(graph, key) for key in ("devices", *LINK_FIGURES)]
+    values = [lookup(graph, key) for key in HARDWARE_KEYS]
     values = [parse_json(v) if isinstance(v, str) and v.startswith("[") else v for v in values]
     target = re.fullmatch(r"homogeneous-(\d+)", str(lookup(graph, "TargetSystem")), re.IGNORECASE)
     if values[0] is None and target:
         values[0] = target[1]
+    if not isinstance(values[-1], Mapping) and not re.search("[=:]", str(values[-1])):
+        values[-1] = None  # a bare `capacity` is some other tool's, as in a flow network
     return Hardware.of(*values)
+
+
+def _shared(graph: Attributes) -> Any:
+    value = lookup(graph, "shared")
+    listed = parse_json(value) if isinstance(value, str) and value.startswith("[") else value
+    return listed if isinstance(listed, list) else None

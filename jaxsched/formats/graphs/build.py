@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from jaxsched.formats.files import FilePath
 from jaxsched.formats.graphs.parsed import Operation, ParsedGraph, Time
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS, Estimator
+from jaxsched.formats.platforms.capacity import Capacity, spelled_as
 from jaxsched.formats.platforms.hardware import Devices, Hardware, combine
 from jaxsched.formats.platforms.platform_file import read_platform
 from jaxsched.formats.syntax.values import key_of, lookup
@@ -21,11 +22,16 @@ DEFAULT_FOR_OPERATIONS = {"cpu": 1, "gpu": 2}
 
 
 def overrides(
-    devices: Devices | None, bandwidth: Any, latency: Any, platform: FilePath | None
+    devices: Devices | None,
+    bandwidth: Any,
+    latency: Any,
+    platform: FilePath | None,
+    capacity: Capacity | None = None,
 ) -> list[Hardware]:
     """What the user's options say about the hardware, the weakest first."""
-    options = Hardware.of(devices, bandwidth, latency)
-    return [options] if platform is None else [read_platform(platform), options]
+    sources = [] if platform is None else [read_platform(platform)]
+    sources.append(Hardware.of(devices, bandwidth, latency))
+    return sources if capacity is None else [*sources, Hardware.of(None, capacity=capacity)]
 
 
 def build(
@@ -37,13 +43,16 @@ def build(
     """`measured` holds times by operation id or kind; `origin` begins each warning."""
     if not parsed.times:
         raise InputError("there are no tasks")
-    edges = parsed.edge_arrays()
     sources = [parsed.hardware, *options]
-    platform = _platform(parsed, sources, moves_data=bool(edges[2].any()))
+    if any(source.has_units for source in sources):
+        parsed.convert_to_seconds_and_bytes()
+    ids, edges = list(parsed.times), parsed.edge_arrays()
+    platform = _matched(parsed, _platform(parsed, sources, moves_data=bool(edges[2].any())))
     if measured is not None:
         _report_unused(parsed, measured)
     times = _class_times(parsed, platform, sources, measured or {})
-    problem = Problem(list(parsed.times), times, *edges, platform, parsed.name, parsed.notes)
+    demands = parsed.demands.arguments(ids)
+    problem = Problem(ids, times, *edges, platform, parsed.name, parsed.notes, **demands)
     for message in parsed.warnings():
         warnings.warn(f"{origin}: {message}" if origin else message, InputWarning, stacklevel=3)
     return problem
@@ -74,6 +83,20 @@ def _platform(parsed: ParsedGraph, sources: list[Hardware], moves_data: bool) ->
     unstated = not any("latency" in source.figures for source in sources)
     if parsed.links is DEVICE_LINKS and moves_data and instant and unstated:
         parsed.notes.append("no latency was given: assumed 0, though even 10 us can slow a model")
+    return platform
+
+
+def _matched(parsed: ParsedGraph, platform: Platform) -> Platform:
+    """With its resources spelled as the tasks spell them. Notes say what has no match."""
+    demands = parsed.demands
+    demands.require_readable(platform.capacity)
+    for name, case in demands.unreadable.items():
+        parsed.odd(f"ignored every task's {name}, for which no device has a capacity", case)
+    used = demands.resources()
+    if used.keys() - platform.capacity.keys() and platform.capacity:
+        capacity = {spelled_as(name, used): each for name, each in platform.capacity.items()}
+        platform = platform.replace(capacity=capacity)
+    parsed.notes += demands.notes(platform)
     return platform
 
 

@@ -5,6 +5,7 @@ from jaxsched.formats.graphs.pegasus import Job, Profiles, Transformation, add_j
 from jaxsched.formats.graphs.workflow import Workflow
 from jaxsched.formats.syntax.xml_tree import Element
 
+_ATTRIBUTES = "runtime", "size", "cores", "memory", "release", "job"
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "output"}
 
 
@@ -52,7 +53,7 @@ def _profiles(element: Element) -> Profiles:
         if entry.attributes.get("namespace", "").lower() != "env"
     }
     own = element.attributes
-    return profiles | {key: own[key] for key in ("runtime", "size", "cores") if key in own}
+    return profiles | {key: own[key] for key in _ATTRIBUTES if key in own}
 
 
 def _size(file: Element) -> str | None:

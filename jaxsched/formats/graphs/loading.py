@@ -9,14 +9,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from jaxsched.formats.files import FilePath, decode, located, read_bytes
+from jaxsched.formats.files import FilePath, decode, located, only_member, read_bytes
 from jaxsched.formats.graphs import (
     dagbench,
     dax,
+    estee,
     gxl,
     native,
     node_link,
     pegasus_yaml,
+    psplib,
     shop,
     stg,
     wfformat,
@@ -28,6 +30,7 @@ from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table import reader as task_table
 from jaxsched.formats.graphs.table.columns import Columns, Roles, parse_columns
+from jaxsched.formats.platforms.capacity import Capacity
 from jaxsched.formats.platforms.hardware import Devices
 from jaxsched.formats.syntax.number_rows import number_rows
 from jaxsched.formats.syntax.values import Record, parse_json, shown
@@ -54,6 +57,9 @@ _TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], ParsedGraph
     "jobshop": (number_rows, shop.read_jobshop),
     "fjsp": (number_rows, shop.read_flexible),
     "node-link": (_json_object, node_link.read),
+    "psplib": (str, psplib.read),
+    "patterson": (number_rows, psplib.read_patterson),
+    "estee": (_json_object, estee.read),
 }
 FORMATS = (*_TEXT_FORMATS, "onnx")
 
@@ -65,11 +71,13 @@ _JSON_KEYS = {
     "elements": "node-link",
     "children": "node-link",
     "pegasus": "pegasus",
+    "graph_name": "estee",
     "format": "json",
 }
 _XML_ROOTS = {"adag": "dax", "gxl": "gxl"}
 _JSON_START = re.compile(r"(?:\s++|(?://|#|```).*+)*+(?:\{|\[\s*+[\[{\]\"\d])")
 _XML_START = re.compile(r"\s*+<[?!\w]")
+_ZIP_START = b"PK\x03\x04"
 _ONNX_START = b"\x08"  # the protobuf tag of a model's first field, its IR version
 
 
@@ -85,29 +93,33 @@ def load(
     times: MeasuredTimes | None = None,
     columns: Columns | None = None,
     reverse: bool = False,
+    capacity: Capacity | None = None,
+    graph_name: str | None = None,
 ) -> Problem:
     """Read a task graph. Options override what the file says.
 
     Args:
         format: one of `FORMATS`; by default it is told from the content.
         devices: `4`, `"cpu:4,gpu:2"`, a count by class, or a `Platform` with its links.
-        bandwidth: data per unit of time: one number, or a table over the devices.
+        bandwidth: data per unit of time: a number, text such as `"10Gb/s"`, or a table of these.
         latency: time added to each transfer, likewise.
         platform: a platform file, with classes, speeds, rooflines and links.
         dims: the sizes of an ONNX model's symbolic dimensions.
         times: measured seconds by ONNX operation id or kind, or a file of them.
         columns: a table's heading for each role, as `{"time": "Effort"}` or `"time=Effort"`.
         reverse: the file's edges point at what a task needs.
+        capacity: of every device, as `{"cores": 32, "memory": "128GB"}` or `"cores=32"`.
+        graph_name: which graph to read from one of ESTEE's sets.
 
     Raises:
         InputError: with the file, the place and the cause.
     """
-    options, measured = overrides(devices, bandwidth, latency, platform), read_measured(times)
-    roles = parse_columns(columns or {})
+    options = overrides(devices, bandwidth, latency, platform, capacity)
+    measured, roles = read_measured(times), parse_columns(columns or {})
     with located(path), _without_garbage_collection():
         if format is not None and (format := format.lower()) not in FORMATS:
             raise InputError(f"{format!r} is an unknown format; {suggestion(format, FORMATS)}")
-        parsed = _read(path, format, dims or {}, roles, reverse)
+        parsed = _read(path, format, dims or {}, roles, reverse, graph_name)
         if reverse:
             parsed.reverse()
         elif parsed.seems_reversed:
@@ -130,15 +142,24 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _read(
-    path: FilePath, format: str | None, dims: Mapping[str, int], roles: Roles, reverse: bool
+    path: FilePath,
+    format: str | None,
+    dims: Mapping[str, int],
+    roles: Roles,
+    reverse: bool,
+    graph_name: str | None,
 ) -> ParsedGraph:
     content = read_bytes(path)
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if content.startswith(_ZIP_START):
+        content = only_member(content) or content
+    if content.startswith((_ZIP_START, b"\xd0\xcf\x11\xe0")):
         raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
     if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
         format, parsed = "onnx", _read_onnx(content, dims)
     else:
-        format, parsed = _read_text(decode(content, path), format, roles, reverse)
+        format, parsed = _read_text(decode(content, path), format, roles, reverse, graph_name)
+    if graph_name and format != "estee":
+        parsed.odd("ignored the name", "--graph-name applies only to ESTEE's sets")
     if dims and format != "onnx":
         parsed.odd("ignored them", "sizes of dimensions apply only to ONNX models")
     if roles and format != "csv":
@@ -147,13 +168,14 @@ def _read(
 
 
 def _read_text(
-    text: str, format: str | None, roles: Roles, reverse: bool
+    text: str, format: str | None, roles: Roles, reverse: bool, graph_name: str | None
 ) -> tuple[str, ParsedGraph]:
     format, tree = (format, None) if format else _recognise(text, roles)
     if format == "csv":
         return format, task_table.read(tree or task_table.parse(text, roles), reverse)
     parse, read = _TEXT_FORMATS[format]
-    return format, read(parse(text) if tree is None else tree)
+    tree = parse(text) if tree is None else tree
+    return format, estee.read(tree, graph_name) if format == "estee" else read(tree)
 
 
 def _read_onnx(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
@@ -183,14 +205,18 @@ def _recognise(text: str, roles: Roles) -> tuple[str, Any]:
         return "dot", None
     if pegasus_yaml.HEADER.search(text):
         return "pegasus", None
+    if psplib.HEADER.search(text[:100_000]):
+        return "psplib", text
     if table := task_table.find(text, roles):
         return "csv", table
     if rows := number_rows(text):
+        if psplib.is_patterson(rows):
+            return "patterson", rows
         if kind := "stg" if stg.matches(rows) else shop.format_of(rows):
             return kind, rows
         raise InputError(
-            "the format is not known: these lines of numbers are no STG graph, job shop or "
-            "flexible shop. If they are one, set format to stg, jobshop or fjsp to see the fault"
+            "the format is not known: these lines of numbers are no STG graph, shop or project. "
+            "If they are one, set format to stg, jobshop, fjsp or patterson to see the fault"
         )
     if roles:
         return "csv", None

@@ -1,4 +1,4 @@
-"""The problem file, `jaxsched/1`."""
+"""The problem file: `jaxsched/2`, or `jaxsched/1` where it states no resources and no arrivals."""
 
 import json
 import math
@@ -6,36 +6,67 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from jaxsched.formats.graphs.demands import TASK_FIELDS, unstated
 from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
-from jaxsched.formats.platforms.hardware import LINK_FIGURES, plain_number, plain_table
-from jaxsched.formats.platforms.platform_file import read_hardware
+from jaxsched.formats.platforms.hardware import plain_number, plain_table
+from jaxsched.formats.platforms.platform_file import (
+    HARDWARE_KEYS,
+    misplaced,
+    read_hardware,
+    unknown_device_keys,
+)
 from jaxsched.formats.syntax.values import Record, shown
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import require_within_limit
 
-VERSION = "jaxsched/1"
+PLAIN_VERSION, VERSION = "jaxsched/1", "jaxsched/2"
 
-_TOP_KEYS = frozenset({"format", "name", "devices", "links", "tasks", "edges", *LINK_FIGURES})
-_TASK_KEYS = frozenset({"id", "time"})
+_TOP_KEYS = frozenset({"format", "name", "links", "tasks", "edges", "shared", *HARDWARE_KEYS})
+_PLAIN_TASK_KEYS = frozenset({"id", "time"})
+_TASK_KEYS = _PLAIN_TASK_KEYS | set(TASK_FIELDS)
 _EDGE_KEYS = frozenset({"from", "to", "data"})
+_SHARED_KEYS = frozenset({"id", "keeps", "tasks"})
 
 
 def read(top: Record) -> ParsedGraph:
-    version = top.get("format", VERSION)
-    if str(version).strip().lower() != VERSION:
-        raise InputError(f"format is {shown(version)}; this release reads {VERSION!r}")
+    version = str(top.get("format", VERSION)).strip().lower()
+    if version not in (PLAIN_VERSION, VERSION):
+        known = f"{PLAIN_VERSION!r} and {VERSION!r}"
+        raise InputError(f"format is {shown(top.get('format'))}; this release reads {known}")
     for what in ("tasks", "edges"):
         require_within_limit(what, len(top.get(what, [], list)))
     parsed = ParsedGraph(str(top.get("name", "")), AssumedLinks(1.0))
+    is_plain = version == PLAIN_VERSION
+    if is_plain:
+        _drop_later_keys(parsed, top, ("capacity", "shared"))
+        for device in top.records("devices") if isinstance(top.get("devices", 0), list) else ():
+            _drop_later_keys(parsed, device, ("capacity",))
     parsed.hardware = read_hardware(top)
     _report_unknown_keys(parsed, top, _TOP_KEYS)
-    for task in top.records("tasks"):
-        parsed.add_task(task.name("id"), task.get("time"), task.path)
-        _report_unknown_keys(parsed, task, _TASK_KEYS)
+    for case in unknown_device_keys(top):
+        parsed.odd("ignored such keys of devices", case)
+    for entry in top.records("tasks"):
+        parsed.add_task(task := entry.name("id"), entry.get("time"), entry.path)
+        if _PLAIN_TASK_KEYS.issuperset(entry.entries):
+            continue
+        if is_plain:
+            _drop_later_keys(parsed, entry, TASK_FIELDS)
+        for field in TASK_FIELDS:
+            parsed.demands.add(task, field, entry.get(field, None), f"{entry.path}: task {task!r}")
+        _report_unknown_keys(parsed, entry, _TASK_KEYS)
+    parsed.demands.require_readable()
+    read_shared(parsed, top)
     for edge in top.records("edges", required=False):
         parsed.add_edge(edge.name("from"), edge.name("to"), edge.get("data", 0), edge.path)
         _report_unknown_keys(parsed, edge, _EDGE_KEYS)
     return parsed
+
+
+def read_shared(parsed: ParsedGraph, top: Record) -> None:
+    for entry in top.records("shared", required=False):
+        tasks = entry.names("tasks", required=True)
+        parsed.demands.add_shared(entry.name("id"), entry.get("keeps"), tasks, entry.path)
+        _report_unknown_keys(parsed, entry, _SHARED_KEYS)
 
 
 def write(problem: Problem) -> str:
@@ -46,32 +77,67 @@ def write(problem: Problem) -> str:
         lines = ",\n  ".join(map(encode, items))
         return f"[\n  {lines}\n ]" if lines else "[]"
 
-    fields = {"format": encode(VERSION), "name": encode(problem.name)}
-    for key, value in plain_platform(problem.platform).items():
+    tasks, shared = list(plain_tasks(problem)), plain_shared(problem)
+    is_plain = not (problem.platform.capacity or shared or max(map(len, tasks)) > 2)
+    fields = {"format": encode(PLAIN_VERSION if is_plain else VERSION)}
+    fields["name"] = encode(problem.name)
+    for key, value in (plain_platform(problem.platform) | {"tasks": tasks} | shared).items():
         fields[key] = rows(value) if isinstance(value, list) else encode(value)
-    fields["tasks"] = rows({"id": task, "time": time} for task, time in plain_tasks(problem))
     fields["edges"] = rows({"from": a, "to": b, "data": d} for a, b, d in plain_edges(problem))
     return "{\n" + ",\n".join(f' "{key}": {value}' for key, value in fields.items()) + "\n}\n"
 
 
 def plain_platform(platform: Platform) -> dict[str, Any]:
     pairs = zip(platform.names, platform.classes, strict=True)
+    devices: list[dict[str, Any]] = [{"name": name, "class": kind} for name, kind in pairs]
+    for resource, column in platform.capacity.items():
+        for device, size in zip(devices, column.tolist(), strict=True):
+            if size < math.inf:
+                device.setdefault("capacity", {})[resource] = plain_number(size)
     entries = {
-        "devices": [{"name": name, "class": kind} for name, kind in pairs],
+        "devices": devices,
         "bandwidth": plain_table(platform.bandwidth),
         "latency": plain_table(platform.latency),
     }
     return {key: value for key, value in entries.items() if value is not None}
 
 
-def plain_tasks(problem: Problem) -> Iterator[tuple[str, Any]]:
-    """Each id with one time if all classes agree, or else a time for each class that can run it."""
-    for task, row in zip(problem.ids, problem.class_times.tolist(), strict=True):
+def plain_tasks(problem: Problem) -> Iterator[dict[str, Any]]:
+    """Each has one time if all classes agree, and none of the fields that would change nothing."""
+    columns = [
+        (field, resource, column.tolist())
+        for field, amounts in (("needs", problem.needs), ("keeps", problem.keeps))
+        for resource, column in amounts.items()
+    ]
+    rows = zip(problem.ids, problem.class_times.tolist(), problem.release.tolist(), strict=True)
+    for i, (task, row, release) in enumerate(rows):
+        entry: dict[str, Any] = {"id": task}
         if min(row) == max(row):
-            yield task, plain_number(row[0])
+            entry["time"] = plain_number(row[0])
         else:
             pairs = zip(problem.platform.class_names, row, strict=True)
-            yield task, {name: plain_number(time) for name, time in pairs if time < math.inf}
+            entry["time"] = {name: plain_number(time) for name, time in pairs if time < math.inf}
+        for field, resource, column in columns:
+            if column[i] or unstated(field, resource):
+                entry.setdefault(field, {})[resource] = plain_number(column[i])
+        if problem.job and problem.job[i] is not None:
+            entry["job"] = problem.job[i]
+        if release:
+            entry["release"] = plain_number(release)
+        yield entry
+
+
+def plain_shared(problem: Problem) -> dict[str, Any]:
+    """The key `shared`, if anything is."""
+    entries = [
+        {
+            "id": name,
+            "keeps": {resource: plain_number(size) for resource, size in keeps.items()},
+            "tasks": [problem.ids[task] for task in tasks],
+        }
+        for name, keeps, tasks in problem.shared
+    ]
+    return {"shared": entries} if entries else {}
 
 
 def plain_edges(problem: Problem) -> Iterator[tuple[str, str, Any]]:
@@ -83,7 +149,16 @@ def plain_edges(problem: Problem) -> Iterator[tuple[str, str, Any]]:
 def _report_unknown_keys(parsed: ParsedGraph, record: Record, known: frozenset[str]) -> None:
     for key in record.unknown_keys(known):
         # A user's own annotations are on every task; only the top level is worth a search.
-        near = [] if record.path else get_close_matches(key.lower(), known, n=1, cutoff=0.75)
+        near = [] if record.path else get_close_matches(key.lower(), known - {"shared"}, 1, 0.75)
         if near and near[0] not in record:
             raise InputError(f"{key!r} is an unknown key; did you mean {near[0]!r}?")
-        parsed.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key")
+        hint = misplaced(key, "needs") if known is _TASK_KEYS else ""
+        parsed.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key{hint}")
+
+
+def _drop_later_keys(parsed: ParsedGraph, record: Record, later: tuple[str, ...]) -> None:
+    """In `jaxsched/1` they were free for annotations, so such a file must still read as it did."""
+    for key in [key for key in record.entries if key.lower() in later]:
+        del record.entries[key]
+        remedy = f"ignored every {key!r}; to apply them, set the format to {VERSION!r}"
+        parsed.odd(remedy, f"{record.place(key)} is no key of {PLAIN_VERSION!r}")

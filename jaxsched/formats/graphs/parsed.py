@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.formats.graphs.demands import Demands
 from jaxsched.formats.platforms.hardware import Hardware
-from jaxsched.formats.syntax.values import amount, listing, shown
+from jaxsched.formats.syntax.quantities import data_size, duration
+from jaxsched.formats.syntax.units import BYTES, SECONDS, Unit
+from jaxsched.formats.syntax.values import listing, shown
 from jaxsched.problem.errors import LIMITS, InputError
 
 
@@ -72,6 +75,10 @@ class ParsedGraph:
         self.notes: list[str] = []
         self.times: dict[str, Time] = {}
         self.places: dict[str, str] = {}
+        self.demands = Demands()
+        # A table keeps its own units. In other formats, what had a unit is in seconds or bytes.
+        self.time_unit: Unit | None = None
+        self.data_unit: Unit | None = None
         # Columns of numbers that are device classes only if the user asks for such devices.
         self.doubtful_classes: set[str] = set()
         # Whether the file's edges point at what a task needs, and have been turned round.
@@ -98,7 +105,7 @@ class ParsedGraph:
         if len(self._edges) >= LIMITS["edges"]:
             raise InputError(f"{place}: the graph is over the limit of {LIMITS['edges']:,} edges")
         try:
-            self._edges.append((parent, child, amount(data, "the data"), place))
+            self._edges.append((parent, child, data_size(data, "the data"), place))
         except InputError as error:
             raise InputError(f"{place}: edge {parent!r} -> {child!r}: {error}") from None
 
@@ -118,6 +125,26 @@ class ParsedGraph:
         if not self.reversed:
             self._edges = [(b, a, data, place) for a, b, data, place in self._edges]
         self.reversed = True
+
+    def convert_to_seconds_and_bytes(self) -> None:
+        time, data = self.time_unit or SECONDS, self.data_unit or BYTES
+        if time.scale != SECONDS.scale:
+            raise InputError(
+                f"the times are in {time.name}, whose length depends on the calendar; "
+                "give the bandwidth and the latency as bare numbers"
+            )
+        if (time, data) == (SECONDS, BYTES):
+            return
+
+        def converted(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: converted(each) for key, each in value.items()}
+            return value * time.size / SECONDS.size
+
+        self.times, self.demands.release = converted(self.times), converted(self.demands.release)
+        self._edges = [(a, b, size * data.size, place) for a, b, size, place in self._edges]
+        self.notes = [n for n in self.notes if not n.startswith(("times are in", "data is in"))]
+        self.notes.append("times are in seconds and data is in bytes, since the links have units")
 
     def ignore(self, what: str, names: Iterable[str]) -> None:
         """Name in a note what may bear on the schedule and is not used."""
@@ -176,9 +203,9 @@ def _checked_time(time: Any) -> Time:
     if isinstance(time, Operation):
         return time
     if not isinstance(time, Mapping):
-        return amount(time, "the time")
+        return duration(time, "the time")
     by_class = {
-        str(name): amount(value, f"the time on {name}")
+        str(name): duration(value, f"the time on {name}")
         for name, value in time.items()
         if value is not None and value not in (math.inf, "inf")
     }

@@ -7,8 +7,9 @@ from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.workflow import Workflow
 from jaxsched.formats.syntax.values import Record
 from jaxsched.problem import InputError
+from jaxsched.problem.resources import CORES, MEMORY
 
-_UNMODELLED = "cores", "coreCount", "memory", "memoryInBytes", "priority", "machine", "machines"
+_UNMODELLED = "priority", "machine", "machines"
 
 
 def read(top: Record) -> ParsedGraph:
@@ -39,6 +40,9 @@ def _read_split(workflow: Workflow, specification: Record, runs: list[Record]) -
         runtimes[task] = run.get("runtimeInSeconds")
     timed = [(t, runtimes.get(t), entry.path) for t, entry in zip(tasks, entries, strict=True)]
     workflow.add_tasks(timed, "runtimeInSeconds in workflow.execution")
+    for run in runs:
+        if run.name("id") in known:
+            _add_needs(workflow, run.name("id"), run)
     files = set()
     for file in specification.records("files", required=False):
         files.add(file.name("id"))
@@ -74,6 +78,14 @@ def _read_inline(workflow: Workflow, entries: list[Record]) -> None:
         workflow.add_file(task, name, size, file.name("link"), file.path)
     for task, entry in zip(tasks, entries, strict=True):
         _add_relatives(workflow, task, entry, lambda name: aliases.get(name, name))
+        _add_needs(workflow, task, entry)
+
+
+def _add_needs(workflow: Workflow, task: str, run: Record) -> None:
+    """Before `memoryInBytes`, there was `memory`, in kilobytes."""
+    workflow.add_need(task, CORES, run.get(run.spelling("coreCount", "cores"), None), run.path)
+    key = run.spelling("memoryInBytes", "memory")
+    workflow.add_need(task, MEMORY, run.get(key, None), run.path, 1000 if key == "memory" else 1)
 
 
 def _full_names(files: list[Record]) -> list[str]:

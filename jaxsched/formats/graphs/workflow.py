@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
+from jaxsched.formats.syntax import quantities
 from jaxsched.formats.syntax.values import listing, number, shown
 from jaxsched.problem import InputError
 
-_CLUSTER_LINKS = AssumedLinks(125e6, "125 MB/s (gigabit Ethernet)")
+CLUSTER_LINKS = AssumedLinks(125e6, "125 MB/s (gigabit Ethernet)")
 _LINKS = "input", "output", "inout", "checkpoint", "none"
 
 
@@ -16,7 +18,7 @@ class Workflow:
     """A task follows the writer of each file that it reads, and the edge carries those files."""
 
     def __init__(self, name: str) -> None:
-        self.parsed = ParsedGraph(name, _CLUSTER_LINKS)
+        self.parsed = ParsedGraph(name, CLUSTER_LINKS)
         self._reads: dict[str, dict[str, str]] = {}  # by task and file, the place
         self._writes: dict[str, dict[str, float | None]] = {}  # by task and file, the size
         self._sizes: dict[str, float] = {}
@@ -29,18 +31,26 @@ class Workflow:
         for (task, _, place), runtime in zip(tasks, runtimes, strict=True):
             if runtime is None:
                 raise InputError(f"{place}: task {task!r} has no run time ({where})")
-            seconds = number(runtime, f"{place}: the run time of task {task!r}")
+            what = f"{place}: the run time of task {task!r}"
+            seconds = number(quantities.seconds(runtime, what), what)
             if seconds < 0:  # generators draw run times from distributions that reach below 0
                 case = f"{place}: task {task!r} has the negative run time {seconds:g}"
                 self.parsed.odd("took such times as 0", case)
             self.parsed.add_task(task, max(seconds, 0.0), place)
             self._reads[task], self._writes[task] = {}, {}
 
+    def add_need(self, task: str, resource: str, value: Any, place: str, unit: float = 1) -> None:
+        """`unit` is the size of the format's unit, which a bare number is in."""
+        with suppress(InputError):
+            value = number(value, resource) * unit
+        self.parsed.demands.add_amount(task, "needs", resource, value, f"{place}: task {task!r}")
+
     def add_size(self, file: str, size: Any, place: str) -> float | None:
         """The first size that is given for a file serves wherever none is."""
         if size is None:
             return None
-        size = number(size, f"{place}: the size of file {file!r}")
+        what = f"{place}: the size of file {file!r}"
+        size = number(quantities.in_bytes(size, what), what)
         if size < 0:
             case = f"{place}: file {file!r} has the negative size {size:.0f}"
             self.parsed.odd("took such sizes as 0", case)

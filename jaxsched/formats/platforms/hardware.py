@@ -8,22 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.formats.syntax.values import (
-    Record,
-    amount,
-    identifier,
-    number,
-    positive,
-    shown,
-    whole,
-)
+from jaxsched.formats.platforms.capacity import Capacities, Capacity, parse_capacity
+from jaxsched.formats.syntax import quantities
+from jaxsched.formats.syntax.values import Record, identifier, number, shown, whole
 from jaxsched.problem import InputError, Platform
-from jaxsched.problem.errors import counted, suggestion
+from jaxsched.problem.errors import counted, require_within_limit, suggestion
+from jaxsched.problem.resources import Amounts
 
 Devices = int | str | Mapping[str, int] | Platform
 Table = float | NDArray[np.float64]
 
-LINK_FIGURES = {"bandwidth": positive, "latency": amount}
+LINK_FIGURES = {"bandwidth": quantities.bandwidth, "latency": quantities.duration}
+_LINK_UNITS = {"bandwidth": quantities.bytes_a_second, "latency": quantities.seconds}
 _CLASS_COUNT = re.compile(r"\s*([^:=]*?)\s*[:=]\s*(\S+)\s*")
 
 
@@ -40,25 +36,37 @@ class Hardware:
     """One source's part of a platform. Whatever it leaves open, another source may give.
 
     Attributes:
-        devices: names and classes only, or a bare count whose class is still open.
+        devices: names, classes and capacities only, or a bare count whose class is still open.
         figures: `bandwidth` and `latency`, each one number or a table over the devices.
         links: exceptions to `figures`; a later one wins.
         traits: by class, its `speed` and roofline figures.
+        has_units: whether a link's figure had a unit, and so is in seconds and bytes.
     """
 
     devices: Platform | int | None = None
     figures: dict[str, Table] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     traits: dict[str, dict[str, float]] = field(default_factory=dict)
+    capacities: Capacities = field(default_factory=Capacities)
+    has_units: bool = False
 
     @classmethod
-    def of(cls, devices: Devices | None, bandwidth: Any = None, latency: Any = None) -> "Hardware":
+    def of(
+        cls,
+        devices: Devices | None,
+        bandwidth: Any = None,
+        latency: Any = None,
+        capacity: Capacity | None = None,
+    ) -> "Hardware":
         hardware = cls(None if devices is None else parse_devices(devices))
+        hardware.capacities = Capacities(parse_capacity(capacity))
+        hardware.capacities.complete = isinstance(devices, Platform)
         if isinstance(devices, Platform):
             hardware.figures = {"bandwidth": devices.bandwidth, "latency": devices.latency}
         for what, value in (("bandwidth", bandwidth), ("latency", latency)):
             if value is not None:
                 hardware.figures[what] = _table(value, what)
+                hardware.has_units |= quantities.has_unit(value)
         return hardware
 
 
@@ -69,7 +77,11 @@ def parse_devices(devices: Any) -> Platform | int:
     if isinstance(devices, list):
         entries = [Record(entry, f"devices[{i}]") for i, entry in enumerate(devices)]
         classes = [entry.name("class") if "class" in entry else "cpu" for entry in entries]
-        return Platform([entry.name("name") for entry in entries], classes)
+        stated = [parse_capacity(e.get("capacity", None), e.place("capacity")) for e in entries]
+        resources = dict.fromkeys(name for each in stated for name in each)
+        require_within_limit("resources", len(resources))
+        capacity = {name: [each.get(name, np.inf) for each in stated] for name in resources}
+        return Platform([entry.name("name") for entry in entries], classes, capacity=capacity)
     if isinstance(devices, str) and not devices.strip().lstrip("-").isdecimal():
         devices = _class_counts(devices)
     if not isinstance(devices, Mapping):
@@ -99,7 +111,10 @@ def combine(sources: Sequence[Hardware], timed: Sequence[str], notes: list[str])
                     a, b = (_members(end, devices, platform, source) for end in link.ends)
                     table[np.outer(a, b) | np.outer(b, a)] = link.figures[what]
         tables.append(table)
-    return Platform(devices.names, devices.classes, *tables)
+    capacity: Amounts = {}
+    for source, platform in zip(sources, own, strict=True):
+        capacity = source.capacities.override(capacity, platform, devices, notes)
+    return devices.replace(bandwidth=tables[0], latency=tables[1], capacity=capacity)
 
 
 def plain_table(table: NDArray) -> Any:
@@ -136,9 +151,13 @@ def _table(value: Any, what: str) -> Table:
         return LINK_FIGURES[what](rows, what)
     if not all(isinstance(row, list | tuple) and len(row) == len(rows) for row in rows):
         raise InputError(f"{what} must be one number, or a table with a row and column a device")
+
+    def figure(cell: Any, place: str) -> float:
+        return number(_LINK_UNITS[what](cell, place), place)
+
     return np.array(
         [
-            [0.0 if a == b else number(cell, f"{what}[{a}][{b}]") for b, cell in enumerate(row)]
+            [0.0 if a == b else figure(cell, f"{what}[{a}][{b}]") for b, cell in enumerate(row)]
             for a, row in enumerate(rows)
         ]
     )

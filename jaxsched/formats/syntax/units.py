@@ -39,16 +39,30 @@ TIME_UNITS = {
     for spelling in spellings.split()
     for plural in (("", "s") if len(spelling) > 1 and not spelling.endswith("s") else ("",))
 }
-DATA_UNITS = dict.fromkeys(("b", "byte", "bytes"), Unit("bytes", "bytes", 1)) | {
-    name.lower(): Unit(name, "bytes", base**power)
-    for power, prefix in enumerate("KMGT", 1)
-    for name, base in ((f"{prefix}B", 1000), (f"{prefix}iB", 1024))
+_PREFIXES = {"": 1} | {
+    prefix + binary: base**power
+    for power, prefix in enumerate("KMGTP", 1)
+    for binary, base in (("", 1000), ("i", 1024))
 }
+# By their spelling in lower case, where `b` is bytes. `data_unit` tells `Gb` from `GB`.
+DATA_UNITS = {
+    (prefix + word).lower(): Unit(prefix + symbol if prefix else name, "bytes", factor * size)
+    for prefix, factor in _PREFIXES.items()
+    for symbol, name, size in (("B", "bytes", 1), ("bit", "bits", 1 / 8))
+    for word in (symbol, name, name[:-1])
+}
+BYTES = DATA_UNITS["bytes"]
 
 _TERM = re.compile(r"([-+]?[\d.,][\d.,'\s]*+(?:[eE][-+]?\d++\s*+)?)([^\W\d_]++)\.?\s*+")
 # As Slurm, pandas and Python write a span: `1-02:00:00`, `1 days 02:00:00`, `1 day, 2:00:00`.
 _CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _SHORT_CLOCK = re.compile(r"\d+:[0-5]\d")
+
+
+def data_unit(spelling: str) -> Unit:
+    """A small `b` is bits, unless it follows a small prefix, as in `128gb`."""
+    is_bits = spelling.endswith("b") and not spelling[:-1].islower()
+    return DATA_UNITS[spelling.lower() + "it" * is_bits]
 
 
 def terms(cell: str, units: dict[str, Unit]) -> Terms:
@@ -62,7 +76,8 @@ def terms(cell: str, units: dict[str, Unit]) -> Terms:
     found: Terms = []
     position = 0
     while (term := _TERM.match(text, position)) and term[2].lower() in units:
-        found.append((term[1].strip(), units[term[2].lower()]))
+        unit = data_unit(term[2]) if units is DATA_UNITS else units[term[2].lower()]
+        found.append((term[1].strip(), unit))
         position = term.end()
     return found if found and position == len(text) else [(cell, None)]
 

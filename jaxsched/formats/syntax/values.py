@@ -4,6 +4,7 @@ import json
 import math
 import reprlib
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -89,7 +90,9 @@ def lookup(entries: Mapping[Any, Any], key: str) -> Any:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         before, after = text[: error.pos].rstrip(), text[error.pos :].strip()
         if not after or error.msg.startswith("Unterminated"):
@@ -103,6 +106,16 @@ def parse_json(text: str) -> Any:
         raise InputError(f"line {error.lineno}, column {error.colno}: {cause}") from None
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or has a number too long") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python would keep the last value, and drop the others in silence."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        start = f"{shown(pairs[0][0])}: {shown(pairs[0][1])}"
+        raise InputError(f"the key {shown(key)} is repeated in the object that starts with {start}")
+    return entries
 
 
 class Record:

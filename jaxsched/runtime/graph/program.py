@@ -12,6 +12,7 @@ from jaxsched.formats.graphs.build import DEFAULT_CPUS, build, overrides
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
 from jaxsched.formats.graphs.parsed import Operation, ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
+from jaxsched.formats.platforms.capacity import Capacity
 from jaxsched.formats.platforms.hardware import Devices, Hardware
 from jaxsched.problem import Platform, Problem
 from jaxsched.problem.errors import require_within_limit
@@ -63,6 +64,7 @@ class Program(Submitter):
         platform: FilePath | None = None,
         times: MeasuredTimes | None = None,
         pinned: bool = False,
+        capacity: Capacity | None = None,
     ) -> Problem:
         """The task graph, without running anything. The options are those of `jaxsched.load`.
 
@@ -77,7 +79,7 @@ class Program(Submitter):
             inputs = ((self.tasks[parent].name, data) for parent, data in parents.items())
             operation = Operation(kind_of(task.name), task.flops, moved)
             parsed.add_operation(task.name, operation, inputs, self.name or "the program")
-        options = overrides(devices, bandwidth, latency, platform)
+        options = overrides(devices, bandwidth, latency, platform, capacity)
         problem = build(parsed, options, read_measured(times), origin=self.name)
         return self.pin(problem) if pinned else problem
 
@@ -87,9 +89,7 @@ class Program(Submitter):
         for row, task in zip(times, self.tasks, strict=True):
             if task.home is not None:
                 row[np.arange(len(old)) != task.home % len(old)] = np.inf
-        platform = Platform(old.names, old.names, old.bandwidth, old.latency)
-        edges = problem.source, problem.target, problem.data
-        return Problem(problem.ids, times, *edges, platform, problem.name, problem.notes)
+        return problem.replace(class_times=times, platform=old.replace(classes=old.names))
 
     def __repr__(self) -> str:
         return f"Program({self.name!r}, {len(self.tasks)} tasks, {self._edges} edges)"

@@ -4,8 +4,7 @@ import json
 import re
 from typing import Any
 
-from jaxsched.formats.graphs.attributed import CLASS_TIME_PREFIX
-from jaxsched.formats.graphs.native import plain_edges, plain_platform, plain_tasks
+from jaxsched.formats.graphs.native import plain_edges, plain_platform, plain_shared, plain_tasks
 from jaxsched.problem import Problem
 
 # DOT has no escape for these, and a text file cannot hold them. Our reader knows `\u0000`.
@@ -14,14 +13,16 @@ _UNWRITABLE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff]")
 
 def write(problem: Problem) -> str:
     lines = [f"digraph {_quoted(problem.name)} {{"]
-    for key, value in plain_platform(problem.platform).items():
+    for key, value in (plain_platform(problem.platform) | plain_shared(problem)).items():
         text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
         lines.append(f"  {key}={_quoted(text)};")
-    for task, time in plain_tasks(problem):
-        if isinstance(time, dict):
-            pairs = [f"{_quoted(CLASS_TIME_PREFIX + c)}={_quoted(t)}" for c, t in time.items()]
-        else:
-            pairs = [f"time={_quoted(time)}"]
+    for entry in plain_tasks(problem):
+        task, pairs = entry.pop("id"), []
+        for field, value in entry.items():
+            if isinstance(value, dict):  # as `time_gpu` and `needs_cores`
+                pairs += [f"{_quoted(f'{field}_{k}')}={_quoted(v)}" for k, v in value.items()]
+            else:
+                pairs.append(f"{field}={_quoted(value)}")
         lines.append(f"  {_quoted(task)} [{', '.join(pairs)}];")
     for parent, child, data in plain_edges(problem):
         lines.append(f"  {_quoted(parent)} -> {_quoted(child)} [data={_quoted(data)}];")

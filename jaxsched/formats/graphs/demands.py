@@ -1,0 +1,158 @@
+"""What a file's tasks need and keep, when they are released, and the jobs that they belong to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from jaxsched.formats.platforms.capacity import named_values, resource_name
+from jaxsched.formats.syntax.quantities import duration, resource_amount
+from jaxsched.formats.syntax.values import amount, identifier, listing
+from jaxsched.problem import InputError, Platform, Shared
+from jaxsched.problem.errors import require_within_limit
+from jaxsched.problem.resources import CORES, MEMORY, amount_text
+
+TASK_FIELDS = "needs", "keeps", "release", "job"
+_PREFIXED = re.compile(r"(needs|keeps)_(.*\S.*)", re.IGNORECASE | re.DOTALL)
+_SPELLINGS = {
+    ("needs", CORES): re.compile("(n|num)?(cores|cpus|threads)|(core|cpu)count|cpucores"),
+    ("needs", MEMORY): re.compile("(peak|max)?(memory|mem|ram)|memoryinbytes"),
+    ("needs", "gpus"): re.compile("(n|num)?gpus|gpucount"),
+    ("release", ""): re.compile("(release|arrival)(time|date)?"),
+    ("job", ""): re.compile("job(id|name)?"),
+}
+_EXAMPLES = {CORES: "cores=32", MEMORY: "memory=128GB"}
+
+
+class Demands:
+    """By task id. A `place` begins a message, and names the task.
+
+    Attributes:
+        amounts: for `needs` and for `keeps`, by resource and task.
+        unreadable: by resource, what is wrong with its first amount that is no amount. In another
+            tool's file that matters only if a device states the resource.
+    """
+
+    def __init__(self) -> None:
+        self.amounts: dict[str, dict[str, dict[str, float]]] = {"needs": {}, "keeps": {}}
+        self.release: dict[str, float] = {}
+        self.job: dict[str, str] = {}
+        self.unreadable: dict[str, str] = {}
+        self._shared: list[tuple[str, dict[str, float], list[str], str]] = []
+
+    def add(self, task: str, field: str, value: Any, place: str) -> None:
+        """One of `TASK_FIELDS`. `None` states nothing."""
+        if value is None:
+            return
+        if field == "release":
+            self.release[task] = duration(value, f"{place}: the release")
+        elif field == "job":
+            self.job[task] = identifier(value, f"{place}: the job")
+        else:
+            for resource, size in named_values(value, f"{place}: {field}").items():
+                self.add_amount(task, field, resource, size, place)
+
+    def add_amount(self, task: str, field: str, resource: str, value: Any, place: str) -> None:
+        if value is None:
+            return
+        if resource not in self.amounts[field]:
+            require_within_limit("resources", len(self.amounts[field]) + 1)
+        try:
+            size = _amount(resource, value, f"{place}: {field}.{resource}")
+        except InputError as error:
+            self.unreadable.setdefault(resource, str(error))
+        else:
+            self.amounts[field].setdefault(resource, {})[task] = size
+
+    def add_shared(self, name: str, keeps: Any, tasks: list[str], place: str) -> None:
+        if not tasks:
+            raise InputError(f"{place}: {name!r} lists no tasks")
+        given = named_values(keeps, f"{place}.keeps")
+        sizes = {key: _amount(key, value, f"{place}.keeps.{key}") for key, value in given.items()}
+        self._shared.append((name, sizes, tasks, place))
+
+    def add_weights(self, weights: Mapping[str, tuple[float, Collection[str]]]) -> None:
+        """Each weight's bytes and the tasks that use it. Those of the same tasks count as one."""
+        groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for name, (size, tasks) in weights.items():
+            if size and tasks:
+                groups[tuple(dict.fromkeys(tasks))].append(name)
+        for users, names in groups.items():
+            size = sum(weights[name][0] for name in names)
+            if len(users) == 1:
+                self.add_amount(users[0], "keeps", MEMORY, size, names[0])
+            else:
+                self.add_shared(names[0], {MEMORY: size}, list(users), names[0])
+
+    def require_readable(self, resources: Collection[str] | None = None) -> None:
+        for resource, cause in self.unreadable.items():
+            if resources is None or resource.lower() in map(str.lower, resources):
+                raise InputError(cause)
+
+    def resources(self) -> dict[str, None]:
+        """The names in use, in order."""
+        shared = (name for _, sizes, _, _ in self._shared for name in sizes)
+        names = *self.amounts["needs"], *self.amounts["keeps"], *shared
+        return dict.fromkeys(name for name in names if name not in self.unreadable)
+
+    def arguments(self, ids: list[str]) -> dict[str, Any]:
+        """As `Problem` takes them."""
+        index = {task: i for i, task in enumerate(ids)} if self._shared else {}
+        shared = []
+        for name, sizes, tasks, place in self._shared:
+            if unknown := [task for task in tasks if task not in index]:
+                raise InputError(f"{place}: {name!r} lists the unknown task {unknown[0]!r}")
+            shared.append(Shared(name, sizes, [index[task] for task in tasks]))
+        columns = {
+            field: {
+                name: [sizes.get(task, unstated(field, name)) for task in ids]
+                for name, sizes in resources.items()
+                if name not in self.unreadable
+            }
+            for field, resources in self.amounts.items()
+        }
+        return columns | {
+            "shared": shared,
+            "release": [self.release.get(task, 0.0) for task in ids] if self.release else 0.0,
+            "job": [self.job.get(task) for task in ids] if self.job else None,
+        }
+
+    def notes(self, platform: Platform) -> list[str]:
+        """Where the tasks and the devices do not speak of the same things."""
+        used, capacity, notes = self.resources(), platform.capacity, []
+        if unapplied := [name for name in used if name not in capacity]:
+            example = ",".join(_EXAMPLES.get(name, f"{name}=4") for name in unapplied[:3])
+            notes.append(
+                f"the tasks' amounts of {listing(unapplied)} were not applied: no device has a "
+                f"capacity for them; give one as in --capacity {example}"
+            )
+        for name in capacity:
+            if name != CORES and name not in used:
+                near = get_close_matches(name.lower(), {CORES, *used} - capacity.keys(), 1, 0.4)
+                hint = f"; did you mean {near[0]!r}?" if near else ""
+                notes.append(f"no task uses {name!r}, so its capacity limits nothing{hint}")
+        most = max(self.amounts["needs"].get(MEMORY, {}).values(), default=0)
+        if MEMORY in capacity and 0 < most < 1e6 and capacity[MEMORY].min() >= 1e9:
+            notes.append(
+                f"no task needs more than {amount_text(MEMORY, most)}, which counts as bytes; "
+                "if another unit is meant, write it"
+            )
+        return notes
+
+
+def field_named(name: str) -> tuple[str, str] | None:
+    """The field, and its resource if it is one, that an attribute such as `cores` stands for."""
+    if found := _PREFIXED.fullmatch(name):
+        return found[1].lower(), resource_name(found[2], name)
+    joined = re.sub(r"[\s_-]", "", name.lower())
+    return next((field for field, names in _SPELLINGS.items() if names.fullmatch(joined)), None)
+
+
+def unstated(field: str, resource: str) -> float:
+    """The amount of a task that states none."""
+    return float(field == "needs" and resource == CORES)
+
+
+def _amount(resource: str, value: Any, what: str) -> float:
+    return amount(resource_amount(resource, value, what), what)

@@ -12,6 +12,7 @@ from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.options.programs import ProgramFlags, ProgramOptions, names_program
 from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.output.messages import say
+from jaxsched.formats.platforms.hardware import Hardware
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import suggestion
 from jaxsched.report.text.formatting import sizes
@@ -136,8 +137,8 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     drawn = unpack(Generator(workload)(key))
     ids = task_ids(workload, key) if family == "transformer" else drawn.ids
     devices = named or drawn.platform
-    bandwidth = 1.0 if reading.bandwidth is None else reading.bandwidth
-    platform = Platform(devices.names, devices.classes, bandwidth, reading.latency or 0.0)
+    links = Hardware.of(None, reading.bandwidth, reading.latency).figures
+    platform = Platform(devices.names, devices.classes).replace(**links)
     edges = drawn.source, drawn.target, drawn.data
     return Problem(ids, drawn.class_times, *edges, platform, f"{family}-{options.seed}")
 

@@ -89,7 +89,9 @@ def _add_demands(
             names += [key] if not names or str(names[0]).lower() == str(key).lower() else []
     for (field, resource), names in spellings.items():
         for task, attributes, place in nodes:
-            if (value := _value(attributes, names)) is None or (isinstance(value, str) and not value):
+            if (value := _value(attributes, names)) is None or (
+                isinstance(value, str) and not value
+            ):
                 continue
             if resource:
                 parsed.demands.add_amount(task, field, resource, value, f"{place}: task {task!r}")
@@ -103,7 +105,9 @@ def _whole_field(key: Any, nodes: Sequence[Node]) -> tuple[str, str] | None:
     if (field := str(key).lower()) not in ("needs", "keeps"):
         return None
     values = (attributes.get(key) for _, attributes, _ in nodes)
-    named = (isinstance(v, Mapping) or (isinstance(v, str) and re.search("[={]", v)) for v in values)
+    named = (
+        isinstance(v, Mapping) or (isinstance(v, str) and re.search("[={]", v)) for v in values
+    )
     return (field, "") if any(named) else None
 
 

@@ -88,7 +88,9 @@ def _add_demands(workflow: Workflow, job: Job, levels: list[list[Profiles]]) -> 
         elif values:
             short = _SHORT_UNIT.fullmatch(values[0].strip())
             value = f"{short[1]} {short[2].upper()}iB" if short else values[0]
-            workflow.add_need(job.id, resource, value, job.place, 2**20 if resource == MEMORY else 1)
+            workflow.add_need(
+                job.id, resource, value, job.place, 2**20 if resource == MEMORY else 1
+            )
     for field in ("release", "job"):
         demands.add(job.id, field, job.runs.profiles.get(field), f"{job.place}: task {job.id!r}")
 

@@ -105,7 +105,9 @@ def _carried_over(old: Platform, new: Platform, notes: list[str]) -> Amounts:
         carried[name] = np.array([each.min(initial=np.inf) for each in alike])
         if any(len(set(each)) > 1 for each in alike):
             notes.append(f"the capacity of {name} is for other devices: took the least of a class")
-        if missing := sorted({kind for kind, each in zip(now, alike, strict=True) if not len(each)}):
+        if missing := sorted(
+            {kind for kind, each in zip(now, alike, strict=True) if not len(each)}
+        ):
             classes = ", ".join(missing)
             notes.append(f"the capacity of {name} is for other classes: not applied to {classes}")
     return carried

@@ -11,7 +11,12 @@ from jaxsched.formats.syntax.values import Record, identifier, parse_json, posit
 from jaxsched.problem.errors import InputError, InputWarning, suggestion
 from jaxsched.problem.resources import CORES, MEMORY
 
-_TRAITS = {"speed": positive, "flops": positive, "memory_bandwidth": bandwidth, "overhead": duration}
+_TRAITS = {
+    "speed": positive,
+    "flops": positive,
+    "memory_bandwidth": bandwidth,
+    "overhead": duration,
+}
 HARDWARE_KEYS = "devices", *LINK_FIGURES, "capacity"
 _DEVICE_KEYS = frozenset({"name", "class", "capacity"})
 

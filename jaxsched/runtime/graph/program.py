@@ -14,7 +14,7 @@ from jaxsched.formats.graphs.parsed import Operation, ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
 from jaxsched.formats.platforms.capacity import Capacity
 from jaxsched.formats.platforms.hardware import Devices, Hardware
-from jaxsched.problem import Platform, Problem
+from jaxsched.problem import Problem
 from jaxsched.problem.errors import require_within_limit
 from jaxsched.runtime.executor.memory import Pool
 from jaxsched.runtime.graph.boxes import Box, BoxMap, volume

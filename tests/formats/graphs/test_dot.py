@@ -95,9 +95,9 @@ def test_labels_are_names_only_in_a_drawing_with_serial_ids(load):
 
 
 def test_what_is_not_used_is_named(load):
-    text = "digraph { node [time=1, color=red]; a [cores=4, cost=9]; a -> b [lag=2, label=30] }"
+    text = "digraph { node [time=1, color=red]; a [due=4, cost=9]; a -> b [lag=2, label=30] }"
     assert load(text).notes[:3] == (
-        "ignored the node attributes: 'cores', 'cost'",
+        "ignored the node attributes: 'cost', 'due'",
         "ignored the edge attributes: 'lag'",
         "ignored edge labels such as '30': write data=30",
     )

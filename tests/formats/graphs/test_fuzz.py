@@ -21,6 +21,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples/graphs"
 PIECES = [
     *"\"'\\,;:|\t\n\r #-.()[]{}<>&*!%=\0\xb2\u0663\u0130\xe9",
     *("", "0", "1", "-1", "0.5", "1e999", "nan", "inf", "9" * 5000, "1,000", "2 days", "1:02:03"),
+    *("GB", "Gb/s", "1e308 TB"),
     *(
         "null",
         "true",
@@ -46,38 +47,49 @@ def samples_of(name):
 
 def samples(format):
     numbers, flows, pegasus = map(samples_of, ("number_formats", "workflows", "pegasus"))
-    nodes = [{"id": "a", "time": {"cpu": 1}}, {"id": 1, "time_gpu": 2, "time": 3}]
+    projects, resources = map(samples_of, ("projects", "resources"))
+    nodes = [
+        {"id": "a", "time": {"cpu": 1}, "needs": {"cores": 2}, "release": "2s"},
+        {"id": 1, "time_gpu": 2, "time": 3},
+    ]
     edges = [{"source": "a", "target": 1, "data": 2}]
     wrapped = {"nodes": [{"data": n} for n in nodes], "edges": [{"data": e} for e in edges]}
     return {
         "json": [
+            resources["TINY"],
             {
                 "devices": [{"name": "x", "class": "cpu"}, {"name": "y"}],
                 "bandwidth": [[None, 2], [3, None]],
                 "links": [{"between": ["x", "y"], "latency": 1}],
                 "tasks": [{"id": "a", "time": {"cpu": 2}}, {"id": 1, "time": 1}],
                 "edges": [{"from": "a", "to": 1, "data": 3}],
-            }
+            },
         ],
         "dot": [
+            resources["DOT"],
             samples_of("dot")["EVERYTHING"],
             *(text for _, text, _ in samples_of("dot_tools")["GRAPHS"]),
         ],
         "csv": [
+            resources["CSV"],
             (EXAMPLES / "nightly.csv").read_text(),
             "#;Task;Duration;Preds;Cost\n1;a;1h 5m;;9\n2;b;2,5 h;1FS+1d;8\n3;Total;0:01:02;;",
             ",task,time (s),output,successors\n0,a,3,2 GB,\"['b', 'c']\"\n1,b,2 ms,,c:4\n2,c,1,,[]",
         ],
         "wfformat": [
+            resources["WFFORMAT"],
             flows["inline_wfformat"]("tasks", "runtime", "size"),
             flows["split_wfformat"]({"split": 2, "count": 3}),
         ],
-        "dax": [flows["DAX"], pegasus["DAX"]],
+        "dax": [flows["DAX"], pegasus["DAX"], resources["DAX"]],
         "pegasus": [pegasus["YAML"], pegasus_yaml.parse(pegasus["YAML"]).entries],
         "gxl": [flows["GXL"], flows["nested_gxl"]()],
         "stg": [numbers["STG"], "2\n0 0 0\n1 4 1\n 0 0\n2 5 1\n 1 9\n3 0 1\n 2 0\n"],
         "dagbench": [flows["dagbench"]([("y", "x", 3)])],
         "jobshop": [numbers["JOBSHOP"], numbers["TAILLARD"], "2 1\nprocessing times :\n1 2"],
+        "psplib": [projects["PSPLIB"]],
+        "patterson": [projects["PATTERSON"]],
+        "estee": [projects["estee"](["one"]), projects["estee"](["one"], encode=list)],
         "fjsp": [numbers["FLEXIBLE"]],
         "node-link": [
             {"graph": {"devices": 2}, "nodes": nodes, "arcs": edges},
@@ -136,6 +148,7 @@ def test_a_damaged_file_loads_or_is_refused(tmp_path, format):
     rng, whole, loaded = random.Random(format), samples(format), 0
     for _ in range(ROUNDS):
         options = {"format": rng.choice([None, format]), "reverse": rng.random() < 0.2}
+        options["capacity"] = rng.choice([None, None, "cores=64,memory=1TB"])
         loaded += loads(tmp_path / "f", damaged(rng.choice(whole), rng), **options)
     assert 0 < loaded < ROUNDS
 

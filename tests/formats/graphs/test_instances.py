@@ -65,8 +65,7 @@ def test_the_small_files_have_their_expected_values(shared):
     for row in rows:
         path, is_shop = shared / "files" / row["file"], row["file"].endswith(".txt")
         if row["file"] == "not-a-plain-shop.txt":
-            with pytest.raises(jaxsched.InputError, match="format is not known"):
-                jaxsched.load(path)
+            assert jaxsched.load(path).needs["R1"].tolist() == [4, 5]  # Patterson's format
             continue
         problem = jaxsched.load(path, devices=None if is_shop else 1)
         finish = times = problem.times.min(axis=1)

@@ -110,7 +110,7 @@ def test_a_flexible_shop_whose_times_could_be_machines(load, graph_of):
         (TAILLARD[:-5], "line 2 promises 2 lines of machines, but there are 1; is the file cut"),
         (TAILLARD.replace("5 6", "5"), "line 5: there are 1 times, not 2"),
         (TAILLARD.replace(" 2 1", " 2 7"), "line 8: machine 7 is used"),
-        ("3 2\n4 5\n0 0 0 1 2\n8 3 1 1 3\n0 0 0 0\n", "the format is not known"),
+        ("3 2\n4 5 6\n0 0 0 1 2\n8 3 1 1 3\n0 0 0 0\n", "the format is not known"),
     ],
 )
 def test_faults_in_other_layouts(refusal, text, message):

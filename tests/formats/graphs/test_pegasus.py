@@ -59,8 +59,7 @@ def dax(*uses):
 def test_jobs_inherit_run_times_and_follow_the_writers_of_their_files(load, graph_of, text):
     problem = load(text)
     assert graph_of(problem) == (TIMES, EDGES)
-    notes = "ignored the profiles: 'cores'", "added the dependencies that files imply (2)"
-    assert problem.notes[:2] == notes
+    assert problem.notes[0] == "added the dependencies that files imply (2)"
 
 
 @pytest.mark.parametrize("write", [dict, yaml.safe_dump])

@@ -104,13 +104,13 @@ def test_faults(refusal, content, message):
 def test_wfformat_tells_files_of_one_name_by_their_path(load, graph_of):
     def task(name, link, *files):
         listed = [{"name": "out", "link": link, "path": p, "sizeInBytes": s} for p, s in files]
-        return {"name": name, "runtimeInSeconds": 1, "files": listed, "cores": 4}
+        return {"name": name, "runtimeInSeconds": 1, "files": listed, "priority": 4}
 
     tasks = [task("a", "output", ("/a/", 5), ("/a/x", 7)), task("b", "output", ("/b", 11))]
     tasks.append(task("c", "input", ("/a", 5), ("/b/", 11)) | {"parents": ["a", "b"]})
     problem = load({"workflow": {"tasks": tasks}})
     assert graph_of(problem)[1] == {("a", "c"): 5, ("b", "c"): 11}
-    assert "ignored the fields: 'cores'" in problem.notes
+    assert "ignored the fields: 'priority'" in problem.notes
 
 
 def test_a_file_with_no_path_is_the_only_one_of_its_name(load, graph_of):

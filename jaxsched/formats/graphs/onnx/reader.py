@@ -1,5 +1,6 @@
 """ONNX models: operations become tasks, and tensors the data on edges."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import onnx
@@ -11,6 +12,11 @@ from jaxsched.formats.graphs.onnx.shapes import Shapes, drop_weights, inputs_of,
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
 from jaxsched.problem.errors import InputError, require_within_limit
+
+# A runtime keeps the first input of these, and not their result beside it.
+_SAME_WEIGHT = frozenset(
+    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "DequantizeLinear"}
+)
 
 
 def read(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
@@ -29,6 +35,8 @@ def read(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
     constants.update(tensor.values.name for tensor in graph.sparse_initializer)
     given = {value.name for value in graph.input}
     producers: dict[str, str] = {}
+    stored_as: dict[str, str] = {}
+    users: dict[str, list[str]] = defaultdict(list)
     for position, node in enumerate(graph.node):
         place, inputs = f"graph.node[{position}]", list(dict.fromkeys(inputs_of(node)))
         if isinstance(node.name, bytes) or isinstance(node.op_type, bytes):
@@ -38,6 +46,8 @@ def read(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
                 raise InputError(f"{place}: {node.op_type} reads {name!r}, which nothing has made")
         if _is_constant(node, inputs, constants, shapes):
             constants.update(node.output)
+            if node.op_type in _SAME_WEIGHT and inputs:
+                stored_as |= dict.fromkeys(node.output, stored_as.get(inputs[0], inputs[0]))
             continue
         for name in filter(None, node.output):
             if name in shapes.guessed:
@@ -52,6 +62,9 @@ def read(content: bytes, dims: Mapping[str, int]) -> ParsedGraph:
         tensors = [(producers[name], shapes.size(name)) for name in inputs if name in producers]
         parsed.add_operation(task, operation(node, inputs, shapes), tensors, place)
         producers.update(dict.fromkeys(node.output, task))
+        for name in filter(constants.__contains__, inputs):
+            users[stored_as.get(name, name)].append(task)
+    parsed.demands.add_weights({name: (shapes.size(name), tasks) for name, tasks in users.items()})
     return parsed
 
 

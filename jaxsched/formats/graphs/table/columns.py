@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jaxsched.formats.graphs.attributed import CLASS_TIME_PREFIX
+from jaxsched.formats.graphs.demands import field_named
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table.headings import (
     COST_RANK,
@@ -25,7 +26,7 @@ Columns = str | Mapping[str, str | Sequence[str]]
 Roles = list[tuple[str, str]]  # a role, and the heading that the user gives for it
 
 LINK_ROLES = "dependencies", "successors"
-_ROLES = "id", "time", *LINK_ROLES, "output", "ignore"
+_ROLES = "id", "time", *LINK_ROLES, "output", "cores", "memory", "release", "job", "ignore"
 _SAMPLE = 1000
 
 
@@ -38,6 +39,7 @@ class ColumnRoles:
     times: dict[str, int] = field(default_factory=dict)
     links: list[tuple[str, int]] = field(default_factory=list)
     output: int | None = None
+    demands: dict[tuple[str, str], int] = field(default_factory=dict)
 
 
 def parse_columns(columns: Columns) -> Roles:
@@ -53,10 +55,10 @@ def parse_columns(columns: Columns) -> Roles:
         if not heading.strip():
             raise InputError(f"--columns: give {shown(word)} a heading, as in id=Step,time=Effort")
         role = word.strip().lower()
-        if role not in _ROLES and not role.startswith(CLASS_TIME_PREFIX):
+        if role not in _ROLES and not role.startswith(CLASS_TIME_PREFIX) and not field_named(role):
             role = read_headings([role])[0].role
         if not role or role == CLASS_TIME_PREFIX:
-            hint = suggestion(word, (*_ROLES, f"{CLASS_TIME_PREFIX}CLASS"))
+            hint = suggestion(word, (*_ROLES, f"{CLASS_TIME_PREFIX}CLASS", "needs_NAME"))
             raise InputError(f"--columns: {shown(word)} is an unknown role; {hint}")
         if role not in (*LINK_ROLES, "ignore") and role in dict(roles):
             raise InputError(f"--columns: {role} is given twice")
@@ -95,6 +97,7 @@ class _Chooser:
         layout.links = [(role, i) for role in LINK_ROLES for i in self._take(role)]
         layout.id = self._id([column for _, column in layout.links])
         layout.output = next(iter(self._take("output")), None)
+        layout.demands = self._demands(layout.id)
         layout.times = self._times()
         if not layout.links:
             self._refuse_hidden_links(layout)
@@ -132,7 +135,7 @@ class _Chooser:
             raise self._error("the header has no id column; name it with --columns id=HEADING")
         cells = [cell for column in links for cell in self._sample(column)]
         found = {i: self._rows_named(cells, i) for i in columns} if len(columns) > 1 else {}
-        best = min(columns, key=lambda i: found.get(i, []).count(None))
+        best = min(columns, key=lambda i: (found.get(i, []).count(None), self._groups_rows(i)))
         for other in named if best in named and self._headings[best].rank > PLAIN_ID_RANK else ():
             if found and None not in found[other] and found[other] != found[best]:
                 first, second = self._headings[best].text, self._headings[other].text
@@ -142,12 +145,37 @@ class _Chooser:
                 )
         # The others are names and numbers, but a `node` or a `job` may bear on the schedule.
         for column in columns:
-            if column == best or self._headings[column].name not in ("node", "job", "process"):
+            bears = self._headings[column].name in ("node", "job", "process")
+            if column == best or not (bears or self._groups_rows(column)):
                 del self._free[column]
         if best != columns[0] or best not in named:
             heading = self._headings[best].text
             self._parsed.notes.append(f"took the ids from column {repr(heading) if heading else 1}")
         return best
+
+    def _groups_rows(self, column: int) -> bool:
+        """Whether it names jobs, of which some have several tasks."""
+        if self._headings[column].demand != ("job", ""):
+            return False
+        jobs = [cells[column] for _, cells in self._rows]
+        return len(set(jobs)) < len(jobs)
+
+    def _demands(self, id_column: int) -> dict[tuple[str, str], int]:
+        """A heading counts only over numbers: `Release` may as well be a date or a version."""
+        demands = {named: i for role, i in self._given if (named := field_named(role))}
+        ids_are_jobs = self._headings[id_column].demand == ("job", "")
+        # `cores` comes before `threads`.
+        for i, heading in sorted(self._free.items(), key=lambda c: c[1].name not in _ROLES):
+            if not (named := heading.demand) or named in demands:
+                continue
+            cells = [cell for cell in self._sample(i) if not is_nothing(cell)]
+            fits = {"job": not ids_are_jobs, "release": self._holds_times(i)}
+            if not cells or fits.get(
+                named[0], any(cell[0].isdecimal() or cell[0] in "-+." for cell in cells)
+            ):
+                demands[named] = i
+                del self._free[i]
+        return demands
 
     def _rows_named(self, cells: list[str], column: int) -> list[int | None]:
         """The row that each name in these cells stands for, if that column holds the ids."""

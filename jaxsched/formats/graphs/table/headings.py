@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from jaxsched.formats.graphs.demands import field_named
 from jaxsched.formats.syntax.units import DATA_UNITS, TIME_UNITS
 from jaxsched.formats.syntax.values import key_of
 
@@ -91,6 +92,11 @@ class Heading:
         if not self.name or self.unit in DATA_UNITS or _is_money(self.text):
             return False
         return not (_NO_CLASS.fullmatch(self.name) or _COUNT.fullmatch(self.name))
+
+    @property
+    def demand(self) -> tuple[str, str] | None:
+        """The field of a task that it names, such as `needs`, and the resource, if any."""
+        return None if _is_money(self.text) else field_named(self.name)
 
     @property
     def resembles_dependencies(self) -> bool:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from jaxsched.formats.graphs.parsed import ParsedGraph
+from jaxsched.formats.graphs.table.amounts import Amounts, DemandColumns
 from jaxsched.formats.graphs.table.columns import ColumnRoles, Roles, choose_columns
-from jaxsched.formats.graphs.table.headings import FIRST_VAGUE_ID_RANK, Heading, read_headings
+from jaxsched.formats.graphs.table.headings import FIRST_VAGUE_ID_RANK, read_headings
 from jaxsched.formats.graphs.table.links import Ids, Link
+from jaxsched.formats.syntax.quantities import data_size, has_unit
 from jaxsched.formats.syntax.spreadsheet import (
     DELIMITERS,
     Line,
@@ -17,15 +19,8 @@ from jaxsched.formats.syntax.spreadsheet import (
     is_number,
     lines,
 )
-from jaxsched.formats.syntax.units import (
-    DATA_UNITS,
-    TIME_UNITS,
-    Unit,
-    common_unit,
-    require_clear,
-    terms,
-)
-from jaxsched.formats.syntax.values import key_of, listing, number, shown
+from jaxsched.formats.syntax.units import BYTES, DATA_UNITS, TIME_UNITS, Unit, terms
+from jaxsched.formats.syntax.values import key_of, listing
 from jaxsched.problem import InputError
 
 _ROWS_ABOVE_HEADER = 30
@@ -78,11 +73,13 @@ def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Parse
     parsed, rows = ParsedGraph(), list(_task_rows(table))
     layout = choose_columns(table.header, rows, table.roles, parsed)
     outputs = [] if layout.output is None else [layout.output]
-    times = _Amounts(rows, layout, list(layout.times.values()), TIME_UNITS)
-    sizes = _Amounts(rows, layout, outputs, DATA_UNITS)
-    style = NumberStyle((*times.numbers(), *sizes.numbers()), table.delimiter)
+    times = Amounts(rows, layout, list(layout.times.values()), TIME_UNITS)
+    sizes = Amounts(rows, layout, outputs, DATA_UNITS)
+    demands = DemandColumns(rows, layout)
+    style = NumberStyle((*times.numbers(), *sizes.numbers(), *demands.numbers()), table.delimiter)
     times.settle(style, unit)
     sizes.settle(style, None)
+    parsed.time_unit, parsed.data_unit = times.unit, sizes.unit
     for what, amounts in (("times are", times), ("data is", sizes)):
         if amounts.unit and amounts.in_cells:
             parsed.notes.append(f"{what} in {amounts.unit.name}")
@@ -99,59 +96,10 @@ def read(table: Table, reverse: bool = False, unit: Unit | None = None) -> Parse
         parsed.add_task(task, by_class.get("", by_class), place)
         sized = [i for i in outputs if not is_nothing(cells[i])]
         data[task] = sizes.value(cells[sized[0]], place) if sized else 0
+    demands.add_to(parsed.demands, style, times)
     _add_edges(parsed, rows, layout, data, style, reverse)
     parsed.reversed = reverse
     return parsed
-
-
-class _Amounts:
-    """The cells of some columns, as numbers in one unit."""
-
-    def __init__(
-        self, rows: list[Line], layout: ColumnRoles, columns: list[int], units: dict[str, Unit]
-    ) -> None:
-        self._headings, self._units = [layout.headings[i] for i in columns], units
-        places = {cells[i]: place for place, cells in reversed(rows) for i in columns}
-        self._cells = {
-            cell: (place, terms(cell, units))
-            for cell, place in reversed(places.items())
-            if not is_nothing(cell)
-        }
-        self.in_cells = any(parts[0][1] for _, parts in self._cells.values())
-
-    def numbers(self) -> Iterator[str]:
-        return (digits for _, parts in self._cells.values() for digits, _ in parts)
-
-    def settle(self, style: NumberStyle, wanted: Unit | None) -> None:
-        """Choose the unit: the one wanted, or else the heading's, or else the cells' smallest."""
-        self._style, self._bare = style, self._stated_unit() or wanted
-        if wanted and self._bare and self._bare.scale != wanted.scale:
-            raise InputError(f"the times are in {self._bare.name}; write them in {wanted.name}")
-        cells = ((place, cell, parts) for cell, (place, parts) in self._cells.items())
-        common = common_unit(cells, self._bare) if self.in_cells else self._bare
-        self.unit = wanted or common
-
-    def value(self, cell: str, place: str) -> float | str:
-        """What is no number comes back as text, for the caller to refuse."""
-        _, parts = self._cells[cell]
-        if not parts[0][1] and self._bare == self.unit:
-            require_clear(cell, place)
-            return self._style.plain(cell, place)
-        total = 0.0
-        for digits, unit in parts:
-            amount = number(self._style.plain(digits, place), f"{place}: {shown(cell)}")
-            unit = unit or self._bare
-            total += amount * unit.size / self.unit.size if unit and self.unit else amount
-        return total
-
-    def _stated_unit(self) -> Unit | None:
-        stated: dict[Unit | str, Heading] = {
-            self._units.get(h.unit, h.unit): h for h in self._headings if h.unit
-        }
-        if len(stated) > 1:
-            first, second, *_ = (heading.text for heading in stated.values())
-            raise InputError(f"{first!r} and {second!r} differ in unit; convert them to one")
-        return next((self._units.get(heading.unit) for heading in stated.values()), None)
 
 
 def _add_edges(
@@ -181,6 +129,8 @@ def _add_edges(
                 if two_ways and stated.setdefault(ends, role) != role and not link.data:
                     continue
                 size = style.plain(link.data, place) if link.data else outputs.get(ends[0], 0)
+                if link.data and has_unit(size):
+                    size = data_size(size, f"{place}: the data") / (parsed.data_unit or BYTES).size
                 parsed.add_edge(*ends, size, place)
     parsed.ignore("the lags of the links", lags)
 
@@ -237,9 +187,7 @@ def _is_comment(cells: list[str]) -> bool:
     return not any(is_number(terms(cell, TIME_UNITS)[0][0]) for cell in cells[1:])
 
 
-def _drop_total(
-    rows: list[Line], layout: ColumnRoles, times: _Amounts, parsed: ParsedGraph
-) -> None:
+def _drop_total(rows: list[Line], layout: ColumnRoles, times: Amounts, parsed: ParsedGraph) -> None:
     """A last row named Total, that needs nothing and holds the sum of the rows above it."""
     if len(rows) < 3:
         return

@@ -1,0 +1,146 @@
+"""A task table's columns of numbers, and the units that they are in."""
+
+from collections.abc import Iterator
+
+from jaxsched.formats.graphs.demands import Demands
+from jaxsched.formats.graphs.table.columns import ColumnRoles
+from jaxsched.formats.graphs.table.headings import Heading
+from jaxsched.formats.syntax.spreadsheet import Line, NumberStyle, is_nothing
+from jaxsched.formats.syntax.units import (
+    BYTES,
+    DATA_UNITS,
+    SECONDS,
+    TIME_UNITS,
+    Unit,
+    common_unit,
+    data_unit,
+    require_clear,
+    terms,
+)
+from jaxsched.formats.syntax.values import number, shown
+from jaxsched.problem import InputError
+from jaxsched.problem.resources import CORES, MEMORY
+
+
+class Amounts:
+    """The cells of some columns, as numbers in one unit."""
+
+    def __init__(
+        self, rows: list[Line], layout: ColumnRoles, columns: list[int], units: dict[str, Unit]
+    ) -> None:
+        self._headings, self._units = [layout.headings[i] for i in columns], units
+        places = {cells[i]: place for place, cells in reversed(rows) for i in columns}
+        self._cells = {
+            cell: (place, terms(cell, units))
+            for cell, place in reversed(places.items())
+            if not is_nothing(cell)
+        }
+        self.in_cells = any(parts[0][1] for _, parts in self._cells.values())
+
+    def numbers(self) -> Iterator[str]:
+        return (digits for _, parts in self._cells.values() for digits, _ in parts)
+
+    def settle(self, style: NumberStyle, wanted: Unit | None) -> None:
+        """Choose the unit: the one wanted, or else the heading's, or else the cells' smallest."""
+        self._style, self._bare = style, self.stated_unit() or wanted
+        if wanted and self._bare and self._bare.scale != wanted.scale:
+            raise InputError(f"the times are in {self._bare.name}; write them in {wanted.name}")
+        cells = ((place, cell, parts) for cell, (place, parts) in self._cells.items())
+        common = common_unit(cells, self._bare) if self.in_cells else self._bare
+        self.unit = wanted or common
+
+    def value(self, cell: str, place: str) -> float | str:
+        """What is no number comes back as text, for the caller to refuse."""
+        _, parts = self._cells[cell]
+        if not parts[0][1] and self._bare == self.unit:
+            require_clear(cell, place)
+            return self._style.plain(cell, place)
+        total = 0.0
+        for digits, unit in parts:
+            amount = number(self._style.plain(digits, place), f"{place}: {shown(cell)}")
+            unit = unit or self._bare
+            total += amount * unit.size / self.unit.size if unit and self.unit else amount
+        return total
+
+    def require_units(self, example: Unit) -> None:
+        for cell, (place, parts) in () if self.stated_unit() else self._cells.items():
+            if not parts[0][1] and cell.strip("0.,"):
+                cause = f"the times have units; write as in {cell} {example.name}"
+                raise InputError(f"{place}: {shown(cell)} has no unit, but {cause}")
+
+    def stated_unit(self) -> Unit | None:
+        stated: dict[Unit | str, Heading] = {
+            self._units.get(h.unit, h.unit): h for h in self._headings if h.unit
+        }
+        if len(stated) > 1:
+            first, second, *_ = (heading.text for heading in stated.values())
+            raise InputError(f"{first!r} and {second!r} differ in unit; convert them to one")
+        heading = next(iter(stated.values()), None)
+        if heading is None or heading.unit not in self._units:
+            return None
+        # Only in brackets does the letter case tell bits from bytes.
+        written = heading.text[:-1].rstrip()[-len(heading.unit) :]
+        if (
+            self._units is DATA_UNITS
+            and heading.text[-1] in ")]"
+            and written.lower() == heading.unit
+        ):
+            return data_unit(written)
+        return self._units[heading.unit]
+
+
+class DemandColumns:
+    """The columns of needs, keeps, releases and jobs."""
+
+    def __init__(self, rows: list[Line], layout: ColumnRoles) -> None:
+        self._rows, self._layout = rows, layout
+        self._amounts = {
+            (field, resource): Amounts(rows, layout, [column], _units_of(field, resource))
+            for (field, resource), column in layout.demands.items()
+            if field != "job"
+        }
+
+    def numbers(self) -> Iterator[str]:
+        return (digits for amounts in self._amounts.values() for digits in amounts.numbers())
+
+    def add_to(self, demands: Demands, style: NumberStyle, times: Amounts) -> None:
+        """Data comes to bytes, and a release to the unit of the times."""
+        for (field, resource), column in self._layout.demands.items():
+            try:
+                self._add_column(demands, field, resource, column, style, times)
+            except InputError as error:
+                if not resource:
+                    raise
+                demands.unreadable[resource] = str(error)
+
+    def _add_column(
+        self,
+        demands: Demands,
+        field: str,
+        resource: str,
+        column: int,
+        style: NumberStyle,
+        times: Amounts,
+    ) -> None:
+        amounts, heading = self._amounts.get((field, resource)), self._layout.headings[column]
+        if resource == MEMORY and heading.unit and heading.unit not in DATA_UNITS:
+            raise InputError(f"the unit of {heading.text!r} is unknown; write as in memory (GB)")
+        if amounts and resource:
+            amounts.settle(style, BYTES)
+        elif amounts:
+            if times.unit and not times.stated_unit():  # then a bare number could be in any
+                amounts.require_units(times.unit)
+            amounts.settle(style, times.unit or (SECONDS if amounts.in_cells else None))
+        for place, cells in self._rows:
+            task, cell = cells[self._layout.id], cells[column]
+            if is_nothing(cell):
+                continue
+            value = amounts.value(cell, place) if amounts else cell
+            if resource:
+                demands.add_amount(task, field, resource, value, f"{place}: task {task!r}")
+            else:
+                demands.add(task, field, value, f"{place}: task {task!r}")
+
+
+def _units_of(field: str, resource: str) -> dict[str, Unit]:
+    return TIME_UNITS if field == "release" else {} if resource == CORES else DATA_UNITS

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxsched.problem.capacity_checker import Stays, overloads, runs_one_task
 from jaxsched.problem.schedule import Schedule
 from jaxsched.problem.slack import Slack, stamp
 
@@ -22,6 +23,7 @@ def check(schedule: Schedule, tolerance: float = TOLERANCE) -> list[str]:
         *_wrong_durations(schedule, slack),
         *_early_starts(schedule, slack),
         *_overlaps(schedule, slack),
+        *overloads(schedule.problem, _stays(schedule, slack)),
     ]
 
 
@@ -61,8 +63,9 @@ def _wrong_durations(schedule: Schedule, slack: Slack) -> Iterator[str]:
 
 def _early_starts(schedule: Schedule, slack: Slack) -> Iterator[str]:
     problem, start, needed = schedule.problem, schedule.start, _needed(schedule)
-    for i in np.flatnonzero(start < -slack.at(start, needed)):
-        yield f"task {problem.ids[i]!r} starts at {stamp(start[i])}, before time 0"
+    for i in np.flatnonzero(start < problem.release - slack.at(start, needed)):
+        limit = f"its release at {stamp(problem.release[i])}" if problem.release[i] else "time 0"
+        yield f"task {problem.ids[i]!r} starts at {stamp(start[i])}, before {limit}"
     a, b = schedule.device[problem.source], schedule.device[problem.target]
     transfer = problem.platform.latency[a, b] + problem.data / problem.platform.bandwidth[a, b]
     arrival = schedule.finish[problem.source] + np.where(a == b, 0, transfer)
@@ -80,7 +83,8 @@ def _overlaps(schedule: Schedule, slack: Slack) -> Iterator[str]:
     order, needed = np.lexsort((finish, start, schedule.device)), _needed(schedule)
     allowed = slack.at(finish, needed)
     latest: dict[int, int] = {}  # on each device, the task that ends last so far
-    for task in order[needed[order] > 0].tolist():
+    alone = (needed > 0) & runs_one_task(problem)[schedule.device]
+    for task in order[alone[order]].tolist():
         device = int(schedule.device[task])
         other = latest.setdefault(device, task)
         if other != task and finish[other] - start[task] > min(allowed[task], allowed[other]):
@@ -90,6 +94,12 @@ def _overlaps(schedule: Schedule, slack: Slack) -> Iterator[str]:
             )
         if finish[task] > finish[other]:
             latest[device] = task
+
+
+def _stays(schedule: Schedule, slack: Slack) -> Stays:
+    needed, tasks = _needed(schedule), np.arange(schedule.problem.num_tasks)
+    spans = schedule.start, schedule.finish, slack.at(schedule.start, needed)
+    return Stays(tasks, schedule.device, *spans, holds=needed > 0, keeps=np.ones(len(tasks), bool))
 
 
 def _needed(schedule: Schedule) -> np.ndarray:

@@ -6,9 +6,18 @@ from numpy.typing import NDArray
 from jaxsched.problem.graph import Problem
 
 
+def usable_devices(problem: Problem) -> NDArray[np.int64]:
+    """`[n, c]` how many devices of each class can run each task, and have room for it."""
+    classes = problem.platform.class_index
+    if not problem.resources:
+        return np.isfinite(problem.class_times) * np.bincount(classes)
+    fits = np.isfinite(problem.times)
+    return np.stack([fits[:, classes == c].sum(axis=1) for c in range(classes.max() + 1)], 1)
+
+
 def mean_over_devices(problem: Problem, by_class: NDArray) -> NDArray[np.float64]:
     """`[n]` the mean of an `[n, c]` table over the devices that can run each task."""
-    devices = np.isfinite(problem.class_times) * np.bincount(problem.platform.class_index)
+    devices = usable_devices(problem)
     return np.average(np.where(devices, by_class, 0), axis=1, weights=devices)
 
 

@@ -42,19 +42,27 @@ class Profile:
         fits = np.append(starts[:-1] + duration <= begins[full[1:]] * (1 + tie), True)
         return float(starts[fits.argmax()])
 
-    def occupy(self, start: float, finish: float, held: NDArray) -> None:
+    def clear_from(self, held: NDArray, room: NDArray) -> NDArray[np.float64]:
+        """`[m]` the moment after which there is always room for each of `[m, r]` needs."""
+        ahead = np.maximum.accumulate(self._use[:, : self._count - 1][:, ::-1], axis=1)
+        most = (room + self._allowance - held).T
+        clear = [use.searchsorted(limit, "right") for use, limit in zip(ahead, most, strict=True)]
+        return self._begins[self._count - 1 - np.min(clear, axis=0)]
+
+    def occupy(self, start: float, finish: float, held: NDArray, tie: float = 0.0) -> None:
+        """An end within the share `tie` of a segment's is moved there, and leaves no sliver."""
         if self._count + 2 > len(self._begins):
             self._make_room(start)
-        first = self._split(start)
-        use = self._use[:, first : self._split(finish)]
+        first = self._split(start, tie)
+        use = self._use[:, first : self._split(finish, tie)]
         use += held[:, None]
         self.peak = np.maximum(self.peak, use.max(axis=1, initial=0))
 
-    def _split(self, moment: float) -> int:
+    def _split(self, moment: float, tie: float) -> int:
         """The index of the segment that begins at `moment`, which is made if there is none."""
         count = self._count
-        at = int(self._begins[:count].searchsorted(moment))
-        if at == count or self._begins[at] != moment:
+        at = int(self._begins[:count].searchsorted(moment * (1 - tie)))
+        if at == count or self._begins[at] > moment * (1 + tie):
             self._begins[at + 1 : count + 1] = self._begins[at:count]
             self._use[:, at : count + 1] = self._use[:, at - 1 : count]
             self._begins[at], self._count = moment, count + 1

@@ -75,3 +75,15 @@ def longest_paths(
         if through > longest[parent]:
             longest[parent] = through
     return np.array(longest, dtype=np.float64)
+
+
+def earliest_starts(
+    release: NDArray, weight: NDArray, source: NDArray, target: NDArray, depth: NDArray
+) -> NDArray[np.float64]:
+    """The least start of each task, from the releases and weights along the paths into it."""
+    own, start = weight.tolist(), release.tolist()
+    edges = np.argsort(depth[target], kind="stable")
+    for parent, child in zip(source[edges].tolist(), target[edges].tolist(), strict=True):
+        if start[parent] + own[parent] > start[child]:
+            start[child] = start[parent] + own[parent]
+    return np.array(start, dtype=np.float64)

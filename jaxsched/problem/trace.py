@@ -16,7 +16,7 @@ TRANSFERS = ("on_finish", "on_assignment")
 
 
 class Attempt(NamedTuple):
-    """One try at a task. It holds its device from `assigned` to `finish`.
+    """One try at a task. It holds its device, or its needs there, from `assigned` to `finish`.
 
     Attributes:
         task: an index into the problem's tasks.
@@ -74,7 +74,7 @@ class Trace:
     Attributes:
         transfers: whether data leaves for another device when its producer finishes, "on_finish",
             or when its consumer is assigned, "on_assignment".
-        complete: false if failures left a task with no device that can run it.
+        complete: false if failures left a task with no device that can run it and has room.
     """
 
     problem: Problem

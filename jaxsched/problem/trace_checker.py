@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.problem.capacity_checker import Stays, overloads, runs_one_task, surely_fits
 from jaxsched.problem.slack import Slack, stamp
 from jaxsched.problem.topology import group_edges
 from jaxsched.problem.trace import TRANSFERS, Trace
@@ -24,12 +25,15 @@ def check_trace(trace: Trace, tolerance: float = TOLERANCE) -> list[str]:
     """
     if faults := [*_malformed_attempts(trace), *_malformed_events(trace)]:
         return faults
-    slack = _slack(trace, tolerance)
+    slack, runs = _slack(trace, tolerance), trace.columns
+    spans = runs.assigned, runs.finish, slack.at(runs.assigned, runs.work)
+    stays = Stays(runs.task, runs.device, *spans, holds=runs.work > 0, keeps=~runs.aborted)
     return [
-        *_wrong_completions(trace),
+        *_wrong_completions(trace, stays),
         *_early_assignments(trace, slack),
         *_missing_inputs(trace, slack),
         *_overlaps(trace, slack),
+        *overloads(trace.problem, stays),
         *_ignored_outages(trace, slack),
         *_wrong_durations(trace, slack),
     ]
@@ -91,7 +95,7 @@ def _malformed_events(trace: Trace) -> Iterator[str]:
             yield f"slowdown {i} has the factor {factor:.9g}; it must be finite and above 0"
 
 
-def _wrong_completions(trace: Trace) -> Iterator[str]:
+def _wrong_completions(trace: Trace, stays: Stays) -> Iterator[str]:
     problem, runs = trace.problem, trace.columns
     counts = np.bincount(runs.task[~runs.aborted], minlength=problem.num_tasks)
     for task in np.flatnonzero(counts > 1):
@@ -102,9 +106,11 @@ def _wrong_completions(trace: Trace) -> Iterator[str]:
     elif not left.size:
         yield "the trace says it is incomplete, but every task completes"
     else:
-        lost = [outage.device for outage in trace.outages if outage.end == inf]
-        classes = np.unique(np.delete(problem.platform.class_index, np.array(lost, int)))
-        if np.isfinite(problem.class_times[np.ix_(left, classes)]).any(axis=1).all():
+        lost = {outage.device for outage in trace.outages if outage.end == inf}
+        has_device = np.zeros(len(left), bool)
+        for device in set(range(problem.num_devices)) - lost:
+            has_device |= surely_fits(problem, stays, left, device)
+        if not lost or has_device.all():
             yield (
                 f"the trace says it is incomplete, but {problem.ids[left[0]]!r} and every other "
                 "task left can run on a device that is not down for good"
@@ -114,8 +120,10 @@ def _wrong_completions(trace: Trace) -> Iterator[str]:
 def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     runs = trace.columns
     earliest = runs.assigned - slack.at(runs.assigned, runs.work)
-    for i in np.flatnonzero(runs.assigned < -slack.at(runs.assigned, runs.work)):
-        yield f"{_name(trace, i)} is assigned at {stamp(runs.assigned[i])}, before time 0"
+    release = trace.problem.release[runs.task]
+    for i in np.flatnonzero(runs.assigned < release - _slack_of_sum(slack, release, runs.work)):
+        limit = f"its release at {stamp(release[i])}" if release[i] else "time 0"
+        yield f"{_name(trace, i)} is assigned at {stamp(runs.assigned[i])}, before {limit}"
     for verb, times in (("starts", runs.start), ("ends", runs.finish)):
         for i in np.flatnonzero(times < earliest):
             when = f"at {stamp(times[i])}, before it is assigned at {stamp(runs.assigned[i])}"
@@ -181,7 +189,8 @@ def _overlaps(trace: Trace, slack: Slack) -> Iterator[str]:
     order = np.lexsort((runs.finish, runs.assigned, runs.device))
     allowed = slack.at(runs.finish, runs.work).tolist()
     latest: dict[int, int] = {}  # on each device, the attempt that ends last so far
-    for i in order[runs.work[order] > 0].tolist():
+    alone = (runs.work > 0) & runs_one_task(problem)[runs.device]
+    for i in order[alone[order]].tolist():
         other = latest.setdefault(devices[i], i)
         shared = min(finish[other] - assigned[i], finish[i] - assigned[other])
         if other != i and shared > min(allowed[i], allowed[other]):

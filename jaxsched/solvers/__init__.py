@@ -11,16 +11,30 @@ from typing import TYPE_CHECKING, Any
 from jaxsched.problem import InputError, Problem, Schedule, check
 from jaxsched.problem.errors import suggestion
 from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.heuristics.cluster import fair_share, fifo, sjf, tetris
 from jaxsched.solvers.heuristics.cpop import cpop
 from jaxsched.solvers.heuristics.greedy_pairs import etf, min_min
 from jaxsched.solvers.heuristics.heft import heft
+from jaxsched.solvers.heuristics.latest_finish import parallel_lft, serial_lft
 from jaxsched.solvers.heuristics.peft import peft
 from jaxsched.solvers.heuristics.single_device import single_device
 
 if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy
 
-HEURISTICS = {"heft": heft, "cpop": cpop, "peft": peft, "etf": etf, "min-min": min_min}
+HEURISTICS = {
+    "heft": heft,
+    "cpop": cpop,
+    "peft": peft,
+    "etf": etf,
+    "min-min": min_min,
+    "serial-lft": serial_lft,
+    "parallel-lft": parallel_lft,
+    "tetris": tetris,
+    "fifo": fifo,
+    "fair-share": fair_share,
+    "sjf": sjf,
+}
 POLICY_METHODS = "search", "policy", "sample"
 COMPILED_METHODS = *POLICY_METHODS, "random-heft"
 METHODS = *COMPILED_METHODS, *HEURISTICS, "cpsat"

@@ -14,19 +14,16 @@ from jaxsched.solvers.heuristics.single_device import best_host
 def cpop(problem: Problem) -> Schedule:
     """Take ready tasks by the longest path through them, and keep the critical path on one device.
 
-    Other tasks, and critical ones that the device cannot run, go where they finish first.
+    Other tasks, and critical ones that the device cannot take, go where they finish first.
     """
     weight, delay = mean_over_devices(problem, problem.class_times), mean_delays(problem)
     upward = longest_paths(weight, delay, problem.source, problem.target, problem.depth)
     downward = longest_paths(weight, delay, problem.target, problem.source, -problem.depth)
     path = _critical_path(problem, upward, delay)
     host = best_host(problem, path)
-    pinned = set(path[np.isfinite(problem.class_times[path, problem.platform.class_index[host]])])
-    placement = Placement(problem)
+    pinned, placement = set(path.tolist()), Placement(problem)
     for task in ready_order(problem, upward + downward - weight):
-        if task in pinned:
-            placement.place_on(task, host)
-        else:
+        if task not in pinned or placement.place_on(task, host) == np.inf:
             placement.place(task)
     return placement.schedule("cpop")
 

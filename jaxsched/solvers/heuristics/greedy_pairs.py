@@ -22,19 +22,30 @@ def _take_best_pairs(problem: Problem, by_finish: bool) -> Placement:
     """Ties go to the higher upward rank, then to the device on which the task is shortest.
 
     The chosen times never fall, so no later task fits an earlier gap: placing a task only pushes
-    the pairs of its own device back to its finish.
+    the pairs of its own device back, to the moment from which there is room for them.
     """
     placement, frontier = Placement(problem), Frontier(problem)
     position = np.argsort(priority_order(upward_ranks(problem), problem.depth))
     pairs = _ReadyPairs(problem.num_devices, by_finish)
-    released = frontier.entries
+    released, sharing = frontier.entries, placement.sharing
+    free = np.zeros(problem.num_devices)
     for _ in range(problem.num_tasks):
         for task in released:
-            pairs.add(task, placement.arrivals(task), placement.durations(task))
-        task, device, takes_room = pairs.pop(position)
-        finish = placement.place_on(task, device)
-        if takes_room:
-            pairs.occupy(device, finish)
+            durations = placement.durations(task)
+            if sharing:
+                for j in np.flatnonzero(durations < np.inf).tolist():
+                    free[j] = sharing.clear_from(np.array([task]), j)[0]
+            pairs.add(task, placement.arrivals(task), durations, free)
+        while True:
+            task, device = pairs.best(position)
+            if (finish := placement.place_on(task, device)) < np.inf:
+                break
+            assert sharing
+            pairs.forbid(device, ~sharing.reservations.admits(pairs.tasks, device))
+        pairs.remove_best()
+        if placement.durations(task)[device] > 0:
+            free[device] = finish
+            pairs.occupy(device, sharing.clear_from(pairs.tasks, device) if sharing else finish)
         released = list(frontier.release(task))
     return placement
 
@@ -43,36 +54,42 @@ class _ReadyPairs:
     """The start or finish of each ready task on each device, in a table with no holes."""
 
     def __init__(self, devices: int, by_finish: bool) -> None:
-        self._by_finish, self._count = by_finish, 0
-        self._free = np.zeros(devices)
+        self._by_finish, self._count, self._best = by_finish, 0, 0
         self._tasks: NDArray = np.zeros(1, dtype=np.int64)
         self._durations, self._scores = np.zeros((devices, 1)), np.zeros((devices, 1))
 
-    def add(self, task: int, arrivals: NDArray, durations: NDArray) -> None:
+    @property
+    def tasks(self) -> NDArray[np.int64]:
+        return self._tasks[: self._count]
+
+    def add(self, task: int, arrivals: NDArray, durations: NDArray, free: NDArray) -> None:
         if self._count == len(self._tasks):
             self._tasks = np.tile(self._tasks, 2)
             self._durations, self._scores = np.tile(self._durations, 2), np.tile(self._scores, 2)
-        start = np.maximum(arrivals, self._free * (durations > 0))
+        start = np.maximum(arrivals, free * (durations > 0))
         slot = self._count
         self._tasks[slot], self._durations[:, slot] = task, durations
         self._scores[:, slot] = self._score(start, durations)
         self._count += 1
 
-    def pop(self, position: NDArray) -> tuple[int, int, bool]:
-        """Remove the best task. Returns it, its device, and whether it takes any time there."""
+    def best(self, position: NDArray) -> tuple[int, int]:
+        """The best task, and its device."""
         least = self._scores[:, : self._count].min(axis=0)
         good_enough = least.min() * (1 + TIE)
         tied = np.flatnonzero(least <= good_enough)
-        slot = tied[position[self._tasks[tied]].argmin()]
+        slot = self._best = tied[position[self._tasks[tied]].argmin()]
         durations = np.where(self._scores[:, slot] <= good_enough, self._durations[:, slot], np.inf)
-        task, device = int(self._tasks[slot]), int(durations.argmin())
+        return int(self._tasks[slot]), int(durations.argmin())
+
+    def remove_best(self) -> None:
         self._count -= 1
         for table in (self._tasks, self._durations, self._scores):
-            table[..., slot] = table[..., self._count]
-        return task, device, bool(durations[device] > 0)
+            table[..., self._best] = table[..., self._count]
 
-    def occupy(self, device: int, until: float) -> None:
-        self._free[device] = until
+    def forbid(self, device: int, refused: NDArray) -> None:
+        self._scores[device, : self._count][refused] = np.inf
+
+    def occupy(self, device: int, until: float | NDArray) -> None:
         durations, scores = (a[device, : self._count] for a in (self._durations, self._scores))
         np.maximum(scores, self._score(until * (durations > 0), durations), out=scores)
 

@@ -10,11 +10,16 @@ from numpy.typing import NDArray
 from jaxsched.problem import Problem, Schedule, retime
 from jaxsched.problem.priority import TIE, priority_order
 from jaxsched.problem.topology import group_edges
+from jaxsched.solvers.heuristics.sharing import Sharing
 from jaxsched.solvers.heuristics.timeline import Timeline
 
 
 class Placement:
-    """A growing schedule. A task whose parents are placed goes into the earliest gap that fits."""
+    """A growing schedule. A task whose parents are placed goes into the earliest gap that fits.
+
+    Attributes:
+        sharing: the devices' resources, if the problem has any.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem, n = problem, problem.num_tasks
@@ -23,39 +28,58 @@ class Placement:
         self._device = np.zeros(n, dtype=np.int64)
         self._start, self._finish = np.zeros(n), np.zeros(n)
         self._timelines = [Timeline() for _ in problem.platform.names]
+        self._release = problem.release.tolist()
+        self.sharing = Sharing(problem, problem.resources) if problem.resources else None
 
     def arrivals(self, task: int) -> NDArray[np.float64]:
-        """`[k]` when the last of the task's inputs reaches each device."""
+        """`[k]` when the last of the task's inputs reaches each device, and it is released."""
         platform = self._problem.platform
         inputs = slice(self._offsets[task], self._offsets[task + 1])
         parents = self._parent[inputs]
         senders = self._device[parents]
         delay = platform.latency[senders] + self._data[inputs] / platform.bandwidth[senders]
-        return (self._finish[parents, None] + delay).max(axis=0, initial=0.0)
+        return (self._finish[parents, None] + delay).max(axis=0, initial=self._release[task])
 
     def durations(self, task: int) -> NDArray[np.float64]:
         """`[k]` the task's time on each device."""
+        if self.sharing:
+            return self._problem.times[task]
         return self._problem.class_times[task, self._problem.platform.class_index]
 
     def place(self, task: int, penalty: Sequence[float] | None = None) -> float:
-        """Give the task to the first device of least finish plus penalty; return its finish."""
+        """Give the task to the first device of least finish plus penalty; return its finish.
+
+        If no device of finite penalty has room for it, it stays unplaced and the finish is `inf`.
+        """
         arrivals, durations = self.arrivals(task).tolist(), self.durations(task).tolist()
         costs = durations if penalty is None else map(float.__add__, durations, penalty)
         best, start, to_beat = 0, 0.0, inf
+        sharing, timelines = self.sharing, self._timelines
         for j, (ready, cost) in enumerate(zip(arrivals, costs, strict=True)):
             if ready + cost < to_beat:
-                begin = self._timelines[j].earliest_start(ready, durations[j])
+                if sharing:
+                    begin = sharing.earliest_start(task, j, ready, durations[j])
+                else:
+                    begin = timelines[j].earliest_start(ready, durations[j])
                 if begin + cost < to_beat:
                     best, start, to_beat = j, begin, (begin + cost) / (1 + TIE)
+        if to_beat == inf:
+            return inf
         finish = start + durations[best]
         self._device[task], self._start[task], self._finish[task] = best, start, finish
-        if durations[best] > 0:
-            self._timelines[best].occupy(start, finish)
+        if sharing:
+            sharing.occupy(task, best, start, durations[best])
+        elif durations[best] > 0:
+            timelines[best].occupy(start, finish)
         return finish
 
     def place_on(self, task: int, device: int) -> float:
-        """Give the task to one device that can run it; return its finish."""
+        """Give the task to one device; return its finish, or `inf` if it cannot go there."""
         return self.place(task, [0.0 if j == device else inf for j in range(len(self._timelines))])
+
+    def record(self, task: int, device: int, start: float, finish: float) -> None:
+        """For a method that keeps track of the devices by itself."""
+        self._device[task], self._start[task], self._finish[task] = device, start, finish
 
     def schedule(self, method: str) -> Schedule:
         """The result, once every task is placed."""

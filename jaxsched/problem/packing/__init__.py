@@ -1,0 +1,6 @@
+"""Room for what tasks keep: a home for each task, and the rule by which a task may leave it."""
+
+from jaxsched.problem.packing.reservations import Reservations, largest_needs
+from jaxsched.problem.packing.search import homes
+
+__all__ = ["Reservations", "homes", "largest_needs"]

@@ -125,7 +125,7 @@ def tabulate(
     names = tuple(filter(runs_short, limits)) or (CORES,)
     need, limit, sizes = (np.stack([t[name] for name in names], 1) for t in (wanted, limits, kept))
     least = (alone[:, None] & (np.array(names) == CORES)).astype(np.float64)
-    counts = (sizes * np.isfinite(limit).any(axis=0)).any(axis=1)
+    counts = (sizes * np.isfinite(limit).any(axis=0)).sum(axis=1) > 0
     owner = np.concatenate([np.arange(tasks), *(s.tasks for s in shared)]).astype(np.int64)
     thing = np.repeat(np.arange(len(sizes)), [1] * tasks + [len(s.tasks) for s in shared])
     owner, row = owner[counts[thing]], (np.cumsum(counts) - 1)[thing[counts[thing]]]
@@ -162,7 +162,7 @@ def amounts(
 def amount_text(resource: str, amount: float) -> str:
     """Such as `12 cores`, or `80 GB of memory`."""
     if resource == CORES:
-        return f"{amount:,.10g} core{'s' * (amount != 1)}"
+        return f"{amount:,.10g} core{'' if amount == 1 else 's'}"
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if resource == MEMORY and amount >= size:
             return f"{amount / size:.10g} {unit} of memory"

@@ -37,7 +37,7 @@ def job_work(problem: Problem) -> NDArray[np.float64]:
         cores = problem.platform.capacity.get(CORES, np.ones(problem.num_devices))
         size = problem.resources.shares() * np.where(np.isfinite(cores), cores, 1)
         work = problem.times * np.where(np.isfinite(problem.times), size, 1)
-    return np.bincount(problem.jobs.index, work.min(axis=1))
+    return np.bincount(problem.jobs.index, work.min(axis=1)).astype(np.float64)
 
 
 def _by_rank(problem: Problem) -> NDArray[np.int64]:
@@ -71,7 +71,7 @@ class _FairShare(ParallelScheme):
 class _Tetris(ParallelScheme):
     def prefer(self, tasks: NDArray, columns: NDArray) -> NDArray[np.bool_]:
         fits = self.fits(columns)
-        devices = fits.any(axis=1).nonzero()[0]
+        devices = np.flatnonzero(fits.any(axis=1))
         scores = (self._alignment(tasks, devices[:, None]) * fits[devices]).max(axis=0)
         return scores >= scores.max() - TIE
 

@@ -40,7 +40,7 @@ def _best_shared_host(problem: Problem, resources: Resources) -> int | None:
     """Of the devices with room for everything, the one that is full for the least time."""
     hosts = np.flatnonzero(np.isfinite(problem.times).all(axis=0))
     work = (problem.times[:, hosts] * resources.shares()[:, hosts]).sum(axis=0)
-    for j in hosts[priority_order(work.max(initial=0) * 2 - work, hosts)].tolist():
+    for j in hosts[np.argsort(work, kind="stable")].tolist():
         device = np.full(problem.num_tasks, j)
         load = resources.kept(device) + largest_needs(problem, resources, device)
         if (load <= resources.capacity * (1 + ROUNDING)).all():

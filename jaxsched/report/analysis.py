@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.problem import Schedule
-
-# A task that starts within this share of the makespan after an event has waited for it.
-SAME_MOMENT = 1e-9
+from jaxsched.problem import Problem, Schedule
+from jaxsched.report.usage import SAME_MOMENT, busy_time
 
 
 class Transfers(NamedTuple):
@@ -45,7 +43,8 @@ def transfers(schedule: Schedule) -> Transfers:
 def critical_path(schedule: Schedule) -> NDArray[np.int64]:
     """The chain of tasks that ends at the makespan, from first to last.
 
-    Each is what the next one waited for longest: an input, or the task before it on its device.
+    Each is what the next one waited for longest: an input, or a task that left room on its
+    device. The chain begins at a task that waited longest for its release.
     """
     problem, arrive = schedule.problem, arrivals(schedule)
     cause, freed = np.full(problem.num_tasks, -1), np.full(problem.num_tasks, -np.inf)
@@ -53,11 +52,12 @@ def critical_path(schedule: Schedule) -> NDArray[np.int64]:
     last_input = arrive == freed[problem.target]
     cause[problem.target[last_input]] = problem.source[last_input]
 
-    queue = np.lexsort((schedule.start, schedule.device))
-    queue = queue[schedule.finish[queue] > schedule.start[queue]]
-    before, after = queue[:-1], queue[1:]
+    margin = SAME_MOMENT * schedule.makespan
+    cause[problem.release > freed + margin] = -1
+
+    before, after = _last_to_leave(schedule, margin) if problem.resources else _in_turn(schedule)
     queued = schedule.device[before] == schedule.device[after]
-    queued &= schedule.finish[before] > freed[after] + SAME_MOMENT * schedule.makespan
+    queued &= schedule.finish[before] > np.maximum(freed, problem.release)[after] + margin
     cause[after[queued]] = before[queued]
 
     path: dict[int, None] = {}  # a set that keeps order: an infeasible schedule may loop
@@ -70,5 +70,34 @@ def critical_path(schedule: Schedule) -> NDArray[np.int64]:
 
 def device_use(schedule: Schedule) -> NDArray[np.float64]:
     """`[k]` the share of the makespan for which each device runs a task."""
-    durations, devices = schedule.finish - schedule.start, schedule.problem.num_devices
-    return np.bincount(schedule.device, durations, devices) / (schedule.makespan or 1.0)
+    runs = schedule.device, schedule.start, schedule.finish
+    return busy_time(*runs, schedule.problem.num_devices) / (schedule.makespan or 1.0)
+
+
+def has_jobs(problem: Problem) -> bool:
+    """Whether its user thinks of it as several jobs, and not as one graph that falls apart."""
+    return bool(problem.job or problem.has_releases) and len(problem.jobs) > 1
+
+
+def shows_mean_completion(schedule: Schedule) -> bool:
+    problem = schedule.problem
+    return schedule.objective != "makespan" or problem.has_releases or has_jobs(problem)
+
+
+def _in_turn(schedule: Schedule) -> tuple[NDArray, NDArray]:
+    """Neighbours in the order of devices and starts."""
+    queue = np.lexsort((schedule.start, schedule.device))
+    queue = queue[schedule.finish[queue] > schedule.start[queue]]
+    return queue[:-1], queue[1:]
+
+
+def _last_to_leave(schedule: Schedule, margin: float) -> tuple[NDArray, NDArray]:
+    """The last task to finish on a device before each that starts there, and those that start."""
+    task = np.flatnonzero(schedule.finish > schedule.start)
+    start, finish = schedule.start[task], schedule.finish[task]
+    moments = np.concatenate([finish, start + np.minimum(margin, (finish - start) / 2)])
+    events = np.lexsort((moments, np.tile(schedule.device[task], 2)))
+    leaves = events < len(task)
+    last = np.maximum.accumulate(np.where(leaves, np.arange(len(events)), -1))
+    follows = ~leaves & (last >= 0)
+    return task[events[last[follows]]], task[events[follows] - len(task)]

@@ -9,23 +9,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.problem import InputWarning, Schedule
+from jaxsched.problem import InputWarning, Problem, Schedule
 from jaxsched.report.analysis import Transfers, critical_path, transfers
+from jaxsched.report.usage import Stays, lanes, resource_use
 
 Event = dict[str, Any]
 
-# The format knows processes and their threads. These are the three groups of rows.
-DEVICES, CRITICAL_PATH, LINKS = 1, 2, 3
+# The format knows processes and their threads. These are the groups of rows.
+DEVICES, CRITICAL_PATH, LINKS, RESOURCES = 1, 2, 3, 4
 MOST_TRANSFERS = 100_000
 
 
 def perfetto_trace(schedule: Schedule) -> str:
-    """A row for each device, one for the critical path, and the transfers into each device."""
-    clock = _Clock(schedule.makespan)
+    """A row for each device, one for the critical path, and the transfers into each device.
+
+    Tasks that share a device get a row for each lane, and each resource gets a counter.
+    """
+    clock, (names, rows) = _Clock(schedule.makespan), _rows(schedule)
     events = (
-        *_row_names(schedule, clock),
-        *_tasks(schedule, clock),
-        *_transfers(schedule, clock),
+        *_row_names(schedule, clock, names),
+        *_tasks(schedule, clock, rows),
+        *_transfers(schedule, clock, rows),
+        *_counters(schedule, clock),
     )
     lines = ",\n".join(map(json.dumps, events))
     return f'{{"displayTimeUnit": "ms", "traceEvents": [\n{lines}\n]}}\n'
@@ -44,11 +49,24 @@ class _Clock:
         return np.round(times * (self.seconds * 1e6), self.digits)
 
 
-def _row_names(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
+def _rows(schedule: Schedule) -> tuple[list[str], list[int]]:
+    """Their names, and each task's row, from 1. A viewer drops slices that overlap in a row."""
+    problem = schedule.problem
+    lane, counts = lanes(problem, Stays.of(schedule)), np.ones(problem.num_devices, int)
+    np.maximum.at(counts, schedule.device, lane + 1)
+    names = [
+        f"{name} #{i + 1}" if count > 1 else name
+        for name, count in zip(problem.platform.names, counts.tolist(), strict=True)
+        for i in range(count)
+    ]
+    return names, ((np.cumsum(counts) - counts)[schedule.device] + lane + 1).tolist()
+
+
+def _row_names(schedule: Schedule, clock: _Clock, names: list[str]) -> Iterator[Event]:
     title = f"{schedule.problem.name or 'devices'} (1 time unit = {clock.seconds:g} s)"
     for pid, name in ((DEVICES, title), (CRITICAL_PATH, "critical path"), (LINKS, "transfers")):
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
-    devices = enumerate(schedule.problem.platform.names, 1)
+    devices = enumerate(names, 1)
     for pid, tid, name in (*((DEVICES, *row) for row in devices), (CRITICAL_PATH, 1, "tasks")):
         row = {"ph": "M", "pid": pid, "tid": _thread(pid, tid)}
         yield {**row, "name": "thread_name", "args": {"name": name}}
@@ -57,10 +75,10 @@ def _row_names(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
 
 def _thread(pid: int, row: int) -> int:
     """Thread ids are unique across processes, and differ from the processes' own."""
-    return 1000 * pid + row
+    return 1_000_000 * pid + row
 
 
-def _tasks(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
+def _tasks(schedule: Schedule, clock: _Clock, rows: list[int]) -> Iterator[Event]:
     problem, path = schedule.problem, critical_path(schedule).tolist()
     start, finish = clock.microseconds(schedule.start), clock.microseconds(schedule.finish)
     duration, critical = np.round(finish - start, clock.digits), set(path)
@@ -79,16 +97,42 @@ def _tasks(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
                 "start": schedule.start[task],
                 "finish": schedule.finish[task],
                 "critical": task in critical,
+                **_demands(problem, task),
             },
         }
 
     for task in np.lexsort((-duration, start)).tolist():
-        yield slice_of(task, DEVICES, int(schedule.device[task]) + 1)
+        yield slice_of(task, DEVICES, rows[task])
     for task in path:
         yield slice_of(task, CRITICAL_PATH, 1)
 
 
-def _transfers(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
+def _demands(problem: Problem, task: int) -> dict[str, Any]:
+    stated: dict[str, Any] = {
+        field: {name: column[task] for name, column in amounts.items()}
+        for field, amounts in (("needs", problem.needs), ("keeps", problem.keeps))
+        if amounts
+    }
+    if problem.job or problem.has_releases:
+        job = problem.jobs.names[problem.jobs.index[task]]
+        stated |= {"job": job, "release": problem.release[task]}
+    return stated
+
+
+def _counters(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
+    by_resource = resource_use(schedule.problem, Stays.of(schedule))
+    if by_resource:
+        yield {"ph": "M", "name": "process_name", "pid": RESOURCES, "args": {"name": "resources"}}
+    for resource, uses in by_resource.items():
+        for j, use in uses.items():
+            name = f"{schedule.problem.platform.names[j]} {resource} (of {use.capacity:g})"
+            stamps = clock.microseconds(use.moments).tolist()
+            for stamp, amount in dict(zip(stamps, [*use.amounts, use.kept], strict=True)).items():
+                counter = {"ph": "C", "name": name, "pid": RESOURCES}
+                yield {**counter, "ts": stamp, "args": {"in use": amount}}
+
+
+def _transfers(schedule: Schedule, clock: _Clock, rows: list[int]) -> Iterator[Event]:
     """An arrow between the two tasks, and an asynchronous slice, since transfers overlap."""
     problem, moves = schedule.problem, _bounded(transfers(schedule))
     middle = clock.microseconds((schedule.start + schedule.finish) / 2)  # inside the task's slice
@@ -97,7 +141,7 @@ def _transfers(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
         parent, child = problem.source[edge], problem.target[edge]
         arrow = {"name": "data", "cat": "flow", "id": edge, "pid": DEVICES}
         for task, end in ((parent, {"ph": "s"}), (child, {"ph": "f", "bp": "e"})):
-            tid = _thread(DEVICES, int(schedule.device[task]) + 1)
+            tid = _thread(DEVICES, rows[task])
             yield {**end, **arrow, "tid": tid, "ts": middle[task]}
         if arrive > depart:
             name = f"to {problem.platform.names[schedule.device[child]]}"

@@ -13,7 +13,9 @@ VALUES = {
 
 @pytest.mark.parametrize("read", VALUES)
 def test_values_come_to_seconds_and_bytes(read):
-    assert {text: read(text, "it") for text in VALUES[read]} == VALUES[read]
+    assert {text: read(text, "it") for text in VALUES[read]} == pytest.approx(
+        VALUES[read], rel=1e-15
+    )
 
 
 @pytest.mark.parametrize(

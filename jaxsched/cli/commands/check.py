@@ -26,6 +26,7 @@ from jaxsched.problem import (
     checker,
     trace_checker,
 )
+from jaxsched.report.analysis import shows_mean_completion
 from jaxsched.report.text.formatting import counted, note_lines, number, printable, sizes
 
 INFEASIBLE = 1
@@ -115,7 +116,10 @@ def _as_lines(
 
 def _figures(run: Run) -> str:
     if isinstance(run, Schedule):
-        return f"makespan {number(run.makespan)}, lower bound {number(run.lower_bound)}"
+        jobs = (
+            f", mean completion {number(run.mean_completion)}" if shows_mean_completion(run) else ""
+        )
+        return f"makespan {number(run.makespan)}, lower bound {number(run.lower_bound)}{jobs}"
     aborted = int(run.columns.aborted.sum())
     done = f"incomplete after {counted(len(run.attempts) - aborted, 'task')}"
     outcome = f"makespan {number(run.makespan)}" if run.complete else done
@@ -137,6 +141,7 @@ def _as_json(options: Options, problem: Problem, schedule: Run | None, faults: l
         "makespan": feasible.makespan if feasible and feasible.makespan < inf else None,
         # A lucky run can beat any bound on mean times.
         "lower_bound": feasible.lower_bound if isinstance(feasible, Schedule) else None,
+        "mean_completion": feasible.mean_completion if isinstance(feasible, Schedule) else None,
         "faults": faults,
         "notes": problem.notes,
     }
@@ -156,8 +161,12 @@ def _hint(
     if not _verify(listing, problem, ROUNDING_TOLERANCES[-1])[1]:
         least = next(t for t in ROUNDING_TOLERANCES if not _verify(listing, problem, t)[1])
         return f"the times may be rounded: it is feasible with --tolerance {least:g}"
+    if not problem.platform.capacity and any(
+        " overlap on " in f for f in _verify(listing, problem, None)[1]
+    ):
+        return "if tasks may share a device, give its cores, as in --capacity cores=32"
     if isinstance(schedule, Trace) or options.reading != ReadOptions():
         return None
     if schedule.method and check(schedule):
-        return "if it was made with --bandwidth, --latency, --platform or --times, repeat them"
+        return "if it was made with --capacity, --bandwidth, --latency, --platform or --times, repeat them"
     return None

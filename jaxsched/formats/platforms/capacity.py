@@ -46,8 +46,23 @@ class Capacities:
         for kind, stated in self.by_class.items():
             for name, value in stated.items():
                 assign(name, classes == kind, value)
-        for name, values in _carried_over(own, devices, notes).items() if own else ():
-            assign(name, np.isfinite(values), values)
+        if own and own.classes == devices.classes:
+            for name, values in own.capacity.items():
+                assign(name, np.isfinite(values), values)
+        elif own:  # options have replaced the devices, so each gets the least of its class
+            whole, was = self.override({}, own, own, notes), np.char.lower(own.classes)
+            for name in own.capacity:
+                alike = [whole[spelled_as(name, whole)][was == kind] for kind in classes]
+                least = np.array([each.min(initial=np.inf) for each in alike])
+                assign(name, np.isfinite(least), least)
+                if any(len(set(each)) > 1 for each in alike):
+                    notes.append(
+                        f"the capacity of {name} is for other devices: took a class's least"
+                    )
+                unstated = np.isinf(table[spelled_as(name, table)]) & ~np.isin(classes, was)
+                if unstated.any():
+                    others = ", ".join(dict.fromkeys(classes[unstated]))
+                    notes.append(f"the file's capacity of {name} is not for the classes {others}")
         return table
 
 
@@ -92,22 +107,3 @@ def parse_capacity(given: Any, what: str = "capacity") -> dict[str, float]:
             rule = "above 0" if name == CORES else "0 or more"
             raise InputError(f"{place} is {size:g}; it must be {rule}")
     return capacity
-
-
-def _carried_over(old: Platform, new: Platform, notes: list[str]) -> Amounts:
-    """Where options have replaced the devices, each gets the least of its class."""
-    if old.classes == new.classes:
-        return old.capacity
-    was, now = np.char.lower(old.classes), np.char.lower(new.classes)
-    carried = {}
-    for name, values in old.capacity.items():
-        alike = [values[was == kind] for kind in now]
-        carried[name] = np.array([each.min(initial=np.inf) for each in alike])
-        if any(len(set(each)) > 1 for each in alike):
-            notes.append(f"the capacity of {name} is for other devices: took the least of a class")
-        if missing := sorted(
-            {kind for kind, each in zip(now, alike, strict=True) if not len(each)}
-        ):
-            classes = ", ".join(missing)
-            notes.append(f"the capacity of {name} is for other classes: not applied to {classes}")
-    return carried

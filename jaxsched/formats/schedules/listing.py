@@ -10,6 +10,8 @@ import numpy as np
 
 from jaxsched.problem import Problem, Schedule, check
 from jaxsched.problem.checker import check_makespan
+from jaxsched.problem.jobs import Objective
+from jaxsched.problem.slack import FLOAT64_ROUNDING, stamp
 
 WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}(?=([.,]0*)?$)")
 
@@ -32,6 +34,8 @@ class Listing:
     devices: Sequence[str] = ()
     makespan: float | None = None
     method: str = ""
+    mean_completion: float | None = None
+    objective: Objective = "makespan"
 
 
 def match(listing: Listing, problem: Problem) -> tuple[Schedule | None, list[str]]:
@@ -63,7 +67,9 @@ def match(listing: Listing, problem: Problem) -> tuple[Schedule | None, list[str
     implied = start + np.where(np.isfinite(needed), needed, 0)
     given = np.array([entry.finish for entry in entries], dtype=np.float64)
     finish = np.where([entry.finish is None for entry in entries], implied, given)
-    return Schedule(problem, device_of, start, finish, listing.method), []
+    return Schedule(
+        problem, device_of, start, finish, listing.method, objective=listing.objective
+    ), []
 
 
 def verify(
@@ -75,6 +81,11 @@ def verify(
         faults = check(schedule, tolerance)
         if listing.makespan is not None:
             faults += check_makespan(schedule, listing.makespan, tolerance)
+        if not faults and (claimed := listing.mean_completion) is not None:
+            true, slack = schedule.mean_completion, max(tolerance, FLOAT64_ROUNDING)
+            if abs(claimed - true) > slack * schedule.makespan:
+                given = f"the mean completion is given as {stamp(claimed)}"
+                faults.append(f"{given}, but it is {stamp(true)}")
     return schedule, faults
 
 

@@ -8,19 +8,23 @@ from jaxsched.formats.schedules.listing import Entry, Listing
 from jaxsched.formats.schedules.trace_json import TraceListing, is_trace, trace_listing
 from jaxsched.formats.syntax.values import Record, identifier, number, parse_json
 from jaxsched.problem import InputError, Schedule
+from jaxsched.problem.jobs import OBJECTIVES
 
 
 def schedule_to_json(
     schedule: Schedule, file: str | None = None, seconds: float | None = None
 ) -> str:
-    problem = schedule.problem
+    problem, by_makespan = schedule.problem, schedule.objective == "makespan"
     columns = schedule.device.tolist(), schedule.start.tolist(), schedule.finish.tolist()
     return json.dumps(
         {
             "file": file,
             "method": schedule.method,
+            "objective": schedule.objective,
             "makespan": schedule.makespan,
             "lower_bound": schedule.lower_bound,
+            "mean_completion": schedule.mean_completion,
+            **({} if by_makespan else {"mean_completion_bound": schedule.cost_bound}),
             "seconds": seconds,
             "compile_seconds": schedule.compile_seconds,
             "devices": problem.platform.names,
@@ -44,11 +48,14 @@ def listing_from_json(text: str, graph_file: Path | None = None) -> Listing | Tr
     tasks = top.records("tasks")
     if tasks and "time" in tasks[0] and "start" not in tasks[0]:
         raise InputError("this is a task graph, not a schedule: its tasks have no 'start'")
+    objective = str(top.get("objective", ""))  # another tool's may be any word, or a number
     return Listing(
         [_entry(task) for task in tasks],
         top.names("devices") if isinstance(top.get("devices", None), list) else (),
         number(top.get("makespan"), "makespan") if "makespan" in top else None,
         str(top.get("method", "")),
+        number(top.get("mean_completion"), "mean_completion") if "mean_completion" in top else None,
+        next((known for known in OBJECTIVES if known == objective), "makespan"),
     )
 
 

@@ -109,7 +109,7 @@ def _rate_of(spelling: str) -> float | None:
         if found[2] and data not in ("b", "kb"):
             return None
         data += "it"
-    return data_unit(data).size * (SECONDS.size / per.size)
+    return data_unit(data).size / (per.size / SECONDS.size)
 
 
 def _is_float(text: str) -> bool:

@@ -21,6 +21,10 @@ POINTS_PER_INCH = 72
 INK, FAINT_INK, ACCENT = "#22272e", "#66707b", "#d1402a"
 # No red or orange among them: that is kept for the critical path.
 CLASS_COLOURS = ("#8fb8de", "#9ccfa5", "#c3aede", "#e6d38a", "#8fd3d1", "#b9bfc6", "#cdb79e")
+JOB_COLOURS = (
+    *("#8fb8de", "#9ccfa5", "#e6d38a", "#c3aede", "#6fc7c4", "#e8b4d0", "#cdb79e"),
+    *("#6f9bd6", "#c6d96f", "#a58fd0", "#6db88a", "#b9bfc6", "#c9ac5a"),
+)
 # Past this many shapes an SVG holds them as an image, so that its size stays bounded.
 MOST_VECTOR_SHAPES = 3000
 MOST_CLASSES_IN_LEGEND = 5

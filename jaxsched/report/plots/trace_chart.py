@@ -10,12 +10,14 @@ from matplotlib.patches import Patch
 
 from jaxsched.problem import Trace
 from jaxsched.report.plots.canvas import ACCENT, FAINT_INK
-from jaxsched.report.plots.gantt_frame import LOWEST_LABELLED_ROW, Bars, Frame, render
+from jaxsched.report.plots.gantt_frame import Frame, render
+from jaxsched.report.plots.rows import ROOMY_ROW
 from jaxsched.report.text.formatting import counted, number
+from jaxsched.report.usage import Stays
 
 DOWN_COLOUR, SLOWED_COLOUR, SLOWED_INK = "#4a525c", "#fde3bd", "#8a4b00"
-BAND, WAIT = 0.96, 0.06  # of a row
-NARROWEST_LABELLED_BAND = 44.0  # points
+BAND, WAIT = 0.96, 0.1  # of a row, and of a bar
+NARROWEST_LABELLED_BAND, THICKEST_WAIT = 44.0, 2.6  # points
 
 
 def trace_chart(trace: Trace, kind: str) -> bytes:
@@ -27,18 +29,15 @@ class _Chart(Frame):
     def __init__(self, trace: Trace) -> None:
         self.trace, runs = trace, trace.columns
         start = np.fmin(runs.start, runs.finish)  # an aborted attempt may never have started
-        bars = Bars(runs.task, runs.device, start, runs.finish, runs.aborted)
         end = trace.end
         if not trace.complete:  # leave room to show the failures that ended the run
             end = 1.15 * max([end, *(o.start for o in trace.outages if o.end == inf)])
-        super().__init__(trace.problem, bars, end)
+        super().__init__(trace.problem, Stays.of(trace), start, end)
 
     def draw(self) -> Figure:
-        bars, devices = self.bars, self.problem.num_devices
-        busy = np.bincount(bars.device, bars.finish - bars.start, devices)
-        self.draw_rows(busy / (self.trace.end or 1.0))
+        self.draw_rows()
         legend = [
-            *self.draw_bars("aborted"),
+            *self.draw_bars(self.trace.columns.aborted, "aborted"),
             *self._draw_waits(),
             *self._draw_outages(),
             *self._draw_slowdowns(),
@@ -46,19 +45,20 @@ class _Chart(Frame):
         return self.finished("trace", self._outcome(), legend)
 
     def _outcome(self) -> str:
-        trace, aborted = self.trace, int(self.bars.marked.sum())
+        trace, aborted = self.trace, int(self.trace.columns.aborted.sum())
         done = counted(len(trace.attempts) - aborted, "task")
         result = f"makespan {number(trace.end)}" if trace.complete else f"incomplete, {done} done"
         return f"{result}  ·  {counted(aborted, 'aborted attempt')}" if aborted else result
 
     def _draw_waits(self) -> list[Artist]:
-        bars, assigned = self.bars, self.trace.columns.assigned
-        waits = (bars.start - assigned) * self.points_per_time > 0.1
+        runs, (_, middle, height) = self.trace.columns, self.rows
+        waits = (self.start - runs.assigned) * self.points_per_time > 0.1
         if not waits.any():
             return []
-        colours = np.where(bars.marked[waits], ACCENT, FAINT_INK).tolist()
-        spans = bars.device[waits], assigned[waits], bars.start[waits]
-        self.draw_boxes(*spans, WAIT, facecolors=colours, linewidths=0, zorder=1.5)
+        colours = np.where(runs.aborted[waits], ACCENT, FAINT_INK).tolist()
+        boxes = middle, np.minimum(WAIT * height, THICKEST_WAIT), runs.assigned, self.start
+        spans = (column[waits] for column in boxes)
+        self.draw_boxes(*spans, facecolors=colours, linewidths=0, zorder=1.5)
         return [Line2D([], [], color=FAINT_INK, linewidth=2, label="waiting for data")]
 
     def _draw_outages(self) -> list[Artist]:
@@ -75,10 +75,10 @@ class _Chart(Frame):
                 continue
             spans.append((device, start, end))
             wide = (end - start) * self.points_per_time >= NARROWEST_LABELLED_BAND
-            if wide and self.row >= 2 * LOWEST_LABELLED_ROW:
+            if wide and self.rows.sizes[device] >= 2 * ROOMY_ROW:
                 self.axes.text(
                     start + 2 / self.points_per_time,
-                    device - BAND / 2 + 0.02,
+                    self.rows.edges[device] + 1.7,
                     f"{factor:.3g}x slower",
                     size=6.5,
                     color=SLOWED_INK,
@@ -93,6 +93,7 @@ class _Chart(Frame):
         if not spans:
             return []
         device, start, end = np.array(spans, float).T
-        end = np.minimum(end, self.end)
-        self.draw_boxes(device, start, end, BAND, facecolors=colour, linewidths=0, zorder=zorder)
+        row, end = device.astype(int), np.minimum(end, self.end)
+        bands = self.rows.centres[row], BAND * self.rows.sizes[row], start, end
+        self.draw_boxes(*bands, facecolors=colour, linewidths=0, zorder=zorder)
         return [Patch(color=colour, label=label)]

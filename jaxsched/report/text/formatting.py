@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxsched.problem import Problem
 from jaxsched.problem.errors import counted as counted
+from jaxsched.problem.resources import MEMORY
 
 
 def printable(text: str) -> str:
@@ -27,6 +28,14 @@ def number(value: float) -> str:
     if abs(value) >= 1e5:
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=6, fractional=False, trim="-")
+
+
+def short_amount(resource: str, amount: float) -> str:
+    """Memory in a unit that suits it, and any other amount as a number."""
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if resource == MEMORY and amount >= size:
+            return f"{amount / size:.4g} {unit}"
+    return number(amount)
 
 
 def sizes(problem: Problem, separator: str) -> str:

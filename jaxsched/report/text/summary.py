@@ -9,35 +9,56 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxsched.problem import Schedule
-from jaxsched.report.analysis import critical_path, device_use
-from jaxsched.report.text.formatting import counted, note_lines, number, printable, shortened, sizes
+from jaxsched.report.analysis import critical_path, device_use, shows_mean_completion
+from jaxsched.report.text.formatting import (
+    counted,
+    note_lines,
+    number,
+    printable,
+    short_amount,
+    shortened,
+    sizes,
+)
+from jaxsched.report.usage import Stays, Use, resource_use
 
 MOST_DEVICE_ROWS = 32
 WIDTH_IN_A_FILE = 120
 
 
-def summary(title: str, schedule: Schedule, heft_makespan: float, seconds: float) -> str:
-    """Lines for standard output, in colour if that is a terminal. Names are never markup."""
+def summary(title: str, schedule: Schedule, heft_cost: float, seconds: float) -> str:
+    """Lines for standard output, in colour if that is a terminal. Names are never markup.
+
+    `heft_cost` is HEFT's value of the schedule's objective.
+    """
     problem, console = schedule.problem, Console(force_jupyter=False)
     if not console.is_terminal:
         console.width = WIDTH_IN_A_FILE
     with console.capture() as body:
-        console.print(Group(_figures(schedule, heft_makespan, seconds), "", _use(schedule), ""))
+        console.print(Group(_figures(schedule, heft_cost, seconds), "", _use(schedule), ""))
+        if by_resource := resource_use(problem, Stays.of(schedule)):
+            console.print(Group(_resources(by_resource, problem.platform.names), ""))
     lines = [*body.get().splitlines(), _path(schedule), *note_lines(problem)]
     indented = (f"  {line}".rstrip() for line in lines)
     return "\n".join([f"{printable(title)}: {sizes(problem, ', ')}", *indented])
 
 
-def _figures(schedule: Schedule, heft_makespan: float, seconds: float) -> Table:
-    makespan, bound = schedule.makespan, schedule.lower_bound
+def _figures(schedule: Schedule, heft_cost: float, seconds: float) -> Table:
+    """The objective comes first, with what it is measured against."""
+    cost, bound = schedule.cost(), schedule.cost_bound
     how = f"by {printable(schedule.method)}, in {seconds:.2f} s"
     if schedule.compile_seconds >= 0.05:
         how += f", after {schedule.compile_seconds:.1f} s of compiling"
-    rows = (
-        ("makespan", number(makespan), how),
-        ("HEFT", number(heft_makespan), _against_heft(schedule, heft_makespan)),
-        ("lower bound", number(bound), _against_bound(makespan, bound)),
-    )
+    rows = [
+        (schedule.objective.replace("-", " "), number(cost), how),
+        ("HEFT", number(heft_cost), _against_heft(schedule, heft_cost)),
+        ("lower bound", number(bound), _against_bound(cost, bound)),
+    ]
+    if shows_mean_completion(schedule):
+        jobs = counted(len(schedule.problem.jobs), "job")
+        if schedule.objective == "makespan":
+            rows.append(("mean completion", number(schedule.mean_completion), f"of {jobs}"))
+        else:
+            rows.append(("makespan", number(schedule.makespan), f"of {jobs}"))
     table = Table.grid(padding=(0, 2))
     table.add_column()
     table.add_column(justify="right", style="bold", no_wrap=True)
@@ -47,19 +68,19 @@ def _figures(schedule: Schedule, heft_makespan: float, seconds: float) -> Table:
     return table
 
 
-def _against_heft(schedule: Schedule, heft_makespan: float) -> str:
+def _against_heft(schedule: Schedule, heft_cost: float) -> str:
     if schedule.method == "heft":
         return ""
-    ratio = schedule.makespan / heft_makespan if heft_makespan else 1.0
+    ratio = schedule.cost() / heft_cost if heft_cost else 1.0
     if abs(ratio - 1) < 1e-9:
         return "this schedule ties with it"
     return f"this schedule is {abs(ratio - 1):.1%} {'shorter' if ratio < 1 else 'longer'}"
 
 
-def _against_bound(makespan: float, bound: float) -> str:
-    if makespan <= bound:
+def _against_bound(cost: float, bound: float) -> str:
+    if cost <= bound:
         return "this schedule is optimal"
-    gap = ceil(1000 * (1 - bound / makespan) - 1e-9) / 1000  # rounded down, it would be untrue
+    gap = ceil(1000 * (1 - bound / cost) - 1e-9) / 1000  # rounded down, it would be untrue
     return f"no schedule is more than {gap:.1%} shorter"
 
 
@@ -87,6 +108,27 @@ def _use(schedule: Schedule) -> Table:
     table.add_column("tasks", justify="right")
     table.add_column("busy", justify="right")
     for name, count, share in zip(names, tasks, use, strict=True):
-        bar = ProgressBar(1.0, share, width=24, complete_style="cyan", finished_style="cyan")
-        table.add_row(Text(name), f"{count:,}", f"{share:.0%}", bar)
+        table.add_row(Text(name), f"{count:,}", f"{share:.0%}", _bar(share))
     return table
+
+
+def _resources(by_resource: dict[str, dict[int, Use]], names: tuple[str, ...]) -> Table:
+    """A row for each resource and device. Where those are too many, its fullest device stands in."""
+    table = Table("resource", "device", box=None, pad_edge=False)
+    for heading in ("capacity", "peak", "kept", "mean use"):
+        table.add_column(heading, justify="right")
+    few = sum(map(len, by_resource.values())) <= MOST_DEVICE_ROWS // 2
+    for resource, uses in by_resource.items():
+        fullest = max(uses, key=lambda j: uses[j].peak / (uses[j].capacity or 1))
+        for j in uses if few else [fullest]:
+            use, name = uses[j], shortened(names[j], 32)
+            if not few and len(uses) > 1:
+                name += f" (the fullest of {len(uses)})"
+            amounts = (short_amount(resource, a) for a in (use.capacity, use.peak, use.kept))
+            share, label = use.mean / (use.capacity or 1), Text(shortened(resource, 24))
+            table.add_row(label, Text(name), *amounts, f"{share:.0%}", _bar(share))
+    return table
+
+
+def _bar(share: float) -> ProgressBar:
+    return ProgressBar(1.0, share, width=24, complete_style="cyan", finished_style="cyan")

@@ -88,8 +88,14 @@ def test_what_is_written_reads_back(load, format):
 
 @pytest.mark.parametrize(
     "change",
-    [{"release": 1}, {"job": ["j"]}, {"needs": {"cores": 2}}, {"keeps": {"x": 1}}]
-    + [{"shared": [("w", {"x": 1}, [0])]}, {"platform": Platform.of(1, capacity={"cores": 2})}],
+    [
+        {"release": 1},
+        {"job": ["j"]},
+        {"needs": {"cores": 2}},
+        {"keeps": {"x": 1}},
+        {"shared": [("w", {"x": 1}, [0])]},
+        {"platform": Platform.of(1, capacity={"cores": 2})},
+    ],
 )
 def test_any_new_field_takes_the_second_version(change):
     plain = jaxsched.from_arrays([1], devices=1)

@@ -44,18 +44,18 @@ def test_everyday_headings(load, graph_of, header):
 
 
 @pytest.mark.parametrize(
-    "heading", ["Due Time", "Setup time", "Cost", "Cost ($)", "cpu", "Priority", "Memory", "Node"]
+    "heading", ["Due Time", "Setup time", "Cost", "Cost ($)", "cpu", "Priority", "People", "Node"]
 )
 @pytest.mark.parametrize("time", ["Duration", "Processing Time", "duration_ms", "Baking time"])
 def test_other_numbers_are_not_the_time_and_are_named(load, graph_of, time, heading):
     if (time, heading) == ("Baking time", "cpu"):
-        heading = "cpus"  # two device classes otherwise
+        heading = "workers"  # two device classes otherwise
     text = with_column(table(f"Task,{time},Predecessors"), heading, 70, 80, 90)
     assert graph_of(load(text, warns=f"{heading!r} has no meaning")) == GRAPH
 
 
 def test_every_ignored_column_is_named(load):
-    load("id,time,cores,memory\na,1,4,8", warns="each of 'cores', 'memory' has no meaning")
+    load("id,time,due,owner\na,1,4,8", warns="each of 'due', 'owner' has no meaning")
 
 
 @pytest.mark.parametrize("header", ["cpu_ms,gpu_ms,cost", "cpu time,gpu time,cost", "cpu,gpu,work"])

@@ -78,7 +78,7 @@ def test_large_pictures_stay_small():
     schedule = striped(8000, 200)
     chart, graph = schedule._repr_svg_(), schedule.problem._repr_svg_()
     assert len(chart) < 2_000_000 and len(graph) < 2_000_000
-    assert 20 < sum(text.startswith("cpu") for text in texts(chart)) < 70
+    assert sum(text.startswith("cpu") for text in texts(chart)) == 100
     assert any("6,000 of the edges are drawn" in text for text in texts(graph))
 
 

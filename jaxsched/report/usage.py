@@ -1,0 +1,139 @@
+"""How the tasks of a schedule or a trace use their devices over time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Problem, Schedule, Trace
+from jaxsched.problem.resources import CORES
+
+# A task that starts within this share of the makespan after an event has waited for it.
+SAME_MOMENT = 1e-9
+
+
+class Stays(NamedTuple):
+    """When tasks hold their needs, with an entry for each task, or for each attempt of a trace."""
+
+    task: NDArray
+    device: NDArray
+    begin: NDArray
+    end: NDArray
+
+    @classmethod
+    def of(cls, run: Schedule | Trace) -> "Stays":
+        if isinstance(run, Schedule):
+            return cls(np.arange(run.problem.num_tasks), run.device, run.start, run.finish)
+        each = run.columns
+        return cls(
+            each.task, each.device, np.where(each.work > 0, each.assigned, each.finish), each.finish
+        )
+
+    @property
+    def firm_begin(self) -> NDArray:
+        """A little late, so that an overlap which only rounding explains is none."""
+        margin = 1e3 * SAME_MOMENT * self.end.max(initial=0)
+        return self.begin + np.minimum(margin, 1e-3 * (self.end - self.begin))
+
+
+class Use(NamedTuple):
+    """Of one resource on one device.
+
+    Attributes:
+        moments: `[m + 1]` from 0 to the end of the run.
+        amounts: `[m]` in use between them, with what is `kept`.
+    """
+
+    capacity: float
+    kept: float
+    moments: NDArray
+    amounts: NDArray
+
+    @property
+    def peak(self) -> float:
+        return float(self.amounts.max(initial=self.kept))
+
+    @property
+    def mean(self) -> float:
+        length = self.moments[-1]
+        return float(self.amounts @ (np.diff(self.moments) / length)) if length else self.kept
+
+
+def resource_use(problem: Problem, stays: Stays) -> dict[str, dict[int, Use]]:
+    """For each resource that matters, its use on each device that states it."""
+    if not problem.platform.capacity:
+        return {}
+    on_device = [stays.device == j for j in range(problem.num_devices)]
+    found, begin, length = {}, stays.firm_begin, stays.end.max(initial=0)
+    for name in _resources_in_use(problem):
+        capacity, kept = problem.platform.capacity[name], _kept(problem, name, stays)
+        held = needs_of(problem, name)[stays.task]
+        found[name] = uses = {}
+        for j in np.flatnonzero(np.isfinite(capacity)).tolist():
+            moments, amounts = steps(*(a[on_device[j]] for a in (begin, stays.end, held)), length)
+            uses[j] = Use(float(capacity[j]), float(kept[j]), moments, amounts + kept[j])
+    return found
+
+
+def needs_of(problem: Problem, resource: str) -> NDArray[np.float64]:
+    return problem.needs.get(resource, np.full(problem.num_tasks, float(resource == CORES)))
+
+
+def shares_device(problem: Problem) -> NDArray[np.bool_]:
+    """`[k]` whether each device may run several tasks at once."""
+    return np.isfinite(problem.platform.capacity.get(CORES, np.full(problem.num_devices, np.inf)))
+
+
+def steps(begin: NDArray, end: NDArray, amount: NDArray, length: float) -> tuple[NDArray, NDArray]:
+    """The moments from 0 to `length` at which a sum of amounts changes, and the sum between them."""
+    moments, place = np.unique(np.concatenate([begin, end, [0, length]]), return_inverse=True)
+    changes = np.bincount(place[:-2], np.concatenate([amount, -amount]), len(moments))
+    return moments, np.maximum(np.cumsum(changes)[:-1], 0)
+
+
+def busy_time(device: NDArray, start: NDArray, finish: NDArray, devices: int) -> NDArray:
+    """`[k]` for how long each device runs at least one task."""
+    busy = np.zeros(devices)
+    for j in np.unique(device).tolist():
+        there = np.flatnonzero(device == j)
+        there = there[np.argsort(start[there], kind="stable")]
+        reached = np.maximum.accumulate(finish[there])
+        busy[j] = (reached - np.maximum(start[there], np.append(-np.inf, reached[:-1]))).sum()
+    return busy
+
+
+def lanes(problem: Problem, stays: Stays, widths: NDArray | None = None) -> NDArray[np.int64]:
+    """Each stay's first lane on its device. It has `widths` lanes side by side to itself."""
+    first, begin = np.zeros(len(stays.task), np.int64), stays.firm_begin
+    widths = np.ones_like(first) if widths is None else widths
+    for j in np.flatnonzero(shares_device(problem)):
+        there = np.flatnonzero((stays.device == j) & (stays.end > stays.begin))
+        free_from, used = np.full(widths[there].sum(), -np.inf), 0
+        for i in there[np.lexsort((-stays.end[there], stays.begin[there]))].tolist():
+            width = int(widths[i])
+            lane = (free_from[: used + width] <= begin[i]).tobytes().find(b"\1" * width)
+            free_from[lane : lane + width] = stays.end[i]
+            first[i], used = lane, max(used, lane + width)
+    return first
+
+
+def _resources_in_use(problem: Problem) -> list[str]:
+    """Cores that no task asks for and that never run short only let tasks overlap."""
+    used = {*problem.needs, *problem.keeps, *(n for each in problem.shared for n in each.keeps)}
+    names = [name for name in problem.platform.capacity if name in used]
+    cores = problem.platform.capacity.get(CORES)
+    if cores is not None and CORES not in used and (cores.min() < problem.num_tasks or not names):
+        names.insert(0, CORES)
+    return names
+
+
+def _kept(problem: Problem, resource: str, stays: Stays) -> NDArray[np.float64]:
+    """`[k]`. A task of a trace counts where it was tried last."""
+    device = np.full(problem.num_tasks, -1)
+    by_time = np.argsort(stays.end, kind="stable")
+    device[stays.task[by_time]] = stays.device[by_time]
+    own = problem.keeps.get(resource, np.zeros(problem.num_tasks))
+    total = np.bincount(device + 1, own, problem.num_devices + 1)
+    for shared in problem.shared:
+        total[np.unique(device[list(shared.tasks)]) + 1] += shared.keeps.get(resource, 0)
+    return total[1:]

@@ -4,6 +4,8 @@ import itertools
 import math
 import random
 
+import numpy as np
+
 from jaxsched.problem import Platform, Problem, Shared
 
 
@@ -80,6 +82,19 @@ def resource_problem(seed, tasks=(1, 12), devices=(1, 4), *, keeps=True, release
         shared=shared,
         release=[rng.choice([0, 0, 1, 3, 7, 12.5]) * tick * late for _ in range(n)],
         job=[rng.choice(["x", "y", "z", None]) for _ in range(n)] if rng.random() < 0.4 else None,
+    )
+
+
+def with_odd_numbers(problem, seed):
+    """Times and amounts with no common unit. Amounts only shrink, so all that fitted still does."""
+    rng = np.random.default_rng(seed)
+
+    def shrunk(amounts):
+        return {name: each * rng.uniform(0.9, 1, len(each)) for name, each in amounts.items()}
+
+    times = problem.class_times * rng.uniform(0.5, 2, problem.class_times.shape)
+    return problem.replace(
+        class_times=times, needs=shrunk(problem.needs), keeps=shrunk(problem.keeps)
     )
 
 

@@ -15,6 +15,13 @@ def usable_devices(problem: Problem) -> NDArray[np.int64]:
     return np.stack([fits[:, classes == c].sum(axis=1) for c in range(classes.max() + 1)], 1)
 
 
+def usable_times(problem: Problem) -> NDArray[np.float64]:
+    """`[n, c]` the times by class; `inf` too where no device of the class has room for a task."""
+    if not problem.resources:
+        return problem.class_times
+    return np.where(usable_devices(problem), problem.class_times, np.inf)
+
+
 def mean_over_devices(problem: Problem, by_class: NDArray) -> NDArray[np.float64]:
     """`[n]` the mean of an `[n, c]` table over the devices that can run each task."""
     devices = usable_devices(problem)

@@ -87,17 +87,21 @@ class Resources:
             np.maximum(shares, held / np.where(most > 0, most, 1), out=shares)
         return shares
 
-    def in_whole_units(self, most: int) -> "Resources":
-        """As integers up to `most`. Where that takes rounding, what fits then also fits now."""
+    def in_whole_units(self, most: int, relaxed: bool = False) -> "Resources":
+        """As integers up to `most`. Where that takes rounding, what fits then also fits now.
+
+        With `relaxed`, it is the other way round: what fits now also fits then.
+        """
         tables = self.needs, self.sizes, np.where(self.stated, self.capacity, 0)
         largest = tables[2].max(axis=0)
         clipped = [np.minimum(table, largest) for table in tables]
         found = [_common_unit(column, most) for column in np.concatenate(clipped).T]
         exact = np.array([unit is not None for unit in found])
         unit = np.where(exact, [unit or 1.0 for unit in found], largest / most)
+        ways = (np.floor, np.floor, np.ceil) if relaxed else (np.ceil, np.ceil, np.floor)
         needs, sizes, capacity = (
             np.where(exact, np.rint(table / unit), rounded(table / unit)).astype(np.int64)
-            for table, rounded in zip(clipped, (np.ceil, np.ceil, np.floor), strict=True)
+            for table, rounded in zip(clipped, ways, strict=True)
         )
         least = self.least.astype(np.int64)
         capacity = np.where(self.stated, np.maximum(capacity, 1), least)

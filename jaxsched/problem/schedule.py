@@ -67,6 +67,19 @@ class Schedule:
         rounded = gap <= 2 * rounding_error(problem) * bound
         return self.makespan if rounded and gap < times[times > 0].min(initial=np.inf) else bound
 
+    @cached_property
+    def cost_bound(self) -> float:
+        """A value of its own objective that no schedule of this problem can beat."""
+        if self.objective == "makespan":
+            return self.lower_bound
+        problem, cost = self.problem, self.mean_completion
+        # Finishes are rounded, and they can be far larger than the completion times.
+        rounding = rounding_error(problem) * float(cost + problem.jobs.arrival.mean())
+        bound = max(lower_bound(problem, self.objective), self.proven_bound - rounding)
+        gap, times = abs(cost - bound), problem.class_times
+        shortest = times[times > 0].min(initial=np.inf)
+        return cost if gap <= 2 * rounding and gap * len(problem.jobs) < shortest else bound
+
     def __repr__(self) -> str:
         return f"Schedule({self.problem.name!r}, {self.method!r}, makespan {self.makespan:g})"
 

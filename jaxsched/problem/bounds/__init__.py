@@ -1,4 +1,4 @@
-"""Lower bounds on the makespan. Dear ones are skipped by the problem's size, never by the clock."""
+"""Lower bounds on the objectives. Dear ones are skipped by the problem's size, not by the clock."""
 
 from jaxsched.problem.bounds.combined import lower_bound
 from jaxsched.problem.bounds.machines import class_bound

@@ -6,29 +6,60 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.problem.bounds.completion import total_finish_bound
 from jaxsched.problem.bounds.machines import bottleneck_bound, crowding_bound
 from jaxsched.problem.bounds.paths import Margins, margins
+from jaxsched.problem.bounds.sharing import clique_bound, priced_shares, shared_work_bound
 from jaxsched.problem.bounds.unit import less_rounding, round_up, time_unit
 from jaxsched.problem.bounds.work import best_prices, cheapest_cost, idle_bound, window_bound
 from jaxsched.problem.graph import Problem
+from jaxsched.problem.jobs import objective_name
 from jaxsched.problem.priority import TIE
+from jaxsched.problem.resources import Resources
 
 MOST_WINDOW_PAIRS = 40_000  # of a task and a class
 MOST_TRIALS = 5
 
 
-_known: WeakKeyDictionary[Problem, float] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Problem, dict[str, float]] = WeakKeyDictionary()
 
 
-def lower_bound(problem: Problem) -> float:
-    """A makespan that no schedule can beat."""
-    if problem not in _known:
-        _known[problem] = _best_bound(problem)
-    return _known[problem]
+def lower_bound(problem: Problem, objective: str = "makespan") -> float:
+    """A makespan, or a mean completion time, that no schedule can beat."""
+    name, known = objective_name(objective), _known.setdefault(problem, {})
+    if name not in known:
+        known[name] = (_makespan_bound if name == "makespan" else _completion_bound)(problem)
+    return known[name]
 
 
-def _best_bound(problem: Problem) -> float:
-    options, unit = margins(problem), time_unit(problem)
+def _completion_bound(problem: Problem) -> float:
+    unit, jobs = time_unit(problem), problem.jobs
+    total = total_finish_bound(problem, margins(problem), lower_bound(problem))
+    total = less_rounding(round_up(total, unit), problem, unit)
+    return max(total - float(jobs.arrival.sum()), 0.0) / len(jobs)
+
+
+def _makespan_bound(problem: Problem) -> float:
+    options, unit, resources = margins(problem), time_unit(problem), problem.resources
+    if resources and resources.concurrent:
+        bound = _side_by_side(problem, resources, options, unit)
+    else:
+        bound = _one_at_a_time(problem, options, unit)
+    return less_rounding(round_up(bound, unit), problem, unit)
+
+
+def _side_by_side(
+    problem: Problem, resources: Resources, options: Margins, unit: float | None
+) -> float:
+    bound = max(float(options.through.min(axis=1).max()), clique_bound(problem, resources, options))
+    for measured, prices in priced_shares(problem, options):
+        bound = max(bound, shared_work_bound(measured, prices))
+        if measured.times.size <= MOST_WINDOW_PAIRS:
+            bound = max(bound, window_bound(measured, prices, round_up(bound, unit)))
+    return bound
+
+
+def _one_at_a_time(problem: Problem, options: Margins, unit: float | None) -> float:
     work, prices = best_prices(options.times, options.counts)
     bound = max(
         work,
@@ -40,7 +71,7 @@ def _best_bound(problem: Problem) -> float:
     if options.times.size <= MOST_WINDOW_PAIRS:
         bound = max(bound, window_bound(options, prices, round_up(bound, unit)))
         bound = _rule_out_slow_options(options, prices, round_up(bound, unit))
-    return less_rounding(round_up(bound, unit), problem, unit)
+    return bound
 
 
 def _rule_out_slow_options(options: Margins, prices: NDArray, bound: float) -> float:

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.problem.bounds.paths import Margins, margins
+from jaxsched.problem.bounds.paths import Margins, is_concurrent, margins
 from jaxsched.problem.graph import Problem
 
 MOST_TASKS_A_DEVICE = 8
@@ -14,7 +14,7 @@ MOST_TASKS_A_DEVICE = 8
 
 def class_bound(problem: Problem) -> float:
     """The work that only one class can do, plus the least time before and after that work."""
-    return bottleneck_bound(margins(problem))
+    return 0.0 if is_concurrent(problem) else bottleneck_bound(margins(problem))
 
 
 def bottleneck_bound(options: Margins) -> float:
@@ -25,7 +25,7 @@ def bottleneck_bound(options: Margins) -> float:
     for column in np.flatnonzero(tied.any(axis=0)):
         own, count = np.flatnonzero(tied[:, column]), int(options.counts[column])
         head, time, tail = (a[own, column] for a in (options.head, options.times, options.tail))
-        bound = max(bound, _jackson(head, time / count, tail), _crowding(head, time, tail, count))
+        bound = max(bound, jackson(head, time / count, tail), _crowding(head, time, tail, count))
     return bound
 
 
@@ -35,7 +35,7 @@ def crowding_bound(options: Margins) -> float:
     return _crowding(head, time, tail, int(options.counts.sum()))
 
 
-def _jackson(head: NDArray, time: NDArray, tail: NDArray) -> float:
+def jackson(head: NDArray, time: NDArray, tail: NDArray) -> float:
     """The best `least head + work + least tail` of any set of tasks.
 
     That is the makespan of one machine that always runs the longest tail, and may interrupt.

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem.graph import Problem
-from jaxsched.problem.topology import group_edges, longest_paths
+from jaxsched.problem.means import usable_times
+from jaxsched.problem.topology import earliest_starts, group_edges
 
 # Forks are weighed one by one in Python, up to this many (task or edge, class) pairs.
 MOST_FORK_PAIRS = 60_000
@@ -23,12 +24,19 @@ class Margins:
         times: `[n, c]` its own time; `inf` where it does not run.
         tail: `[n, c]` the least time after it finishes.
         counts: `[c]` the number of devices in each class.
+        share: `[n, c]` how much of a device it holds meanwhile.
     """
 
     head: NDArray[np.float64]
     times: NDArray[np.float64]
     tail: NDArray[np.float64]
     counts: NDArray[np.int64]
+    share: NDArray[np.float64] | float = 1.0
+
+    @property
+    def work(self) -> NDArray[np.float64]:
+        """`[n, c]` time times share."""
+        return self.times * np.where(np.isfinite(self.times), self.share, 1)
 
     @property
     def through(self) -> NDArray[np.float64]:
@@ -40,20 +48,24 @@ class Margins:
         return np.where(np.isfinite(self.times), values, inf).min(axis=1)
 
 
+def is_concurrent(problem: Problem) -> bool:
+    """Whether some device may run several tasks at once."""
+    return bool(problem.resources and problem.resources.concurrent)
+
+
 def path_bound(problem: Problem) -> float:
     """The critical path, with the queues and transfers at its forks and joins."""
     return float(margins(problem).through.min(axis=1).max())
 
 
 def margins(problem: Problem) -> Margins:
-    times, source, target = problem.class_times, problem.source, problem.target
+    times, source, target = usable_times(problem), problem.source, problem.target
     if (problem.num_tasks + problem.num_edges) * times.shape[1] <= MOST_FORK_PAIRS:
-        head = _fork_tails(problem, target, source, -problem.depth)
-        tail = _fork_tails(problem, source, target, problem.depth)
+        head = _fork_tails(problem, target, source, -problem.depth, problem.release)
+        tail = _fork_tails(problem, source, target, problem.depth, np.zeros(problem.num_tasks))
     else:
-        best = times.min(axis=1)
-        path = longest_paths(best, np.zeros(problem.num_edges), target, source, -problem.depth)
-        head = np.broadcast_to((path - best)[:, None], times.shape)
+        start = earliest_starts(problem.release, times.min(axis=1), source, target, problem.depth)
+        head = np.broadcast_to(start[:, None], times.shape)
         tail = optimistic_costs(problem, quickest_delays(problem, across_classes=True))
     return Margins(head, times, tail, np.bincount(problem.platform.class_index))
 
@@ -71,25 +83,27 @@ def quickest_delays(problem: Problem, across_classes: bool = False) -> NDArray[n
 def optimistic_costs(problem: Problem, delay: NDArray) -> NDArray[np.float64]:
     """`[n, c]` the path after each task with no device ever busy. Changing class pays `delay`."""
     by_level, offsets = group_edges(problem.depth[problem.source], int(problem.depth.max()))
-    after = np.zeros_like(problem.class_times)
+    times, after = usable_times(problem), np.zeros_like(problem.class_times)
     for begin, end in zip(offsets[-2::-1], offsets[:0:-1], strict=True):
         edges = by_level[begin:end]
         children = problem.target[edges]
-        stay = problem.class_times[children] + after[children]
+        stay = times[children] + after[children]
         move = stay.min(axis=1, keepdims=True) + delay[edges, None]
         np.maximum.at(after, problem.source[edges], np.minimum(stay, move))
     return after
 
 
-def _fork_tails(problem: Problem, source: NDArray, target: NDArray, depth: NDArray) -> NDArray:
+def _fork_tails(
+    problem: Problem, source: NDArray, target: NDArray, depth: NDArray, least: NDArray
+) -> NDArray:
     """`[n, c]` tails in which each child either queues on its parent's device or pays a link."""
-    times = problem.class_times.tolist()
+    times, fork = usable_times(problem).tolist(), _side_by_side if is_concurrent(problem) else _fork
     has_twin = (np.bincount(problem.platform.class_index) > 1).tolist()
     children: list[list[tuple[int, float, float]]] = [[] for _ in times]
     delays = quickest_delays(problem), quickest_delays(problem, across_classes=True)
     for parent, *edge in zip(*(a.tolist() for a in (source, target, *delays)), strict=True):
         children[parent].append(tuple(edge))
-    tails = [[0.0] * len(has_twin) for _ in times]
+    tails = [[tail] * len(has_twin) for tail in least.tolist()]
     two_best = [[inf, inf]] * len(times)  # of time + tail, over the classes
     for task in np.argsort(-depth).tolist():
         for column, own_time in enumerate(times[task] if children[task] else ()):
@@ -103,9 +117,14 @@ def _fork_tails(problem: Problem, source: NDArray, target: NDArray, depth: NDArr
                 if has_twin[column]:
                     away = min(away, near + time + tail)
                 options.append((away, tail, time))
-            tails[task][column] = _fork(options)
+            tails[task][column] = max(tails[task][column], fork(options))
         two_best[task] = sorted([inf, *map(float.__add__, times[task], tails[task])])[:2]
     return np.array(tails)
+
+
+def _side_by_side(children: list[tuple[float, float, float]]) -> float:
+    """As `_fork`, where the children that stay need not queue."""
+    return max(min(away, time + tail) for away, tail, time in children)
 
 
 def _fork(children: list[tuple[float, float, float]]) -> float:

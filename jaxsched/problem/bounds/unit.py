@@ -13,13 +13,14 @@ LARGEST_DIVISOR = 10**6
 
 
 def time_unit(problem: Problem) -> float | None:
-    """The greatest common divisor of all task times and transfer times."""
+    """The greatest common divisor of all task times, transfer times and releases."""
     platform = problem.platform
     links = np.unique(platform.latency + 1j / platform.bandwidth)  # complex: to sort pairs quickly
     data = np.unique(problem.data)
     if len(links) * len(data) > MOST_DELAYS:
         return None
     values = np.append(problem.class_times, links.real + data[:, None] * links.imag)
+    values = np.append(values, problem.release)
     values = values[np.isfinite(values) & (values > 0)]
     if not len(values):
         return None
@@ -37,7 +38,7 @@ def time_unit(problem: Problem) -> float | None:
 
 
 def round_up(bound: float, unit: float | None) -> float:
-    """The best makespan is a sum of task times and transfer times, so a whole number of units."""
+    """The best makespan is a release plus task and transfer times, so a whole number of units."""
     if unit is None or bound > MOST_UNITS * unit:
         return bound
     return ceil(bound / unit * (1 - 1e-9)) * unit

@@ -7,8 +7,9 @@ as the cheapest cost of the work that must be done in it.
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.problem.bounds.paths import Margins, quickest_delays
+from jaxsched.problem.bounds.paths import Margins, is_concurrent, quickest_delays
 from jaxsched.problem.graph import Problem
+from jaxsched.problem.means import usable_times
 from jaxsched.problem.priority import TIE
 
 PRICE_ROUNDS = 60
@@ -17,8 +18,10 @@ WINDOW_EDGES = 32
 
 
 def work_bound(problem: Problem) -> float:
-    """The load of perfectly shared work."""
-    return best_prices(problem.class_times, np.bincount(problem.platform.class_index))[0]
+    """The load of perfectly shared work, on devices that run one task at a time."""
+    if is_concurrent(problem):
+        return 0.0
+    return best_prices(usable_times(problem), np.bincount(problem.platform.class_index))[0]
 
 
 def best_prices(times: NDArray, counts: NDArray) -> tuple[float, NDArray[np.float64]]:
@@ -117,4 +120,4 @@ def _work_between(options: Margins, known: float, opening: NDArray, closing: NDA
     """`[..., n, c]` how much of each task falls in the window, however early or late it runs."""
     outside = np.maximum(np.maximum(opening - options.head, closing - options.tail), 0)
     inside = np.maximum(np.minimum(options.times - outside, known - opening - closing), 0)
-    return np.where(np.isfinite(options.times), inside, np.inf)
+    return np.where(np.isfinite(options.times), inside * options.share, np.inf)

@@ -18,6 +18,15 @@ def largest_needs(problem: Problem, resources: Resources, device: NDArray) -> ND
     return largest
 
 
+def has_room(problem: Problem, device: NDArray) -> bool:
+    """Whether each task fits on its device, beside all that is kept there. `device` is `[n]`."""
+    if not (resources := problem.resources):
+        return True
+    load = resources.kept(device) + largest_needs(problem, resources, device)
+    fits = np.isfinite(problem.times[np.arange(len(device)), device])
+    return bool(fits.all() and (load <= resources.capacity * (1 + ROUNDING)).all())
+
+
 class Reservations:
     """What is kept on each device, counting each unplaced task's on its home.
 

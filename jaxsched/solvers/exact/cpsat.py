@@ -1,5 +1,6 @@
 """The exact rival: OR-Tools' CP-SAT, started from the best list heuristic."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from importlib.util import find_spec
@@ -7,11 +8,14 @@ from time import monotonic
 from typing import Any
 
 from jaxsched.problem import InputError, Problem, Schedule
+from jaxsched.problem.jobs import Objective, objective_name
 from jaxsched.problem.priority import TIE
 from jaxsched.solvers.budget import usable_cores
+from jaxsched.solvers.heuristics.cluster import fair_share, fifo, sjf, tetris
 from jaxsched.solvers.heuristics.cpop import cpop
 from jaxsched.solvers.heuristics.greedy_pairs import etf, min_min
 from jaxsched.solvers.heuristics.heft import heft
+from jaxsched.solvers.heuristics.latest_finish import parallel_lft, serial_lft
 from jaxsched.solvers.heuristics.peft import peft
 from jaxsched.solvers.heuristics.single_device import single_device
 
@@ -21,7 +25,7 @@ LEAST_WORKERS = 8
 POLL_SECONDS = 0.05
 
 
-def cpsat(problem: Problem, seconds: float, seed: int = 0) -> Schedule:
+def cpsat(problem: Problem, seconds: float, seed: int = 0, objective: str = "makespan") -> Schedule:
     """The best schedule found in `seconds`, or by Ctrl-C, with the lower bound proved by then.
 
     The workers race, so two runs with one seed can differ.
@@ -31,18 +35,29 @@ def cpsat(problem: Problem, seconds: float, seed: int = 0) -> Schedule:
     """
     deadline = monotonic() + seconds
     _require_solvable(problem, seconds)
-    best = heft(problem)
+    goal = objective_name(objective)
+    best = replace(heft(problem), objective=goal)
     try:
-        for heuristic in (single_device, peft, cpop, etf, min_min):
+        for heuristic in _heuristics(problem, goal):
             if monotonic() < deadline:
                 best = _better(best, heuristic(problem))
-        if monotonic() < deadline and best.lower_bound < best.makespan:
+        if monotonic() < deadline and best.cost_bound < best.cost():
             best = _improve(best, deadline, seed)
     except KeyboardInterrupt:
         best = replace(best, interrupted=True)
     except TimeoutError:
         pass
     return replace(best, method="cpsat")
+
+
+def _heuristics(
+    problem: Problem, objective: Objective
+) -> Iterator[Callable[[Problem], Schedule | None]]:
+    if objective == "mean-completion":
+        yield from (sjf, fifo, fair_share)
+    if problem.resources or problem.has_releases:
+        yield from (parallel_lft, serial_lft, tetris)
+    yield from (single_device, peft, cpop, etf, min_min)
 
 
 def _require_solvable(problem: Problem, seconds: float) -> None:
@@ -61,7 +76,9 @@ def _require_solvable(problem: Problem, seconds: float) -> None:
 
 
 def _better(best: Schedule, other: Schedule | None) -> Schedule:
-    return other if other and other.makespan < best.makespan * (1 - TIE) else best
+    if other and other.cost(best.objective) < best.cost() * (1 - TIE):
+        return replace(other, objective=best.objective)
+    return best
 
 
 def _improve(start: Schedule, deadline: float, seed: int) -> Schedule:
@@ -85,9 +102,7 @@ def _improve(start: Schedule, deadline: float, seed: int) -> Schedule:
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         raise RuntimeError(f"CP-SAT calls a model with a known solution {status}")
     best = _better(start, model.schedule(solver))
-    return replace(
-        best, proven_bound=solver.best_objective_bound * model.clock.tick, interrupted=interrupted
-    )
+    return replace(best, proven_bound=model.proven_bound(solver), interrupted=interrupted)
 
 
 def _solve_until_interrupted(solver: Any, model: Any) -> tuple[Any, bool]:

@@ -1,6 +1,7 @@
 """The scheduling problem as a CP-SAT model. Importing this needs OR-Tools."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -9,9 +10,12 @@ from numpy.typing import NDArray
 from ortools.sat.python import cp_model
 
 from jaxsched.problem import Problem, Schedule, retime
-from jaxsched.problem.bounds.paths import margins
+from jaxsched.problem.bounds.completion import job_ends
+from jaxsched.problem.bounds.paths import Margins, is_concurrent, margins
+from jaxsched.problem.packing import has_room
 from jaxsched.problem.priority import TIE, priority_order, upward_ranks
 from jaxsched.solvers.exact.cpsat_clock import Clock
+from jaxsched.solvers.exact.cpsat_resources import ResourceConstraints
 from jaxsched.solvers.exact.symmetry import alike_devices, by_first_use
 
 Item = TypeVar("Item")
@@ -21,7 +25,9 @@ def count_terms(problem: Problem) -> int:
     """Roughly how large the model is, without building it."""
     k = problem.num_devices
     per_edge = 1 if _links_are_free(problem) else k if _links_are_even(problem) else k * k
-    return problem.num_tasks * k + problem.num_edges * per_edge
+    resources = problem.resources
+    per_option = len(resources.names) + resources.keeps.shape[1] if resources else 1
+    return problem.num_tasks * k * per_option + problem.num_edges * per_edge
 
 
 def _links_are_free(problem: Problem) -> bool:
@@ -35,34 +41,46 @@ def _links_are_even(problem: Problem) -> bool:
     return all(len(np.unique(a[apart])) <= 1 for a in (platform.latency, platform.bandwidth))
 
 
-class Model:
-    """The schedules no longer than a known one, which is given as a complete hint.
+def _latest_ends(known: Schedule, options: Margins) -> NDArray[np.float64]:
+    """`[j]` the last finish that each job can have, in some schedule of least mean completion."""
+    problem, platform = known.problem, known.problem.platform
+    least = job_ends(problem, options)
+    ends = np.zeros(len(least))
+    np.maximum.at(ends, problem.jobs.index, known.finish)
+    times = options.times.max(axis=1, where=np.isfinite(options.times), initial=0)
+    delays = platform.latency.max() + problem.data / platform.bandwidth.min()
+    in_turn = problem.release.max() + times.sum() + delays.sum()
+    return np.maximum(ends, np.minimum(least + (ends - least).sum(), in_turn) * (1 + TIE))
 
-    Each task picks a *pool*: one device or, where transfers are free, a whole class, whose devices
-    are told apart afterwards. Building raises `TimeoutError` once `deadline` has passed.
+
+class Model:
+    """The schedules no worse than a known one by its objective. That one is a complete hint.
+
+    Each task picks a *pool*: one device or, with free transfers and no resources, a whole class,
+    whose devices are told apart afterwards. Building raises `TimeoutError` after `deadline`.
     """
 
     def __init__(self, known: Schedule, deadline: float) -> None:
         problem = self._problem = known.problem
-        self.cp, self.clock = cp_model.CpModel(), Clock.of(problem, known.makespan)
-        self._deadline = deadline
-        self._horizon = int(self.clock.instant(known.makespan))
-        self._floor = min(int(self.clock.span(known.lower_bound)), self._horizon)
-        self._makespan = self._integer(self._floor, self._horizon, self._horizon)
-        self._choose_pools(known)
+        self.cp, self._deadline = cp_model.CpModel(), deadline
+        self._by_makespan = known.objective == "makespan"
+        self._choose_pools(known, self._add_objective(known, margins(problem)))
         self._starts: list[Any] = []
         self._ends: list[Any] = []
         self._picks: list[dict[int, Any]] = []  # for each task, a literal for each allowed pool
-        self._intervals: list[list[Any]] = [[] for _ in self._pools]
-        self._busy: list[Any] = []  # the interval of each task that takes time wherever it runs
+        self._intervals: list[dict[int, Any]] = [{} for _ in self._pools]
+        self._busy: dict[int, Any] = {}  # the interval of each task that takes time on all pools
         for task, start in enumerate(self._in_time(self.clock.instant(known.start).tolist())):
             self._add_task(task, start)
         self._add_edges()
         self._add_capacities()
-        self.cp.minimize(self._makespan)
 
-    def schedule(self, solver: cp_model.CpSolver) -> Schedule:
-        """The solver's answer, in the problem's real times."""
+    def proven_bound(self, solver: cp_model.CpSolver) -> float:
+        total, jobs = solver.best_objective_bound * self.clock.tick, self._problem.jobs
+        return total if self._by_makespan else max(total - jobs.arrival.sum(), 0.0) / len(jobs)
+
+    def schedule(self, solver: cp_model.CpSolver) -> Schedule | None:
+        """The solver's answer, in real times; `None` if what is kept fits only when rounded."""
         start, finish = (np.array([*map(solver.value, a)]) for a in (self._starts, self._ends))
         device = np.zeros(len(start), dtype=np.int64)
         free = [0] * self._problem.num_devices
@@ -71,15 +89,43 @@ class Model:
             device[task] = j = min(self._pools[pool], key=free.__getitem__)
             if finish[task] > start[task]:
                 free[j] = finish[task]
-        return retime(self._problem, device, start, finish)
+        return (
+            retime(self._problem, device, start, finish)
+            if has_room(self._problem, device)
+            else None
+        )
 
-    def _choose_pools(self, known: Schedule) -> None:
+    def _add_objective(self, known: Schedule, options: Margins) -> Margins:
+        """Minimise the sum of the groups' last finishes. A group is a job, or else all tasks.
+
+        Returns the options, with tails that lie within their task's group.
+        """
+        problem = self._problem
+        if self._by_makespan:
+            self._group = np.zeros(problem.num_tasks, np.int64)
+            least, latest = np.array([known.lower_bound]), np.array([known.makespan])
+        else:
+            self._group = job = problem.jobs.index
+            least, latest = job_ends(problem, options), _latest_ends(known, options)
+            if (job[problem.source] != job[problem.target]).any():
+                options = replace(options, tail=np.zeros_like(options.tail))
+        clock = self.clock = Clock.of(problem, float(latest.max()))
+        hints = np.zeros(len(least))
+        np.maximum.at(hints, self._group, known.finish)
+        self._latest, self._horizons = latest, clock.instant(latest).tolist()
+        self._floors = np.minimum(clock.span(least), clock.instant(hints)).tolist()
+        ranges = zip(self._floors, self._horizons, clock.instant(hints).tolist(), strict=True)
+        self._lasts = [self._integer(*each) for each in ranges]
+        self.cp.minimize(sum(self._lasts))
+        return options
+
+    def _choose_pools(self, known: Schedule, options: Margins) -> None:
         """Set the pools, which of them each task may pick, and its times and margins there."""
-        problem, clock, options = self._problem, self.clock, margins(self._problem)
+        problem, clock = self._problem, self.clock
         classes = problem.platform.class_index
         # A cumulative constraint would overlook a task that was rounded down to nothing.
         vanishes = (options.times > 0) & (clock.span(options.times) == 0)
-        pooled = _links_are_free(problem) and not vanishes.any()
+        pooled = _links_are_free(problem) and not vanishes.any() and not problem.resources
         pool_of = classes if pooled else np.arange(len(classes))
         self._pools = [np.flatnonzero(pool_of == p).tolist() for p in range(pool_of.max() + 1)]
         columns = classes[[pool[0] for pool in self._pools]]
@@ -87,7 +133,10 @@ class Model:
             clock.span(a[:, columns]) for a in (options.head, options.times, options.tail)
         )
         self._takes_room = options.times[:, columns] > 0
-        self._allowed = options.through[:, columns] <= known.makespan * (1 + 100 * TIE)
+        latest = self._latest[self._group, None] * (1 + 100 * TIE)
+        self._allowed = options.through[:, columns] <= latest
+        if problem.resources:
+            self._allowed &= np.isfinite(problem.times)
         self._hinted = pool_of[known.device] if pooled else self._break_symmetry(known.device)
 
     def _break_symmetry(self, device: NDArray) -> NDArray[np.int64]:
@@ -110,7 +159,7 @@ class Model:
             extra = zip(picks.values(), values, strict=True)
             return least + sum((value - least) * pick for pick, value in extra if value > least)
 
-        last_end = self._horizon - min(tail)
+        last_end = self._horizons[self._group[task]] - min(tail)
         start = self._integer(min(head), last_end - min(sizes), hint)
         size: Any = sizes[0]
         end = start + size
@@ -122,13 +171,13 @@ class Model:
             end = self._integer(min(head) + min(sizes), last_end, hint + hinted_size)
         whole = cp.new_interval_var(start, size, end, "")
         if min(sizes) > 0:
-            self._busy.append(whole)
+            self._busy[task] = whole
         cp.add(start >= picked(head))
-        cp.add(end + picked(tail) <= self._makespan)
+        cp.add(end + picked(tail) <= self._lasts[self._group[task]])
         for (pool, pick), time in zip(picks.items(), sizes, strict=True):
             if self._takes_room[task, pool]:
                 interval = cp.new_optional_fixed_size_interval_var(start, time, pick, "")
-                self._intervals[pool].append(interval)
+                self._intervals[pool][task] = interval
         self._starts.append(start)
         self._ends.append(end)
         self._picks.append(picks)
@@ -171,19 +220,30 @@ class Model:
                 self.cp.add_implication(together, ~(senders | receivers)[pool])
 
     def _add_capacities(self) -> None:
+        problem, resources = self._problem, self._problem.resources
+        shared = resources and ResourceConstraints(self.cp, resources, self._picks, self._hinted)
         for pool, devices in enumerate(self._in_time(self._pools)):
-            tasks = np.flatnonzero(self._allowed[:, pool] & self._takes_room[:, pool])
-            if not len(tasks):
-                continue
-            self._limit(self._intervals[pool], len(devices))
-            # Redundant, but it shows the linear relaxation that work must be shared.
-            picks = [self._picks[task][pool] for task in tasks]
-            load = cp_model.LinearExpr.weighted_sum(picks, self._size[tasks, pool].tolist())
-            idle = int(self._head[tasks, pool].min() + self._tail[tasks, pool].min())
-            self.cp.add(load <= len(devices) * (self._makespan - min(idle, self._floor)))
+            intervals = self._intervals[pool]
+            limits = shared.add_device(pool, intervals) if shared else []
+            if intervals and (not resources or resources.least[pool].any()):
+                self._limit(list(intervals.values()), len(devices))
+                limits = [(1, len(devices))]
+            for held, capacity in limits if self._by_makespan else ():
+                self._add_load(pool, held, capacity)
+        # Redundant: it acts before tasks have picked their pools.
         if len(self._pools) > 1 and (self._allowed.sum(axis=1) > 1).any():
-            # Redundant too: it acts before tasks have picked their pools.
-            self._limit(self._busy, self._problem.num_devices)
+            if shared and is_concurrent(problem):
+                shared.add_all_devices(self._busy)
+            else:
+                self._limit(list(self._busy.values()), problem.num_devices)
+
+    def _add_load(self, pool: int, held: Any, capacity: int) -> None:
+        """Redundant, but it shows the linear relaxation that work must be shared."""
+        tasks = list(self._intervals[pool])
+        picks = [self._picks[task][pool] for task in tasks]
+        load = cp_model.LinearExpr.weighted_sum(picks, (self._size[tasks, pool] * held).tolist())
+        idle = int(self._head[tasks, pool].min() + self._tail[tasks, pool].min())
+        self.cp.add(load <= capacity * (self._lasts[0] - min(idle, self._floors[0])))
 
     def _limit(self, intervals: list[Any], at_once: int) -> None:
         if at_once == 1:

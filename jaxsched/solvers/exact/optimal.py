@@ -24,8 +24,9 @@ UNASSIGNED, DONE, RUNNING = 0, 1, 2
 def optimal_expected_makespan(problem: Problem) -> float:
     """What the best Dispatch policy achieves on average, if each time is exponential.
 
-    Raises `InputError` if the problem has communication, or too many states.
+    Raises `InputError` if the problem has communication, resources, releases or too many states.
     """
+    _require_plain(problem)
     _require_no_communication(problem)
     if problem.num_tasks > MAX_TASKS:
         limit = f"at most {MAX_TASKS} tasks, not {problem.num_tasks:,}"
@@ -39,6 +40,16 @@ def optimal_expected_makespan(problem: Problem) -> float:
     for layer in reversed(layers):
         values = backup(layer, values)
     return float(values[0])
+
+
+def _require_plain(problem: Problem) -> None:
+    if problem.resources:
+        cause = f"its devices have a capacity of {', '.join(problem.platform.capacity)}"
+        raise InputError(f"the exact optimum is for problems without resources, but {cause}")
+    if problem.has_releases:
+        task = int(problem.release.argmax())
+        cause = f"task {problem.ids[task]!r} is released at {problem.release[task]:g}"
+        raise InputError(f"the exact optimum is for problems without releases, but {cause}")
 
 
 def _require_no_communication(problem: Problem) -> None:

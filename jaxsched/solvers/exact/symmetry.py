@@ -7,7 +7,7 @@ from jaxsched.problem import Platform
 
 
 def alike_devices(platform: Platform) -> list[list[int]]:
-    """Groups of devices of one class, any two of which can be swapped with the links unchanged."""
+    """Groups of devices of one class and capacity, which can be swapped with the links unchanged."""
     groups: list[list[int]] = []
     for device in range(len(platform)):
         for group in groups:
@@ -30,6 +30,8 @@ def by_first_use(groups: list[list[int]], device: NDArray) -> NDArray[np.int64]:
 
 def _swappable(platform: Platform, a: int, b: int) -> bool:
     if platform.classes[a] != platform.classes[b]:
+        return False
+    if any(capacity[a] != capacity[b] for capacity in platform.capacity.values()):
         return False
     swap = np.arange(len(platform))
     swap[[a, b]] = b, a

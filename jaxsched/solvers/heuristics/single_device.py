@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem import Problem, Schedule, retime
-from jaxsched.problem.packing import largest_needs
+from jaxsched.problem.packing import has_room
 from jaxsched.problem.priority import TIE, priority_order, upward_ranks
-from jaxsched.problem.resources import ROUNDING, Resources
+from jaxsched.problem.resources import Resources
 from jaxsched.problem.topology import earliest_starts
 
 
@@ -41,8 +41,6 @@ def _best_shared_host(problem: Problem, resources: Resources) -> int | None:
     hosts = np.flatnonzero(np.isfinite(problem.times).all(axis=0))
     work = (problem.times[:, hosts] * resources.shares()[:, hosts]).sum(axis=0)
     for j in hosts[np.argsort(work, kind="stable")].tolist():
-        device = np.full(problem.num_tasks, j)
-        load = resources.kept(device) + largest_needs(problem, resources, device)
-        if (load <= resources.capacity * (1 + ROUNDING)).all():
+        if has_room(problem, np.full(problem.num_tasks, j)):
             return j
     return None

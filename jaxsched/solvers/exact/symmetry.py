@@ -7,7 +7,7 @@ from jaxsched.problem import Platform
 
 
 def alike_devices(platform: Platform) -> list[list[int]]:
-    """Groups of devices of one class and capacity, which can be swapped with the links unchanged."""
+    """Groups of devices of one class and capacity, whose swap leaves the links unchanged."""
     groups: list[list[int]] = []
     for device in range(len(platform)):
         for group in groups:

@@ -105,7 +105,7 @@ def test_devices_of_different_capacity_are_not_alike():
 
 
 def test_the_expected_optimum_refuses_resources_and_releases():
-    with pytest.raises(InputError, match="without resources, but .* capacity of cores"):
+    with pytest.raises(InputError, match=r"without resources, but .* capacity of cores"):
         optimal_expected_makespan(independent([1, 1], {"cores": 2}))
     with pytest.raises(InputError, match="without releases, but task 't1' is released at 3"):
         optimal_expected_makespan(independent([1, 1], {}, release=[0, 3]))

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem import Problem, Schedule
-from jaxsched.report.usage import SAME_MOMENT, busy_time
+from jaxsched.report.usage import busy_time
+
+# A task that starts within this share of the makespan after an event has waited for it.
+SAME_MOMENT = 1e-9
 
 
 class Transfers(NamedTuple):

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from jaxsched.problem import Problem, Schedule, Trace
 from jaxsched.problem.resources import CORES
 
-# A task that starts within this share of the makespan after an event has waited for it.
-SAME_MOMENT = 1e-9
-
 
 class Stays(NamedTuple):
     """When tasks hold their needs, with an entry for each task, or for each attempt of a trace."""
@@ -30,10 +27,9 @@ class Stays(NamedTuple):
         )
 
     @property
-    def firm_begin(self) -> NDArray:
-        """A little late, so that an overlap which only rounding explains is none."""
-        margin = 1e3 * SAME_MOMENT * self.end.max(initial=0)
-        return self.begin + np.minimum(margin, 1e-3 * (self.end - self.begin))
+    def rounding(self) -> NDArray:
+        """For how long each may overlap another, with only rounding to blame."""
+        return np.minimum(1e-6 * self.end.max(initial=0), 1e-3 * (self.end - self.begin))
 
 
 class Use(NamedTuple):
@@ -64,14 +60,18 @@ def resource_use(problem: Problem, stays: Stays) -> dict[str, dict[int, Use]]:
     if not problem.platform.capacity:
         return {}
     on_device = [stays.device == j for j in range(problem.num_devices)]
-    found, begin, length = {}, stays.firm_begin, stays.end.max(initial=0)
+    found: dict[str, dict[int, Use]] = {}
+    length, rounding = stays.end.max(initial=0), stays.rounding
     for name in _resources_in_use(problem):
         capacity, kept = problem.platform.capacity[name], _kept(problem, name, stays)
         held = needs_of(problem, name)[stays.task]
         found[name] = uses = {}
         for j in np.flatnonzero(np.isfinite(capacity)).tolist():
-            moments, amounts = steps(*(a[on_device[j]] for a in (begin, stays.end, held)), length)
-            uses[j] = Use(float(capacity[j]), float(kept[j]), moments, amounts + kept[j])
+            there = on_device[j] & (stays.end > stays.begin)
+            moments, amounts = steps(stays.begin[there], stays.end[there], held[there], length)
+            lasts = np.diff(moments) >= rounding[there].min(initial=length)
+            moments = np.concatenate([[0], moments[:-1][lasts][1:], moments[1:][-1:]])
+            uses[j] = Use(float(capacity[j]), float(kept[j]), moments, amounts[lasts] + kept[j])
     return found
 
 
@@ -85,7 +85,7 @@ def shares_device(problem: Problem) -> NDArray[np.bool_]:
 
 
 def steps(begin: NDArray, end: NDArray, amount: NDArray, length: float) -> tuple[NDArray, NDArray]:
-    """The moments from 0 to `length` at which a sum of amounts changes, and the sum between them."""
+    """The moments from 0 to `length` at which the amounts' sum changes, and its values."""
     moments, place = np.unique(np.concatenate([begin, end, [0, length]]), return_inverse=True)
     changes = np.bincount(place[:-2], np.concatenate([amount, -amount]), len(moments))
     return moments, np.maximum(np.cumsum(changes)[:-1], 0)
@@ -104,7 +104,7 @@ def busy_time(device: NDArray, start: NDArray, finish: NDArray, devices: int) ->
 
 def lanes(problem: Problem, stays: Stays, widths: NDArray | None = None) -> NDArray[np.int64]:
     """Each stay's first lane on its device. It has `widths` lanes side by side to itself."""
-    first, begin = np.zeros(len(stays.task), np.int64), stays.firm_begin
+    first, begin = np.zeros(len(stays.task), np.int64), stays.begin + stays.rounding
     widths = np.ones_like(first) if widths is None else widths
     for j in np.flatnonzero(shares_device(problem)):
         there = np.flatnonzero((stays.device == j) & (stays.end > stays.begin))
@@ -136,4 +136,4 @@ def _kept(problem: Problem, resource: str, stays: Stays) -> NDArray[np.float64]:
     total = np.bincount(device + 1, own, problem.num_devices + 1)
     for shared in problem.shared:
         total[np.unique(device[list(shared.tasks)]) + 1] += shared.keeps.get(resource, 0)
-    return total[1:]
+    return total[1:].astype(np.float64)

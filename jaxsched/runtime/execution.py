@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem import InputError, Problem, Schedule
+from jaxsched.problem.resources import CORES
 from jaxsched.runtime.executor.instructions import Event
 from jaxsched.runtime.graph.buffers import Access, as_region
 from jaxsched.runtime.graph.program import Program
@@ -110,6 +111,11 @@ def _device_count(program: Program, placement: Schedule | Live | Sequence[int] |
     if isinstance(placement, Schedule | Live):
         if placement.problem.ids != tuple(task.name for task in program.tasks):
             raise InputError("the placement is for other tasks: make it from program.problem()")
+        if CORES in placement.problem.platform.capacity or placement.problem.has_releases:
+            raise InputError(
+                "the runtime runs one task at a time on a device, and waits for no release: "
+                "make the placement without a capacity of cores and without releases"
+            )
         return placement.problem.num_devices
     indices = np.asarray(placement)
     if (

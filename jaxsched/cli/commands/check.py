@@ -161,12 +161,11 @@ def _hint(
     if not _verify(listing, problem, ROUNDING_TOLERANCES[-1])[1]:
         least = next(t for t in ROUNDING_TOLERANCES if not _verify(listing, problem, t)[1])
         return f"the times may be rounded: it is feasible with --tolerance {least:g}"
-    if not problem.platform.capacity and any(
-        " overlap on " in f for f in _verify(listing, problem, None)[1]
-    ):
+    overlap = any(" overlap on " in fault for fault in _verify(listing, problem, None)[1])
+    if overlap and problem.needs and not problem.platform.capacity:
         return "if tasks may share a device, give its cores, as in --capacity cores=32"
     if isinstance(schedule, Trace) or options.reading != ReadOptions():
         return None
     if schedule.method and check(schedule):
-        return "if it was made with --capacity, --bandwidth, --latency, --platform or --times, repeat them"
+        return "if it was made with --bandwidth, --capacity, --platform or the like, repeat them"
     return None

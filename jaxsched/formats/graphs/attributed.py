@@ -83,15 +83,14 @@ def _add_demands(
     spellings: dict[tuple[str, str], list[Any]] = {f: [key] for key, f in (given or {}).items()}
     # `cores` comes before `threads`, and one name serves the whole graph.
     for key in sorted(keys, key=lambda key: str(key).lower() not in (field_named(str(key)) or ())):
-        field = field_named(str(key)) or _whole_field(key, nodes)
-        if field and key not in (given or {}):
-            names = spellings.setdefault(field, [])
+        named = field_named(str(key)) or _whole_field(key, nodes)
+        if named and key not in (given or {}):
+            names = spellings.setdefault(named, [])
             names += [key] if not names or str(names[0]).lower() == str(key).lower() else []
     for (field, resource), names in spellings.items():
         for task, attributes, place in nodes:
-            if (value := _value(attributes, names)) is None or (
-                isinstance(value, str) and not value
-            ):
+            value = _value(attributes, names)
+            if isinstance(value, str) and not value:  # how DOT leaves an attribute unset
                 continue
             if resource:
                 parsed.demands.add_amount(task, field, resource, value, f"{place}: task {task!r}")

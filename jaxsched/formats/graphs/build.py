@@ -30,8 +30,8 @@ def overrides(
 ) -> list[Hardware]:
     """What the user's options say about the hardware, the weakest first."""
     sources = [] if platform is None else [read_platform(platform)]
-    sources.append(Hardware.of(devices, bandwidth, latency))
-    return sources if capacity is None else [*sources, Hardware.of(None, capacity=capacity)]
+    # The capacity comes last, so that it also overrides that of a `Platform`.
+    return [*sources, Hardware.of(devices, bandwidth, latency), Hardware.of(None, capacity=capacity)]
 
 
 def build(

@@ -46,7 +46,7 @@ def from_networkx(
     fields = {key: (field, "") for field, key in (("release", release), ("job", job)) if key}
     for field, keys in (("needs", needs), ("keeps", keeps)):
         fields |= {key: (field, name) for name, key in named_values(keys or {}, field).items()}
-    named = [(key, nodes, "node") for key in (time, *fields)]
+    named: list[tuple[Any, Sequence[Any], str]] = [(key, nodes, "node") for key in (time, *fields)]
     for key, items, what in (*named, (data, edges, "edge")):
         if key and items and not any(key in item[-2] for item in items):
             raise InputError(f"no {what} has the attribute {key!r}")

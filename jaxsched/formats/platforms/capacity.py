@@ -81,10 +81,10 @@ def named_values(given: Any, what: str) -> dict[str, Any]:
     """A mapping by resource, or text as in `cores=32,memory=128GB`. The values are not checked."""
     if isinstance(given, str) and given.lstrip().startswith("{"):
         given = parse_json(given)
-    pairs = given.items() if isinstance(given, Mapping) else None
+    pairs = list(given.items()) if isinstance(given, Mapping) else None
     if isinstance(given, str):
         found = [_PAIR.fullmatch(part) for part in re.split("[,;]", given.strip(" ,;"))]
-        pairs = [(pair[1], pair[2].strip()) for pair in found if pair] if all(found) else None  # type: ignore[assignment]
+        pairs = [(pair[1], pair[2].strip()) for pair in found if pair] if all(found) else None
     if pairs is None:
         example = "cores=8,memory=20GB" if isinstance(given, str) else '{"cores": 8}'
         raise InputError(f"{what} is {shown(given)}; name each resource, as in {example}")

@@ -7,7 +7,7 @@ from jaxsched.formats.files import FilePath, located, read_text
 from jaxsched.formats.platforms.capacity import parse_capacity
 from jaxsched.formats.platforms.hardware import LINK_FIGURES, Hardware, Link, parse_devices
 from jaxsched.formats.syntax.quantities import bandwidth, duration, has_unit
-from jaxsched.formats.syntax.values import Record, identifier, parse_json, positive
+from jaxsched.formats.syntax.values import Record, identifier, parse_json, positive, shown
 from jaxsched.problem.errors import InputError, InputWarning, suggestion
 from jaxsched.problem.resources import CORES, MEMORY
 
@@ -76,8 +76,20 @@ def misplaced(key: str, field: str) -> str:
 def parse_yaml(text: str) -> Any:
     import yaml
 
+    class Loader(yaml.SafeLoader):
+        def compose_mapping_node(self, anchor: Any) -> Any:
+            node, seen = super().compose_mapping_node(anchor), set()
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise InputError(f"line {line}: the key {shown(key.value)} is repeated")
+                seen.add(key.value)
+            return node
+
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, Loader)
+    except InputError:
+        raise
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         if text.lstrip().startswith("{"):  # JSON indented with tabs is not YAML
             return parse_json(text)

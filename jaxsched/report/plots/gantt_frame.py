@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter
 from numpy.typing import NDArray
 
 from jaxsched.problem import Problem
+from jaxsched.problem.resources import CORES
 from jaxsched.report.analysis import has_jobs
 from jaxsched.report.plots import canvas
 from jaxsched.report.plots.canvas import ACCENT, FAINT_INK, INK
@@ -164,6 +165,9 @@ class Frame:
             f" of {counted(len(self.problem.jobs), 'job')}" if self.job_colours is not None else ""
         )
         facts = f"{outcome}  ·  {counted(tasks, 'task')}{jobs} on {counted(devices, 'device')}"
+        cores = self.problem.needs.get(CORES)
+        if cores is not None and cores.min() < cores.max() and shares_device(self.problem).any():
+            facts += "  ·  height shows cores"
         canvas.add_heading(self.figure, self.problem.name or title, facts, legend)
         return self.figure
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -57,10 +57,10 @@ def job_panel(problem: Problem, stays: Stays, colours: NDArray) -> Panel:
 
     def draw(axes: Axes) -> None:
         rows, row = np.argsort(order), height / len(jobs)
-        crowded = {"rasterized": len(jobs) > canvas.MOST_VECTOR_SHAPES}
+        crowded: dict[str, Any] = {"rasterized": len(jobs) > canvas.MOST_VECTOR_SHAPES}
         start = np.minimum(begun, done)
         axes.hlines(rows, jobs.arrival, start, FAINT_INK, lw=min(row / 4, 0.8), **crowded)
-        axes.hlines(rows, start, done, colours, lw=max(0.75 * row, 0.5), **crowded)
+        axes.hlines(rows, start, done, colours.tolist(), lw=max(0.75 * row, 0.5), **crowded)
         size = float(np.clip(row / 2, 1.5, 5))
         axes.plot(jobs.arrival, rows, "v", color=INK, ms=size, mew=0, clip_on=False, **crowded)
         _name_rows(axes, [jobs.names[i] for i in order], height)

@@ -11,7 +11,7 @@ from jaxsched.report.usage import Stays, lanes, needs_of, shares_device
 
 ROWS_HEIGHT, MOST_HEIGHT, SHARED_HEIGHT = 560.0, 1280.0, 900.0
 TALLEST_ROW, LOWEST_LABELLED_ROW, ROOMY_ROW = 42.0, 10.0, 14.0
-TALLEST_TASK, TALLEST_SHARED_ROW, MARGIN = 18.0, 640.0, 4.0
+TALLEST_TASK, LOWEST_LABELLED_TASK, TALLEST_SHARED_ROW, MARGIN = 18.0, 8.0, 640.0, 4.0
 BAR, CROWDED_BAR = 0.62, 0.84  # of a row
 MOST_LANES = 256  # for a device's cores. A task that needs less than a lane still gets one.
 
@@ -53,6 +53,9 @@ def lay_out(problem: Problem, stays: Stays) -> Rows:
             TALLEST_SHARED_ROW / counts.max(),
             SHARED_HEIGHT / counts[shared].sum(),
         )
+        labelled = LOWEST_LABELLED_TASK / widths[stacked].max()
+        if counts[shared].sum() * labelled + sizes[~shared].sum() <= MOST_HEIGHT:
+            lane = max(lane, labelled)
         margin = min(MARGIN, row / 10)
         sizes[shared] = np.maximum(counts * lane + 2 * margin, min(row, 2 * ROOMY_ROW))[shared]
         each = ((sizes - 2 * margin) / counts)[device]

@@ -113,7 +113,7 @@ def _use(schedule: Schedule) -> Table:
 
 
 def _resources(by_resource: dict[str, dict[int, Use]], names: tuple[str, ...]) -> Table:
-    """A row for each resource and device. Where those are too many, its fullest device stands in."""
+    """A row for each resource and device. Of too many devices, the fullest is shown."""
     table = Table("resource", "device", box=None, pad_edge=False)
     for heading in ("capacity", "peak", "kept", "mean use"):
         table.add_column(heading, justify="right")

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+import jaxsched
 from jaxsched import InputError, Platform
 
 INF = math.inf
@@ -108,3 +109,12 @@ def test_a_link_table_follows_the_classes_to_other_devices(load):
 def test_a_class_that_can_run_nothing_is_pointed_out(load):
     problem = load(MIXED, devices="CPU:1,gpus:1", warns="no task has a time for device class 'gp")
     assert problem.times.tolist() == [[4, INF]]
+
+
+def test_a_platform_file_takes_units_and_no_key_twice(tmp_path):
+    path = tmp_path / "p.yaml"
+    path.write_text("devices: 2\nlatency: 2ms\nlinks: [{between: [cpu, cpu], bandwidth: 8 Mb/s}]\n")
+    assert jaxsched.from_arrays([1], platform=path).platform.delay(1e6, 0, 1) == 1.002
+    path.write_text(path.read_text() + "latency: 0")
+    with pytest.raises(jaxsched.InputError, match="line 4: the key 'latency' is repeated"):
+        jaxsched.from_arrays([1], platform=path)

@@ -7,9 +7,9 @@ from .env.core import Env as Env
 from .env.dynamics.affinity import heft as heft
 from .env.noise.params import with_noise as with_noise
 from .env.ops import use_ops as use_ops
+from .env.packing import unpack as unpack
 from .env.params import Params as Params
 from .env.params import stack as stack
-from .env.params import unpack as unpack
 from .env.step import Observation as Observation
 from .env.step import Step as Step
 from .env.tracing import to_trace as to_trace

@@ -47,6 +47,10 @@ class GraphActor(nn.Module):
                 pooled = (hidden * share[..., None]).sum(axis=-2)
                 context = jnp.concatenate([pooled, options.context], axis=-1)
             own = dense(self.width, use_bias=False, name=f"pair{layer}")(hidden)
+            # Weights that never saw resources or jobs have no such layer, and do without.
+            knows_sharing = self.is_initializing() or self.has_variable("params", "sharing")
+            if not layer and options.sharing is not None and knows_sharing:
+                own += dense(self.width, gain=0, use_bias=False, name="sharing")(options.sharing)
             shared = dense(self.width, gain=0.5, name=f"context{layer}")(context)
             hidden = nn.relu(own + shared[..., None, :])
         logits = dense(1, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]

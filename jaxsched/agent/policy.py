@@ -28,6 +28,10 @@ FORMAT, OWN_FORMAT = "jaxsched-policy/1", "jaxsched-policy/2"
 FILE_NAME = "policy.safetensors"
 _FIELDS = "mode", "network", "width", "depth", "tasks", "devices", "dtype"
 _STATISTICS = "statistics:"
+ENCODER_SEES_ALL = (
+    "a network with `encode` reads the whole graph at the start, so in Dispatch it would see jobs "
+    "before they arrive; use the mode 'plan', or a network without `encode`"
+)
 
 
 def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
@@ -170,8 +174,11 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
         return
     if policy.architecture.network == "mlp" and not policy.sizes:
         raise InputError("an mlp policy needs `sizes`: the padded tasks and devices of its Env")
-    expected = _expected_shapes(policy.architecture, *policy.sizes or (3, 2))
+    shape = policy.architecture, *(policy.sizes or (3, 2))
+    expected = _expected_shapes(*shape)
     found = {k: np.shape(v) for k, v in flatten_dict(policy.variables, sep="/").items()}
+    if expected and found != expected and found == _expected_shapes(*shape, arrivals=True):
+        return
     for name in sorted(found.keys() | expected.keys()) if expected else ():
         if found.get(name) != expected.get(name):
             raise InputError(
@@ -181,9 +188,9 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
 
 
 @cache
-def _expected_shapes(architecture: Architecture, tasks: int, devices: int) -> dict[str, Any]:
+def _expected_shapes(architecture: Architecture, tasks: int, devices: int, arrivals: bool = False) -> dict[str, Any]:
     """Empty if the network does not work on a plain problem, as when it reads `extras`."""
-    env = Env(tasks, devices, tasks)
+    env = Env(tasks, devices, tasks, arrivals=arrivals)
     seen, network = build_actor(architecture, env)
 
     def init(key: jax.Array, params: Any) -> Variables:

@@ -36,7 +36,7 @@ class Shortlist(Wrapper):
     """Offers the `tasks` ready tasks of highest rank, each with its `devices` best devices.
 
     Action `t * devices + d` is the `d`th device of the `t`th task, and the observation is
-    `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
+    `Options`. For the mean completion, the tasks of the shortest jobs come first. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
     action. The mask marks the distinct choices; any other action stands for action 0, so a
     trainer may ignore the mask. With `indices`, `Options` names each pair's task and device.
@@ -85,13 +85,16 @@ class Shortlist(Wrapper):
         self, core: Any, graph: GraphFeatures, demand: Array, params: Params
     ) -> tuple[Options, Array, Array]:
         """The observation, the mask, and what each action means to the wrapped environment."""
-        options, exists = describe(core, params, graph, demand, self.tasks, self.devices)
+        by_completion = self.unwrapped.objective != "makespan"
+        sizes = self.tasks, self.devices
+        options, exists = describe(core, params, graph, demand, *sizes, by_completion)
         actions, mask = (
             1 + options.task * self.unwrapped.max_devices + options.device,
             exists.ravel(),
         )
         if self.unwrapped.mode == "dispatch":
-            actions = jnp.append(jnp.where(take(~core.idle, options.device), 0, actions), 0)
+            busy = take(~core.idle, options.device) if params.is_plain else options.busy
+            actions = jnp.append(jnp.where(busy, 0, actions), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
         options = options if self.indices else options.scale_free()

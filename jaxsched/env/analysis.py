@@ -61,29 +61,44 @@ def optimistic_costs(params: Params) -> Array:
     return longest_after(params, params.times, through)
 
 
-def device_prices(params: Params) -> tuple[Array, Array]:
-    """`[k]` prices of device time that balance demand, with mean 1, and their work bound."""
-    real = params.device_mask
+def device_prices(params: Params, rounds: int = PRICE_ROUNDS) -> tuple[Array, Array]:
+    """`[k]` prices of device time that balance demand, with mean 1, and the work at those.
+
+    Without resources, that work is a lower bound on the makespan.
+    """
+    real, work, tasks = params.device_mask, params.work, params.eligible.any(axis=1)
 
     def adjust(done: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         prices, best_prices, best = carry
         prices /= jnp.where(real, prices, 0).sum() / params.num_devices
-        costs = params.times * prices
+        costs = work * prices
         load = cheapest_loads(params, costs).sum(axis=0)
-        bound = jnp.where(params.task_mask, costs.min(axis=1), 0).sum() / params.num_devices
+        bound = jnp.where(tasks, costs.min(axis=1), 0).sum() / params.num_devices
         excess = jnp.clip(load / jnp.maximum(bound, 1e-9) - 1, -1, 1)
         raised = prices * jnp.exp(excess * 0.8 * 0.85**done)
         return raised, jnp.where(bound > best, prices, best_prices), jnp.maximum(bound, best)
 
     ones = jnp.ones(real.shape, jnp.float32)
-    _, prices, bound = lax.fori_loop(0, PRICE_ROUNDS, adjust, (ones, ones, jnp.float32(0)))
+    _, prices, bound = lax.fori_loop(0, rounds, adjust, (ones, ones, jnp.float32(0)))
     return prices, bound
 
 
+def work_bound(params: Params) -> Array:
+    """The makespan if the work were shared perfectly, by the resource that is shortest."""
+    if params.resources is None:
+        return device_prices(params)[1]
+
+    def of_resource(shares: Array) -> Array:
+        work = jnp.where(params.eligible, params.times * shares, jnp.inf)
+        return device_prices(params.replace(times=work, resources=None))[1]
+
+    return jax.vmap(of_resource, 2)(params.resources.shares(params.resources.held())).max()
+
+
 def cheapest_loads(params: Params, costs: Array) -> Array:
-    """`[n, k]` each task's time, shared evenly among the devices on which it costs least."""
+    """`[n, k]` each task's work, shared evenly among the devices on which it costs least."""
     cheapest = params.eligible & (costs <= costs.min(axis=1, keepdims=True) * 1.001)
-    return jnp.where(cheapest, params.times, 0) / jnp.maximum(
+    return jnp.where(cheapest, params.work, 0) / jnp.maximum(
         cheapest.sum(axis=1, keepdims=True), 1
     )
 

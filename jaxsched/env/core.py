@@ -15,18 +15,20 @@ from jaxsched.env.dynamics.pairs import pair
 from jaxsched.env.dynamics.plan import Plan
 from jaxsched.env.dynamics.protocol import Dynamics
 from jaxsched.env.ops import materialize
-from jaxsched.env.params import Params, pack_on_host
-from jaxsched.env.state import State
+from jaxsched.env.packing import Sizes, pack_on_host
+from jaxsched.env.params import Params
+from jaxsched.env.state import State, mean_completion
 from jaxsched.env.step import Step
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import require_within_limit, suggestion
+from jaxsched.problem.jobs import Objective, objective_name
 from jaxsched.problem.noise import Transfers
 from jaxsched.problem.pytrees import register_pytrees
 
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
 DYNAMICS: dict[Mode, Callable[["Env"], Dynamics]] = {
-    "dispatch": lambda e: Dispatch(e.max_tasks, e.max_devices, e.transfers, e.max_failures),
+    "dispatch": lambda e: Dispatch(e.max_tasks, e.max_devices, e.transfers, e.max_failures, e.max_resources > 0, e.arrivals),
     "plan": lambda e: Plan(e.max_tasks, e.max_devices, e.max_gaps),
     "affinity": lambda e: Affinity(e.max_tasks, e.max_devices, e.max_gaps),
 }
@@ -43,12 +45,16 @@ class Env:
     Attributes:
         max_tasks: the padded number of tasks; likewise `max_devices` and `max_edges`.
         mode: the action space.
-        dense_reward: pay minus the growth of the makespan at each step, not all at the last.
-        normalize_reward: divide rewards by the problem's lower bound.
+        dense_reward: pay minus the growth of the objective at each step, not all at the last.
+        normalize_reward: divide rewards by the problem's lower bound on the objective.
         max_gaps: how many idle gaps Plan and Affinity remember on each device.
         transfers: in Dispatch, data leaves `on_finish` of its producer or `on_assignment` of its
             consumer. `either` draws one of the two for each episode.
         max_failures: the most failures in one episode under noise.
+        max_resources: the padded number of resources; 0 for one task at a time.
+        max_keeps: the most things that one task keeps: its own, and each that it shares.
+        arrivals: whether problems have releases and jobs.
+        objective: what the reward is minus of. `mean-completion` turns `arrivals` on.
     """
 
     max_tasks: int
@@ -60,6 +66,10 @@ class Env:
     max_gaps: int = DEFAULT_MAX_GAPS
     transfers: Transfers = "on_finish"
     max_failures: int = 4
+    max_resources: int = 0
+    max_keeps: int = 0
+    arrivals: bool = False
+    objective: Objective = "makespan"
 
     def __post_init__(self) -> None:
         register_pytrees()
@@ -80,15 +90,29 @@ class Env:
             if getattr(self, name) < 1:
                 raise InputError(f"{name} must be 1 or more, not {getattr(self, name)}")
         require_within_limit("devices", self.max_devices)
+        require_within_limit("resources", self.max_resources)
+        if not 0 <= min(self.max_keeps, 1) <= self.max_resources:
+            raise InputError("max_resources and max_keeps must be 0 or more, and keeps need resources")
+        object.__setattr__(self, "objective", objective_name(self.objective))
+        object.__setattr__(self, "arrivals", bool(self.arrivals or self.objective != "makespan"))
 
     @classmethod
     def fitting(cls, problems: Iterable[Problem], **options: Any) -> "Env":
         """The smallest environment that holds each of `problems`."""
-        sizes = [(p.num_tasks, p.num_devices, p.num_edges) for p in problems]
+        sizes = list(map(Sizes.of, problems))
         if not sizes:
             raise InputError("Env.fitting needs at least one problem")
-        tasks, devices, edges = map(max, zip(*sizes, strict=True))
-        return cls(tasks, devices, edges, **options)
+        return cls.holding(Sizes(*map(max, zip(*sizes, strict=True))), **options)
+
+    @classmethod
+    def holding(cls, sizes: Sizes, **options: Any) -> "Env":
+        limits = {"max_resources": sizes.resources, "max_keeps": sizes.keeps}
+        return cls(*sizes[:3], **limits | {"arrivals": sizes.arrivals} | options)
+
+    @property
+    def sizes(self) -> Sizes:
+        counts = self.max_tasks, self.max_devices, self.max_edges
+        return Sizes(*counts, self.max_resources, self.max_keeps, self.arrivals)
 
     @property
     def unwrapped(self) -> "Env":
@@ -110,15 +134,20 @@ class Env:
 
     def pack(self, problem: Problem) -> Params:
         """A problem as padded arrays. Stack several to `vmap` over problems."""
-        return jax.device_put(
-            pack_on_host(problem, self.max_tasks, self.max_devices, self.max_edges)
-        )
+        return jax.device_put(pack_on_host(problem, self.sizes))
 
     def reset(self, key: Array, params: Params) -> tuple[State, Step]:
         if params.times.shape != (self.max_tasks, self.max_devices):
             raise InputError(
                 f"params hold times of shape {params.times.shape}, not "
                 f"{self.max_tasks, self.max_devices}: pack with this Env, and vmap over a batch"
+            )
+        has = params.resources is not None, params.jobs is not None
+        if has != (self.max_resources > 0, self.arrivals):
+            raise InputError(
+                f"params {'have' if has[0] else 'lack'} resources and {'have' if has[1] else 'lack'} "
+                f"jobs, unlike this Env with max_resources={self.max_resources} and "
+                f"arrivals={self.arrivals}: pack with this Env, or take the generator's"
             )
         state = self.dynamics.reset(key, params)
         return state, self.observe(state, params)
@@ -143,18 +172,31 @@ class Env:
         """The task and the device of an action other than 0."""
         return pair(action, self.max_tasks, self.max_devices)
 
+    def cost(self, state: State, params: Params) -> Array:
+        """The objective so far, in units of `params.scale`."""
+        return state.time if self.objective == "makespan" else mean_completion(state, params)
+
+    def lower_bound(self, params: Params) -> Array:
+        """On the objective, in units of `params.scale`."""
+        return (params if self.objective == "makespan" else params.jobs).lower_bound
+
     def _reward(self, before: State, after: State, params: Params) -> Array:
+        now = self.cost(after, params)
         if self.dense_reward:
-            cost = after.time - before.time
+            # The clock may begin at a first release, which the first step pays for.
+            cost = now - jnp.where(before.has_begun, self.cost(before, params), 0)
         else:
-            cost = jnp.where(after.done & ~before.done, after.time, 0)
+            cost = jnp.where(after.done & ~before.done, now, 0)
         if self.normalize_reward:
-            return -cost / jnp.where(params.lower_bound > 0, params.lower_bound, 1)
+            bound = self.lower_bound(params)
+            return -cost / jnp.where(bound > 0, bound, 1)
         return -cost * params.scale
 
     def _report(self, state: Any, params: Params, reward: Array, illegal: Array) -> Step:
         observation, mask = self.dynamics.observe(state, params), self.dynamics.mask(state, params)
         info = {"makespan": observation.time, "illegal": illegal, "failed": state.has_failed}
+        if params.jobs:
+            info["mean_completion"] = mean_completion(state, params) * params.scale
         return Step(observation, mask, reward, state.done, jnp.bool_(False), info)
 
 

@@ -9,10 +9,8 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from jaxsched.env.bits import pack_bits
 from jaxsched.env.ops import has_dense_edges
-from jaxsched.problem import InputError, Platform, Problem, lower_bound
-from jaxsched.problem.priority import priority_order, upward_ranks
+from jaxsched.env.resources import Resources
 
 # Simulated times within this share of each other are equal: a few float32 roundings.
 TIE = 2e-6
@@ -46,6 +44,8 @@ class Params(struct.PyTreeNode):
         noise: `None`, or the `Noise` that `with_noise` set, with a `cv` for each device.
         horizon: with noise, HEFT's makespan.
         extras: any pytree of your own, for your reward or network. The simulator ignores it.
+        resources: `None` if each device runs one task at a time, and nothing can run short.
+        jobs: the `Jobs`, if the environment has `arrivals`; otherwise `None`.
     """
 
     times: Array
@@ -70,6 +70,30 @@ class Params(struct.PyTreeNode):
     noise: Any = None
     horizon: Any = None
     extras: Any = None
+    resources: Any = None
+    jobs: Any = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.resources is None and self.jobs is None
+
+    @property
+    def limits(self) -> Resources:
+        """`resources`, or those that stand for the plain model."""
+        return self.resources or Resources.one_at_a_time(*self.times.shape)
+
+    @property
+    def release(self) -> Array:
+        """`[n]` the time before which each task cannot start."""
+        return jnp.asarray(self.jobs.release) if self.jobs else jnp.zeros_like(self.rank)
+
+    @property
+    def work(self) -> Array:
+        """`[n, k]` each time, by the greatest share of a device's capacities that it holds."""
+        if self.resources is None:
+            return self.times
+        shares = self.resources.shares(self.resources.held()).max(axis=-1)
+        return jnp.where(self.eligible, self.times * shares, jnp.inf)
 
     @property
     def eligible(self) -> Array:
@@ -101,91 +125,6 @@ class Params(struct.PyTreeNode):
         return has_dense_edges(self.rank.shape[-1], self.source.shape[-1])
 
 
-def pack_on_host(problem: Problem, tasks: int, devices: int, edges: int) -> Params:
-    """`Params` of NumPy arrays. Nothing is compiled."""
-    n, k, e = problem.num_tasks, problem.num_devices, problem.num_edges
-    for what, size, room in (("tasks", n, tasks), ("devices", k, devices), ("edges", e, edges)):
-        if size > room:
-            raise InputError(f"{problem} has {size} {what}, but the environment holds {room}")
-    platform, scale = problem.platform, _scale(problem)
-    if not 1 / LONGEST < scale < LONGEST:
-        raise InputError(f"times of about {scale:.0e} do not fit float32: choose another unit")
-    ranks = upward_ranks(problem)
-    order = np.concatenate([priority_order(ranks, problem.depth), np.arange(n, tasks)])
-    position = np.argsort(order)
-    by_source = np.lexsort((problem.target, position[problem.source]))
-    num_children = np.bincount(problem.source, minlength=tasks)
-    slowest = (1 / platform.bandwidth).max()
-
-    def padded(values: Any, *shape: int, fill: float = 0) -> np.ndarray:
-        values = np.asarray(values)
-        if values.dtype.kind == "f":
-            values = np.where(values < np.inf, np.minimum(values, LONGEST) + 0.0, np.inf)  # no -0.0
-        out = np.full(shape, fill, np.float32 if values.dtype.kind == "f" else np.int32)
-        out[tuple(map(slice, values.shape))] = values
-        return out
-
-    times = padded(problem.times / scale, tasks, devices, fill=np.inf)
-    fields: dict[str, Any] = {
-        "times": times,
-        "source": padded(problem.source[by_source], edges),
-        "target": padded(problem.target[by_source], edges),
-        "data": padded(problem.data[by_source] * slowest / scale, edges),
-        "latency": padded(platform.latency / scale, devices, devices),
-        "slowness": padded(1 / platform.bandwidth / (slowest or 1), devices, devices),
-        "device_class": padded(platform.class_index, devices, fill=-1),
-        "first_edge": padded(np.cumsum(num_children[order])[position] - num_children, tasks),
-        "num_children": padded(num_children, tasks),
-        "num_parents": padded(np.bincount(problem.target, minlength=n), tasks),
-        "rank": padded(ranks / scale, tasks),
-        "order": padded(order, tasks),
-        "position": padded(position, tasks),
-        "runnable": pack_bits(np.isfinite(times[order].T)),
-        "num_tasks": padded(n),
-        "num_devices": padded(k),
-        "num_edges": padded(e),
-        "lower_bound": padded(lower_bound(problem) / scale),
-        "scale": padded(scale),
-    }
-    return Params(**fields)
-
-
-def _scale(problem: Problem) -> float:
-    """The mean best time; where that is 0, the longest time, so that it follows the unit."""
-    times = problem.class_times
-    return float(times.min(axis=1).mean() or times[np.isfinite(times)].max() or 1.0)
-
-
 def stack(params: Sequence[Params]) -> Params:
     """Problems of one padded size as a batch, for `vmap`."""
     return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *params)
-
-
-def unpack(params: Params, name: str = "") -> Problem:
-    """The problem that `params` holds, to six digits. Tasks are named t0, t1, ..."""
-    host = jax.device_get(params)
-    n, k, e = int(host.num_tasks), int(host.num_devices), int(host.num_edges)
-
-    def in_units(values: np.ndarray) -> np.ndarray:
-        exact = values.astype(np.float64) * float(host.scale)
-        return np.char.mod("%.6g", exact).astype(np.float64)
-
-    classes = host.device_class[:k].tolist()
-    first_of_class = [classes.index(c) for c in dict.fromkeys(classes)]
-    names = [f"c{c}_{classes[:j].count(c)}" for j, c in enumerate(classes)]
-    with np.errstate(divide="ignore"):
-        bandwidth = 1 / host.slowness[:k, :k].astype(np.float64)
-    platform = Platform(
-        names, [f"c{c}" for c in classes], bandwidth, in_units(host.latency[:k, :k])
-    )
-    ids, times = [f"t{i}" for i in range(n)], in_units(host.times[:n, first_of_class])
-    edges = np.lexsort((host.target[:e], host.source[:e]))
-    return Problem(
-        ids,
-        times,
-        host.source[edges],
-        host.target[edges],
-        in_units(host.data[edges]),
-        platform,
-        name,
-    )

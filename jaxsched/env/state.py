@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxsched.env import bits, ops
 from jaxsched.env.params import Params
+from jaxsched.env.resources import rows
 from jaxsched.env.step import Observation
 
 
@@ -55,6 +56,24 @@ class State(struct.PyTreeNode):
         """Whether the episode is over because no device is left for some task."""
         return jnp.bool_(False)
 
+    @property
+    def has_begun(self) -> Array | bool:
+        """False only before the first step, and only if that could change the objective."""
+        return True
+
+    @property
+    def ends(self) -> Array:
+        """`[n]` how far each task has taken its job's completion so far."""
+        return self.finish
+
+    def admits(self, params: Params, tasks: Array | None = None) -> Array:
+        """`[..., k]` the devices that could take some tasks, or each task, if it were ready."""
+        return self.idle & (rows(params.times, tasks) < jnp.inf)
+
+    def startable(self, params: Params) -> Array:
+        """`[k, n / 32]` the tasks that each device may be given now, as bits like `ready`."""
+        return jnp.where(self.idle[:, None], self.ready & params.runnable, 0)
+
     def speed(self, params: Params) -> Array:
         """`[k]` as in `Observation`."""
         return params.device_mask.astype(jnp.float32)
@@ -81,6 +100,11 @@ def initial_fields(key: Array, params: Params) -> dict[str, Any]:
         "time": jnp.float32(0),
         "done": jnp.bool_(False),
     }
+
+
+def mean_completion(state: State, params: Params) -> Array:
+    """So far. That of a failed episode is above any that could be reached."""
+    return jnp.where(state.has_failed, state.time, params.jobs.mean_completion(state.ends))
 
 
 def ready_tasks(state: State, params: Params) -> Array:

@@ -13,7 +13,7 @@ class Observation(struct.PyTreeNode):
         progress: `[n + k]` the state vector, in `[0, 1]`; 0 on padding.
         ready: `[n]` the tasks that may be assigned now.
         idle: `[k]` the devices that may take one. `(i, j)` is legal when
-            `ready[i] & idle[j] & params.eligible[i, j]`.
+            `ready[i] & idle[j] & params.eligible[i, j]`, and with resources, `i` has room there.
         can_wait: whether action 0 is legal.
         device_class: `[k]` class indices; -1 on padding.
         time: the clock, or the makespan so far, in the problem's units.
@@ -45,7 +45,8 @@ class Step(struct.PyTreeNode):
         done: whether the episode is over, for any reason.
         truncated: whether it was cut short before its last task.
         info: `makespan` so far in the problem's units, whether the action was `illegal`, and
-            whether the episode `failed`: no device is left for some task.
+            whether the episode `failed`: no device is left for some task. With arrivals, also the
+            `mean_completion` so far.
     """
 
     observation: Any

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxsched.env.dynamics.events import noisy
 from jaxsched.env.dynamics.live import LiveState
+from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.noise import draws
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.base import core_state
@@ -25,7 +26,7 @@ def to_trace(problem: Problem, state: Any, params: Params) -> Trace:
     if core.device.ndim != 1 or not core.done or int(params.num_tasks) != problem.num_tasks:
         raise InputError(f"this is not one finished episode of {problem}")
     params = noisy(params)
-    run, (work, lost_work) = jax.device_get((core, _drawn_work(core, params)))
+    run, (work, aborted, began, lost_work) = jax.device_get((core, _attempts(core, params)))
     drawn, struck = run.future, np.flatnonzero(run.future.struck)
     scale, factor = float(params.scale), float(params.noise.straggler_factor)
 
@@ -41,9 +42,9 @@ def to_trace(problem: Problem, state: Any, params: Params) -> Trace:
     for nth in struck:
         device, down, up = drawn.fail_device[nth], drawn.fail_at[nth], drawn.repair_at[nth]
         outages.append(Outage(int(device), float(down) * scale, float(up) * scale))
-        if drawn.aborted[nth] >= 0:
-            times = *drawn.aborted_times[nth], down, lost_work[nth]
-            attempts.append(attempt(drawn.aborted[nth], device, times, True))
+        for task in np.flatnonzero(aborted[nth]):
+            times = *began[nth, task], down, lost_work[nth, task]
+            attempts.append(attempt(task, device, times, True))
     slowdowns = [
         Slowdown(device, float(moment) * scale, factor)
         for device, moment in enumerate(drawn.slowed_at[: problem.num_devices])
@@ -55,13 +56,16 @@ def to_trace(problem: Problem, state: Any, params: Params) -> Trace:
 
 
 @jax.jit
-def _drawn_work(state: LiveState, params: Params) -> tuple[Array, Array]:
-    """The work of each task's last attempt, and of the attempt that each failure ended."""
+def _attempts(state: LiveState, params: Params) -> tuple[Array, ...]:
+    """The work of each task's last attempt, and `[f, n]` the attempts that each failure ended.
+
+    Of those: which they are, when each was assigned and was to start, and its work.
+    """
     drawn, tasks = state.future, jnp.arange(len(state.device))
-    retries = (drawn.aborted == tasks[:, None]).sum(axis=1)
-    earlier = jnp.tril(drawn.aborted == drawn.aborted[:, None], -1).sum(axis=1)
-    work = jax.vmap(partial(draws.work, drawn, params))
-    aborted = jnp.maximum(drawn.aborted, 0)
-    return work(tasks, jnp.maximum(state.device, 0), retries), work(
-        aborted, drawn.fail_device, earlier
-    )
+    aborted, began = drawn.aborted, drawn.aborted_times
+    if not isinstance(state, SharingState):
+        aborted = aborted[:, None] == tasks
+        began = jnp.broadcast_to(began[:, None], (*aborted.shape, 2))
+    work = jnp.vectorize(partial(draws.work, drawn, params))
+    lost = work(tasks, drawn.fail_device[:, None], aborted.cumsum(axis=0) - aborted)
+    return work(tasks, jnp.maximum(state.device, 0), aborted.sum(axis=0)), aborted, began, lost

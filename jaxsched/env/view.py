@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxsched.env.dynamics.dispatch import RunState
 from jaxsched.env.dynamics.live import LOST, LiveState
+from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 
@@ -38,7 +39,12 @@ class View(NamedTuple):
 
     def finishes(self, state: RunState, params: Params, tasks: Array) -> Array:
         """`[..., k]` when ready tasks would finish on each device, busy ones included."""
-        return self.starts(take(state.arrival, tasks)) + self.durations(take(params.times, tasks))
+        starts = self.starts(take(state.arrival, tasks), self.free_for(state, tasks))
+        return starts + self.durations(take(params.times, tasks))
+
+    def free_for(self, state: RunState, tasks: Array) -> Array:
+        """When each device should have room for some tasks."""
+        return state.free_for(tasks) if isinstance(state, SharingState) else self.free
 
 
 def view_of(state: RunState, params: Params) -> View:

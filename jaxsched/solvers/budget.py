@@ -26,7 +26,7 @@ class Budget:
     Attributes:
         used: the iterations so far. The method counts them.
         compile_seconds: the time so far inside `compiling`.
-        on_best: told the seconds used and the makespan, whenever a method improves.
+        on_best: told the seconds used and the objective's value, whenever a method improves.
     """
 
     seconds: float | None = None
@@ -69,10 +69,10 @@ class Budget:
         timed = 0 if self.seconds is None else self.elapsed / (self.seconds or 1e-9)
         return min(max(counted, timed), 1)
 
-    def report(self, makespan: float) -> None:
-        if self.on_best and makespan < self._reported:
-            self._reported = makespan
-            self.on_best(self.elapsed, makespan)
+    def report(self, cost: float) -> None:
+        if self.on_best and cost < self._reported:
+            self._reported = cost
+            self.on_best(self.elapsed, cost)
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

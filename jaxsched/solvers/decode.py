@@ -17,9 +17,11 @@ from jaxsched.agent.policy import Policy, build_actor
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import on_platform
+from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime
+from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget
 
@@ -31,24 +33,30 @@ NEGLIGIBLE_SECONDS = 0.1  # a pass this near its end is always finished
 TEMPERATURES = 0.15, 1.5
 
 
-def bucket(problem: Problem) -> Env:
+def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
     """One of a few padded sizes, so that many problems share one compilation."""
 
     def round_up(size: int, least: int, factor: int) -> int:
         return least if size <= least else round_up(size, least * factor, factor)
 
-    # A GPU steps through the padding too, so it gets closer sizes.
-    tasks = round_up(problem.num_tasks, *((32, 2) if on_accelerator() else (128, 4)))
-    edges = round_up(problem.num_edges, 4 * tasks, 8)
-    return Env(tasks, round_up(problem.num_devices, 8, 2), edges, max_gaps=MAX_GAPS)
+    # A GPU steps through the padding too, and so does a profile, so those get closer sizes.
+    own, is_plain = Sizes.of(problem), problem.resources is None
+    tasks = round_up(own.tasks, *((128, 4) if is_plain and not on_accelerator() else (32, 2)))
+    sizes = own._replace(
+        tasks=tasks,
+        devices=round_up(own.devices, 8 if is_plain else 1, 2),
+        edges=round_up(own.edges, 4 * tasks, 8),
+        resources=own.resources and round_up(own.resources, 1, 2),
+    )
+    return Env.holding(sizes, max_gaps=MAX_GAPS, objective=objective)
 
 
 class Decoder:
     """A policy on one problem. `size` episodes are sampled at once; `None` is one greedy pass."""
 
-    def __init__(self, problem: Problem, policy: Policy, budget: Budget) -> None:
+    def __init__(self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan") -> None:
         self._problem, self._policy, self._budget = problem, policy, budget
-        self._env = env_for(problem, policy)
+        self._env = env_for(problem, policy, objective)
         self._given = jax.device_put(policy.variables), self._env.pack(problem)
         self.pass_seconds = inf
 
@@ -70,15 +78,15 @@ class Decoder:
         # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
         batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 4, 1))
         with budget.catching_interrupt():
-            while not budget.spent and best.makespan > best.lower_bound:
+            while not budget.spent and best.cost() > best.cost_bound:
                 if (left := budget.seconds_left - reserve) <= batch_seconds:
                     break
                 began, batch = budget.elapsed, np.int32(budget.used // size % 2**31)
                 found = self._decode(size, np.uint32(seed), batch, began + left)
                 budget.used, batch_seconds = budget.used + size, budget.elapsed - began
-                if found and found.makespan < best.makespan:
+                if found and found.cost() < best.cost():
                     best = found
-                    budget.report(best.makespan)
+                    budget.report(best.cost())
         return best
 
     def _decode(self, size: int | None, seed: Any, batch: Any, deadline: float) -> Schedule | None:
@@ -97,7 +105,7 @@ class Decoder:
             began = budget.elapsed
             carry, (done, assigned, *placed) = proceed(*self._given, carry, np.int32(taken))
             if done:
-                return _retimed(self._problem, placed)
+                return replace(_retimed(self._problem, placed), objective=self._env.objective)
             # The best rate so far, so that one slow call does not end a pass that would make it.
             seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
             taken, placed_before = taken + STEPS_A_CALL, int(assigned)
@@ -108,23 +116,23 @@ class Decoder:
                 return None
 
 
-def env_for(problem: Problem, policy: Policy) -> Env:
+def env_for(problem: Problem, policy: Policy, objective: Objective = "makespan") -> Env:
     """The bucket, or the one size that a policy is tied to."""
     if not policy.sizes:
-        return bucket(problem)
+        return bucket(problem, objective)
     tasks, devices = policy.sizes
     if problem.num_tasks > tasks or problem.num_devices > devices:
         raise InputError(
             f"this policy takes at most {tasks} tasks on {devices} devices, not "
             f"{problem.num_tasks} on {problem.num_devices}; a graph policy takes any size"
         )
-    return replace(bucket(problem), max_tasks=tasks, max_devices=devices)
+    return replace(bucket(problem, objective), max_tasks=tasks, max_devices=devices)
 
 
 def to_schedule(problem: Problem, state: Any) -> Schedule:
     """The schedule of a finished episode on `problem`, timed again in float64."""
     core = core_state(state)
-    if isinstance(core, LiveState):
+    if isinstance(core, LiveState) and core.is_noisy:
         raise InputError("an episode under noise has no schedule: `to_trace` gives its trace")
     if core.device.ndim != 1 or int(core.assigned) != problem.num_tasks:
         raise InputError(f"this is not one finished episode of {problem}")
@@ -189,5 +197,6 @@ def _proceed(
         )
     episodes = jax.vmap(one)(episodes, jnp.geomspace(*TEMPERATURES, size))
     states = core_state(episodes.state)
-    placed = (a[states.time.argmin()] for a in (states.device, states.start, states.finish))
+    best = jax.vmap(env.cost, (0, None))(states, params).argmin()
+    placed = (a[best] for a in (states.device, states.start, states.finish))
     return (encoding, episodes), (states.done.all(), states.assigned.min(), *placed)

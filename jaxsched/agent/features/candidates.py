@@ -26,7 +26,7 @@ class Candidates(NamedTuple):
         task: `[tasks]` their indices.
         path: the finish, plus the least time that must follow it.
         lookahead: `path`, had the key children to wait for their other inputs and for a device.
-        cost: the mean time at the device's price.
+        cost: the work at the device's price.
     """
 
     task: Array
@@ -40,10 +40,27 @@ class Candidates(NamedTuple):
     cost: Array
 
 
-def to_plan(state: PlanState, params: Params, graph: GraphFeatures, count: int) -> Candidates:
-    nth = jnp.arange(count, dtype=jnp.int32)
-    task = take(params.order, bits.nth_member(state.ready, nth))
+def by_rank(params: Params, ready: Array, count: int) -> Array:
+    return take(params.order, bits.nth_member(ready, jnp.arange(count, dtype=jnp.int32)))
 
+
+def urgent_or_suited(
+    params: Params, graph: GraphFeatures, ready: Array, idle: Array, count: int
+) -> Array:
+    """Half are the tasks of highest rank. For the rest, those that suit an idle device go first."""
+    nth, urgent = jnp.arange(count, dtype=jnp.int32), (count + 1) // 2
+    top = bits.nth_member(ready, nth[:urgent])
+    rest = ready & ~bits.up_to(top[-1], len(ready))
+    suited = rest & bits.for_any(graph.suited, idle)
+    more, many = nth[: count - urgent], bits.count(suited)
+    others = bits.nth_member(rest & ~suited, jnp.maximum(more - many, 0))
+    places = jnp.append(top, jnp.where(more < many, bits.nth_member(suited, more), others))
+    return take(params.order, places)
+
+
+def to_plan(
+    state: PlanState, params: Params, graph: GraphFeatures, task: Array, real: Array
+) -> Candidates:
     def of_child(child: Array) -> tuple[Array, Array]:
         return take(params.times, child), jnp.maximum(take(state.arrival, child), state.free)
 
@@ -52,22 +69,12 @@ def to_plan(state: PlanState, params: Params, graph: GraphFeatures, count: int) 
         take(state.arrival, task),
         plan.earliest_starts(state, params, task),
     )
-    return _estimates(params, graph, task, nth < bits.count(state.ready), timing, of_child)
+    return _estimates(params, graph, task, real, timing, of_child)
 
 
 def to_dispatch(
-    state: RunState, view: View, params: Params, graph: GraphFeatures, ready: Array, count: int
+    state: RunState, view: View, params: Params, graph: GraphFeatures, task: Array, real: Array
 ) -> Candidates:
-    """Half are the tasks of highest rank. For the rest, those that suit an idle device go first."""
-    nth, urgent = jnp.arange(count, dtype=jnp.int32), (count + 1) // 2
-    top = bits.nth_member(ready, nth[:urgent])
-    rest = ready & ~bits.up_to(top[-1], len(ready))
-    suited = rest & bits.for_any(graph.suited, view.idle)
-    more, many = nth[: count - urgent], bits.count(suited)
-    others = bits.nth_member(rest & ~suited, jnp.maximum(more - many, 0))
-    places = jnp.append(top, jnp.where(more < many, bits.nth_member(suited, more), others))
-    task = take(params.order, places)
-
     running = jnp.maximum(state.running, 0)
     awaited = jnp.where(state.running[:, None] >= 0, take(graph.key_child, running), -1).T
     sent = view.free + take(graph.key_delay, running).T
@@ -85,8 +92,9 @@ def to_dispatch(
 
     arrival = take(state.arrival, task)
     here = view.starts(arrival, jnp.where(view.on_assignment, view.time, 0))
-    timing = view.durations(take(params.times, task)), here, view.starts(arrival)
-    return _estimates(params, graph, task, nth < bits.count(ready), timing, of_child)
+    start = view.starts(arrival, view.free_for(state, task))
+    timing = view.durations(take(params.times, task)), here, start
+    return _estimates(params, graph, task, real, timing, of_child)
 
 
 def _estimates(
@@ -100,6 +108,8 @@ def _estimates(
     """`of_child` gives tasks' times, and their starts as far as other inputs and devices allow."""
     time, arrival, start = timing
     usable, finish = real[:, None] & (time < jnp.inf), start + time
+    if params.resources:
+        usable &= start < jnp.inf
     path = finish + take(graph.tail, task)
     child, delay = take(graph.key_child, task), take(graph.key_delay, task)
     child_time, child_start = jax.vmap(of_child, 1, 1)(child)  # [tasks, children, k]
@@ -117,7 +127,7 @@ def _estimates(
         finish,
         path,
         lookahead,
-        take(params.times, task) * graph.prices,
+        take(params.work, task) * graph.prices,
     )
     return Candidates(task, usable, *(jnp.where(usable, e, NEVER) for e in estimates))
 
@@ -135,7 +145,7 @@ def pick_devices(found: Candidates, idle: Array, count: int) -> tuple[Array, Arr
         # The first pick can always start, so that Dispatch is never left with only waiting.
         among = left & idle if turn == 0 else left
         picks.append(first_least(jnp.where(among, criteria[min(turn, 3)], jnp.inf)))
-        left &= jnp.arange(len(idle)) != picks[-1][:, None]
+        left &= jnp.arange(idle.shape[-1]) != picks[-1][:, None]
     return jnp.stack(picks, axis=1), jnp.arange(count) < reduce(
         jnp.add, found.usable.astype(jnp.int32)
     )[:, None]

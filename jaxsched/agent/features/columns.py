@@ -74,6 +74,28 @@ ESTIMATES = (
     "top_rank",
     "share_unassigned",
 )
+RESOURCES = (
+    "share_unused",  # of the device, by the resource of which the task holds most
+    "time_unused",
+    "mean_share",
+    "least_room_left",
+    "mean_room_left",
+    "alignment",
+    "share_to_keep",
+    "share_kept",
+    "blocked_rank_over_own",
+)
+JOBS = (
+    "is_for_completion",
+    "job_work_left",
+    "job_work_over_first",
+    "job_path_left",
+    "rank_under_job_path",
+    "job_tasks_left",
+    "jobs_left",
+    "path_over_job",
+)
+SHARING = (*RESOURCES, *JOBS)
 
 
 def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array:

@@ -44,7 +44,6 @@ def graph_features(params: Params) -> GraphFeatures:
     n, edges = len(params.times), jnp.arange(len(params.source))
     real = params.edge_mask
     delays = jnp.where(real, analysis.mean_delay(params, params.data), 0)
-    prices, _ = analysis.device_prices(params)
 
     children, child_delays = [], []
     urgency = jnp.where(real, delays + take(params.rank, params.target), -1)
@@ -59,16 +58,24 @@ def graph_features(params: Params) -> GraphFeatures:
 
     sent = add_at(jnp.zeros(n, jnp.float32), params.source, delays)
     traits = [params.num_children, sent / jnp.maximum(params.num_children, 1), params.num_parents]
-    costs = params.times * prices
-    suited = params.eligible & (costs <= SUITED_COST * costs.min(axis=1, keepdims=True))
     return GraphFeatures(
         tail=analysis.optimistic_costs(params),
-        prices=prices,
-        demand=analysis.cheapest_loads(params, costs),
-        suited=bits.pack_bits(take(suited, params.order).T),
         key_child=jnp.stack(children, axis=1),
         key_delay=jnp.stack(child_delays, axis=1),
         traits=jnp.stack(traits, axis=1, dtype=jnp.float32),
         mean_delay=delays.sum() / jnp.maximum(params.num_edges, 1),
-        spread=analysis.mean_times(params).sum() / params.num_tasks,
+        **device_features(params),
     )
+
+
+def device_features(params: Params, rounds: int = analysis.PRICE_ROUNDS) -> dict[str, Array]:
+    """The fields of `GraphFeatures` that follow from all the tasks' times together."""
+    prices, _ = analysis.device_prices(params, rounds)
+    costs = params.work * prices
+    suited = params.eligible & (costs <= SUITED_COST * costs.min(axis=1, keepdims=True))
+    return {
+        "prices": prices,
+        "demand": analysis.cheapest_loads(params, costs),
+        "suited": bits.pack_bits(take(suited, params.order).T),
+        "spread": analysis.mean_times(params).sum() / params.num_tasks,
+    }

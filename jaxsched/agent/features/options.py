@@ -11,15 +11,16 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features import columns, waiting
-from jaxsched.agent.features.candidates import NEVER, Candidates, pick_devices, to_dispatch, to_plan
+from jaxsched.agent.features import arrivals, candidates, columns, sharing, waiting
+from jaxsched.agent.features.candidates import NEVER, Candidates, pick_devices
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import bits
 from jaxsched.env.dynamics.plan import PlanState
+from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.ops import reduce, take, take_along
 from jaxsched.env.params import Params
 from jaxsched.env.times import first_least, greatest, least
-from jaxsched.env.view import RunState, view_of
+from jaxsched.env.view import view_of
 
 
 class Options(struct.PyTreeNode):
@@ -34,6 +35,7 @@ class Options(struct.PyTreeNode):
         estimates: `[8]` of the makespan over the lower bound, for a critic.
         task: `[tasks * devices]` each pair's task, if the shortlist gives `indices`.
         device: likewise, its device.
+        sharing: `[tasks * devices, 17]` more columns for `pairs`, if there are resources or jobs.
     """
 
     pairs: Array
@@ -41,6 +43,7 @@ class Options(struct.PyTreeNode):
     estimates: Array
     task: Any = None
     device: Any = None
+    sharing: Any = None
 
     def scale_free(self) -> "Options":
         """Without the fields that a network could not use as they are."""
@@ -52,38 +55,54 @@ class Options(struct.PyTreeNode):
         return self.pairs[..., columns.PAIRS.index("fills_gap_or_busy")] > 0
 
 
-@partial(jax.jit, static_argnames=("tasks", "devices"))  # traced once for reset and step
+@partial(jax.jit, static_argnames=("tasks", "devices", "by_completion"))  # one trace for reset and step
 def describe(
-    state: PlanState | RunState,
+    state: Any,
     params: Params,
     graph: GraphFeatures,
     demand: Array,
     tasks: int,
     devices: int,
+    by_completion: bool = False,
 ) -> tuple[Options, Array]:
     """The options, and `[tasks, devices]` which of them exist.
 
     `demand` is `[k]` the sum of `graph.demand` over the unassigned tasks.
     """
-    if isinstance(state, PlanState):
+    is_plan = isinstance(state, PlanState)
+    if is_plan:
+        if params.resources:
+            state = state.replace(free=sharing.loads(state, params))
         ready, free, idle, worth = state.ready, state.free, params.device_mask, graph.prices
-        found = to_plan(state, params, graph, tasks)
     else:
+        if params.jobs:
+            state, params, graph, demand = arrivals.as_known(state, params, graph)
         view = view_of(state, params)
-        ready, free, idle = (
-            bits.for_any(state.ready & params.runnable, view.idle),
-            view.free,
-            view.idle,
-        )
+        startable = state.ready & params.runnable if params.is_plain else state.startable(params)
+        ready, free, idle = bits.for_any(startable, view.idle), view.free, view.idle
         worth = view.alive * graph.prices / view.slowness
-        found = to_dispatch(state, view, params, graph, ready, tasks)
-    device, exists = pick_devices(found, idle, devices)
+    if by_completion:
+        now = jnp.float32(0) if is_plan else state.time
+        task = arrivals.of_short_jobs(state, params, bits.contains(ready, params.position), now, tasks)
+    elif is_plan:
+        task = candidates.by_rank(params, ready, tasks)
+    else:
+        task = candidates.urgent_or_suited(params, graph, ready, idle, tasks)
+    real = jnp.arange(tasks, dtype=jnp.int32) < bits.count(ready)
+    if is_plan:
+        found = candidates.to_plan(state, params, graph, task, real)
+    else:
+        found = candidates.to_dispatch(state, view, params, graph, task, real)
+    has_room = state.admits(params, task) if isinstance(state, SharingState) else idle
+    device, exists = pick_devices(found, has_room, devices)
 
     def mean(per_device: Array) -> Array:
         return reduce(jnp.add, jnp.where(params.device_mask, per_device, 0)) / params.num_devices
 
     best_path = least(found.path, 1)
     horizon = jnp.maximum(greatest(jnp.where(exists[:, 0], best_path, 0)), greatest(free))
+    if params.resources:
+        horizon = jnp.maximum(horizon, state.time if is_plan else greatest(state.drained))
     capacity = jnp.maximum(mean(worth), 1e-3)
     work_left = mean(graph.prices * demand) / capacity
     load = mean(worth * free) / capacity + work_left
@@ -101,7 +120,14 @@ def describe(
         at(found.path),
         take(free, device),
     )
+    fills_gap_or_busy = (start < free_there) | ~take(idle, device)
+    if isinstance(state, SharingState):
+        fills_gap_or_busy = ~at(has_room)
+        free_there = jnp.where(fills_gap_or_busy, free_there, state.time)
     regret, delay, worst_delay = _contention(found, device, start, finish, exists[:, 0], horizon)
+    if params.resources:  # a pair holds others up only as far as it fills its device
+        share = at(found.cost) / jnp.maximum(at(found.time) * take(graph.prices, device), 1e-9)
+        delay, worst_delay = (jnp.minimum(share, 1) * each for each in (delay, worst_delay))
     children, transfer_out, parents = take(graph.traits, found.task).T[:, :, None]
     pairs = {
         "time": at(found.time),
@@ -114,7 +140,7 @@ def describe(
         "start_over_earliest": start - least(least(found.start)),
         "wait_for_device": start - at(found.arrival),
         "idle_before": start - free_there,
-        "fills_gap_or_busy": (start < free_there) | ~take(idle, device),
+        "fills_gap_or_busy": fills_gap_or_busy,
         "path_over_horizon": path - horizon,
         "finish_plus_rank": finish + (rank - rank[0])[:, None] - least(found.finish[0]),
         "lookahead_over_path": at(found.lookahead) - path,
@@ -142,7 +168,7 @@ def describe(
     }
     pair_names: tuple[str, ...] = columns.PAIRS
     context_names: tuple[str, ...] = columns.CONTEXT
-    if not isinstance(state, PlanState):
+    if not is_plan:
         pairs |= waiting.columns(state, view, params, graph, found, device, horizon)
         context |= waiting.context(view, params, capacity, horizon)
         pair_names, context_names = columns.DISPATCH_PAIRS, columns.DISPATCH_CONTEXT
@@ -155,18 +181,27 @@ def describe(
         "work_left": work_left,
         "top_rank": top_rank,
     }
-    bound = jnp.maximum(params.lower_bound, 1e-6)
+    bound, of_jobs = params.lower_bound, dict.fromkeys(columns.JOBS, jnp.float32(0))
+    if by_completion:
+        of_jobs, times, bound = sharing.job_features(state, params, found, device)
+    bound = jnp.maximum(bound, 1e-6)
     estimates = {name: jnp.minimum(time / bound, 20) - 1 for name, time in times.items()}
     estimates["share_unassigned"] = 1 - state.assigned / params.num_tasks
 
-    rows = jnp.where(exists[..., None], _signed_log(columns.stacked(pairs, pair_names)), 0)
+    def table(values: dict[str, Array], names: tuple[str, ...]) -> Array:
+        rows = jnp.where(exists[..., None], _signed_log(columns.stacked(values, names)), 0)
+        return rows.reshape(tasks * devices, -1)
+
     options = Options(
-        rows.reshape(tasks * devices, -1),
+        table(pairs, pair_names),
         _signed_log(columns.stacked(context, context_names)),
         columns.stacked(estimates, columns.ESTIMATES),
         jnp.repeat(found.task, devices),
         device.ravel(),
     )
+    if not params.is_plain:
+        more = sharing.resource_columns(state, params, found, device) | of_jobs
+        options = options.replace(sharing=table(more, columns.SHARING))
     return options, exists
 
 

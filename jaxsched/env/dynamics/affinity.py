@@ -41,7 +41,7 @@ class Affinity:
         return place_next(state, params, jnp.asarray(action, bool)), jnp.bool_(False)
 
     def mask(self, state: PlanState, params: Params) -> Array:
-        return take(params.times, current_task(state, params)) < jnp.inf
+        return state.admits(params, current_task(state, params))
 
     def observe(self, state: PlanState, params: Params) -> Observation:
         seen = observation(state, params, plan.progress(state))

@@ -3,6 +3,7 @@
 A task's finish is worked out when it is assigned, and each child is then parked behind the
 device that runs its last parent. The next moment with a choice follows from that in closed form,
 so a step has no loop over events. Under noise it does not, and `events.py` takes over.
+With resources or jobs, `sharing_events.py` does.
 """
 
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from jaxsched.env import bits, ops
-from jaxsched.env.dynamics import events
+from jaxsched.env.dynamics import events, sharing_events
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.dynamics.pairs import PairActions
+from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.params import TIE, Params
 from jaxsched.env.state import State, assign, initial_fields, observation
 from jaxsched.env.step import Observation
@@ -55,13 +57,21 @@ RunState = DispatchState | LiveState
 class Dispatch(PairActions):
     transfers: Transfers
     max_failures: int
+    resources: bool
+    arrivals: bool
 
     @property
     def max_steps(self) -> int:
-        """A failure can add an assignment and two waits."""
-        return 2 * self.tasks + 3 * self.max_failures
+        """A failure can add an assignment and two waits, and a release a wait.
+
+        Where tasks share a device, each that a failure ends needs another assignment.
+        """
+        a_failure = 2 + (self.tasks if self.resources else 1)
+        return (2 + self.arrivals) * self.tasks + a_failure * self.max_failures
 
     def reset(self, key: Array, params: Params) -> RunState:
+        if not params.is_plain:
+            return sharing_events.initial(key, params, self.transfers, self.max_failures)
         if params.noise is None and self.transfers == "on_finish":
             return initial(key, params)
         return events.initial(key, params, self.transfers, self.max_failures)
@@ -69,6 +79,8 @@ class Dispatch(PairActions):
     def act(
         self, state: RunState, params: Params, task: Array, device: Array, wait: Array
     ) -> RunState:
+        if isinstance(state, SharingState):
+            return sharing_events.act(state, params, task, device, wait)
         if isinstance(state, LiveState):
             return events.act(state, params, task, device, wait)
         return act(state, params, task, device, wait)
@@ -152,12 +164,18 @@ def _advance(state: DispatchState, params: Params, wait: Array) -> DispatchState
 
 def progress(state: RunState, params: Params) -> Array:
     """`[n + k]` the state vector: how far each task is, and how much each device has left."""
-    busy, task = state.running >= 0, jnp.maximum(state.running, 0)
-    elapsed = state.time - ops.take(state.start, task)
-    expected = ops.take_along(params.times.T, task)
-    share = jnp.clip(elapsed / jnp.where(expected > 0, expected, jnp.inf), EPSILON, 1 - EPSILON)
+
+    def share(task: Array, expected: Array) -> Array:
+        elapsed = state.time - ops.take(state.start, task)
+        return jnp.clip(elapsed / jnp.where(expected > 0, expected, jnp.inf), EPSILON, 1 - EPSILON)
+
+    n, busy, task = len(state.device), state.running >= 0, jnp.maximum(state.running, 0)
+    nearest = share(task, ops.take_along(params.times.T, task))
     down = params.device_mask & ~state.idle
-    n = len(state.device)
-    running = ops.max_at(jnp.zeros(n, jnp.float32), jnp.where(busy, task, n), share)
+    if isinstance(state, SharingState):
+        own = share(jnp.arange(n), ops.take_along(params.times, jnp.maximum(state.device, 0)))
+        running = jnp.where(state.in_progress, own, 0)
+    else:
+        running = ops.max_at(jnp.zeros(n, jnp.float32), jnp.where(busy, task, n), nearest)
     tasks = jnp.where(running > 0, running, state.device >= 0)
-    return jnp.concatenate([tasks, jnp.where(busy, 1 - share, down)])
+    return jnp.concatenate([tasks, jnp.where(busy, 1 - nearest, down)])

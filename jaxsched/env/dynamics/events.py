@@ -1,5 +1,7 @@
 """Dispatch one event at a time: a task ends, a device fails, or a repair is done."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,12 +17,18 @@ DENSE_EVENTS = 64  # the longest loop over events that is run whole in every ste
 
 
 def initial(key: Array, params: Params, transfers: Transfers, max_failures: int) -> LiveState:
+    drawn, *known = beginning(key, params, transfers, max_failures)
+    return live.initial(key, params, *known).replace(future=drawn)
+
+
+def beginning(
+    key: Array, params: Params, transfers: Transfers, max_failures: int
+) -> tuple[draws.Draws, Any, Any, Any]:
+    """An episode's draws, then what a scheduler knows: the arguments of `live.initial`."""
     params = noisy(params)
     drawn = draws.draw(key, params, max_failures)
     on_assignment = draws.coin(drawn) if transfers == "either" else transfers == "on_assignment"
-    repair_time = params.noise.repair_time * params.horizon
-    state = live.initial(key, params, params.noise.cv, on_assignment, repair_time)
-    return state.replace(future=drawn)
+    return drawn, params.noise.cv, on_assignment, params.noise.repair_time * params.horizon
 
 
 def act(state: LiveState, params: Params, task: Array, device: Array, wait: Array) -> LiveState:

@@ -3,9 +3,10 @@
 Nothing here says when an event comes. The simulator draws that, and a real runtime reports it.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from jaxsched.env.noise import speeds
@@ -14,6 +15,8 @@ from jaxsched.env.params import Params
 from jaxsched.env.state import State, initial_fields, make_ready, only, send
 
 UP, UNDER_REPAIR, LOST = 0, 1, 2
+# A task shorter than this share of the clock says nothing about its device.
+CLOCK_ROUNDING = 1e-5
 
 
 class LiveState(State):
@@ -33,6 +36,7 @@ class LiveState(State):
         on_assignment: whether data leaves only when its consumer is assigned.
         failed: whether the episode is over because no device is left for some task.
         future: the simulator's draws. No observation reads them.
+        is_noisy: whether the run may differ from a schedule.
     """
 
     running: Array
@@ -45,6 +49,7 @@ class LiveState(State):
     on_assignment: Array
     failed: Array
     future: Any = None
+    is_noisy: bool = struct.field(pytree_node=False, default=True)
 
     @property
     def idle(self) -> Array:
@@ -60,6 +65,9 @@ class LiveState(State):
 
     def speed(self, params: Params) -> Array:
         return (self.status == UP) / self.slowness
+
+
+L = TypeVar("L", bound=LiveState)
 
 
 def initial(
@@ -81,13 +89,11 @@ def initial(
 
 
 def has_choice(state: LiveState, params: Params) -> Array:
-    """Whether an idle device can run a ready task."""
-    return (state.idle[:, None] & (state.ready & params.runnable != 0)).any()
+    """Whether some device may be given a task."""
+    return state.startable(params).any()
 
 
-def assign(
-    state: LiveState, params: Params, task: Array, device: Array, active: Array
-) -> LiveState:
+def assign(state: L, params: Params, task: Array, device: Array, active: Array) -> L:
     """Give a ready task to an idle device. Here and below, nothing changes unless `active`."""
     arrival = take(state.arrival, task, device)
     start = jnp.where(state.on_assignment, state.time + arrival, jnp.maximum(state.time, arrival))
@@ -107,8 +113,7 @@ def finish(state: LiveState, params: Params, device: Array, active: Array) -> Li
     mean = take(params.times, task, device)
     ratio = (state.time - take(state.start, task)) / mean
     learnt = speeds.observe(take(state.belief, device), ratio, take(state.cv, device))
-    # A task that is lost in the clock's rounding says nothing about its device.
-    telling = there & (mean > 1e-5 * state.time)
+    telling = there & (mean > CLOCK_ROUNDING * state.time)
     state = state.replace(
         finish=put(state.finish, task, state.time, active),
         running=jnp.where(there, -1, state.running),
@@ -133,11 +138,11 @@ def fail(
     )
 
 
-def restore(state: LiveState, device: Array, active: Array) -> LiveState:
+def restore(state: L, device: Array, active: Array) -> L:
     return state.replace(status=jnp.where(_at(state, device, active), UP, state.status))
 
 
-def estimate(state: LiveState, params: Params) -> LiveState:
+def estimate(state: L, params: Params) -> L:
     """Bring `slowness` and `free` up to the clock."""
     busy, task = state.running >= 0, jnp.maximum(state.running, 0)
     mean = jnp.where(busy, take_along(params.times.T, task), 0)

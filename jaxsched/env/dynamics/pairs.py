@@ -53,7 +53,7 @@ class PairActions(ABC):
         return jnp.append(state.can_wait, self._legal_pairs(state, params))
 
     def sample_action(self, key: Array, state: State, params: Params) -> Array:
-        legal = state.ready & params.runnable
+        legal = state.ready & params.runnable if params.is_plain else state.startable(params)
         counts = bits.count(legal) * (state.idle & params.device_mask)
         total = counts.sum(dtype=jnp.int32)
         nth = lax.rem(seed_of(key), (total + state.can_wait).astype(jnp.uint32)).astype(jnp.int32)
@@ -63,7 +63,7 @@ class PairActions(ABC):
         return jnp.where(nth < total, 1 + task * self.devices + device, 0)
 
     def _legal_pairs(self, state: State, params: Params) -> Array:
-        return ready_tasks(state, params)[:, None] & state.idle & params.eligible
+        return ready_tasks(state, params)[:, None] & state.admits(params)
 
     def _is_legal(self, state: State, action: Array, params: Params) -> Array:
         task, device = pair(action, self.tasks, self.devices)
@@ -72,6 +72,8 @@ class PairActions(ABC):
             & ops.take(state.idle, device)
             & (ops.take(params.times, task, device) < jnp.inf)
         )
+        if not params.is_plain:
+            fits &= ops.take(state.admits(params, task), device)
         in_range = (action > 0) & (action < self.num_actions)
         return jnp.where(action == 0, state.can_wait, in_range & fits)
 

@@ -1,17 +1,23 @@
 """Plan: place each task, ahead of time, into the earliest gap that fits on a device."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env import bits
 from jaxsched.env.dynamics.pairs import PairActions
+from jaxsched.env.dynamics.profile import Profile
 from jaxsched.env.ops import argmin, materialize, put, take
 from jaxsched.env.params import TIE, Params
+from jaxsched.env.resources import Ledger, move, offer, open_ledger, with_peak
 from jaxsched.env.state import State, assign, initial_fields, make_ready, observation
 from jaxsched.env.step import Observation
 from jaxsched.env.times import greatest, least, to_bits
 from jaxsched.problem import InputError
+
+SEGMENTS_A_GAP = 32  # of a profile, for each of `max_gaps`
 
 
 class PlanState(State):
@@ -20,10 +26,21 @@ class PlanState(State):
     Attributes:
         gap_start: `[k, g]` in no order; `inf` in an empty slot.
         gap_end: `[k, g]`.
+        profile: with resources, the `Profile` that stands in place of the gaps.
+        ledger: where tasks keep something.
     """
 
-    gap_start: Array
-    gap_end: Array
+    gap_start: Any = None
+    gap_end: Any = None
+    profile: Any = None
+    ledger: Ledger | None = None
+
+    def admits(self, params: Params, tasks: Array | None = None) -> Array:
+        able = super().admits(params, tasks)
+        return able & offer(params.resources, self.ledger, tasks)[2] if self.ledger else able
+
+    def startable(self, params: Params) -> Array:
+        return self.ready & bits.pack_bits(self.admits(params, params.order).T)
 
 
 @dataclass(frozen=True)
@@ -54,8 +71,15 @@ def require_no_noise(params: Params, mode: str) -> None:
 
 def initial(key: Array, params: Params, max_gaps: int) -> PlanState:
     n, k = params.times.shape
-    gap_start, gap_end = no_gaps(k, min(max_gaps, n))  # a placement adds at most one gap
-    return PlanState(**initial_fields(key, params), gap_start=gap_start, gap_end=gap_end)
+    state = PlanState(**initial_fields(key, params))
+    if params.jobs:
+        state = state.replace(arrival=state.arrival + params.release[:, None])
+    if params.resources:
+        segments = min(SEGMENTS_A_GAP * max_gaps, 2 * n + 1)  # a placement adds at most two
+        profile = Profile.empty(k, segments, params.resources.needs.shape[1])
+        return state.replace(profile=profile, ledger=open_ledger(params.resources, params.task_mask))
+    gap_start, gap_end = no_gaps(k, min(max_gaps, n))  # and at most one gap
+    return state.replace(gap_start=gap_start, gap_end=gap_end)
 
 
 def no_gaps(devices: int, slots: int) -> tuple[Array, Array]:
@@ -76,29 +100,59 @@ def earliest_fit(
 
 
 def earliest_starts(state: PlanState, params: Params, tasks: Array) -> Array:
-    """`[..., k]` when each of some ready tasks would start on each device."""
-    gaps = state.gap_start, state.gap_end
-    return earliest_fit(take(state.arrival, tasks), take(params.times, tasks), *gaps, state.free)
+    """`[..., k]` when each of some ready tasks would start on each device; `inf` without room."""
+    arrival, times = take(state.arrival, tasks), take(params.times, tasks)
+    if state.profile is None:
+        return earliest_fit(arrival, times, state.gap_start, state.gap_end, state.free)
+    held, room, allowed = offer(params.resources, state.ledger, tasks)
+    return jnp.where(allowed, state.profile.earliest_fit(arrival, times, room - held), jnp.inf)
 
 
 def place(state: PlanState, params: Params, task: Array, device: Array, active: Array) -> PlanState:
-    """Put a ready task on a device that can run it. Nothing changes unless `active`."""
+    """Put a ready task on a device that admits it. Nothing changes unless `active`."""
     arrival, time = take(state.arrival, task, device), take(params.times, task, device)
     arrival, time, free = materialize((arrival, time, take(state.free, device)))
-    gap_start, gap_end = take(state.gap_start, device), take(state.gap_end, device)
-    start = earliest_fit(arrival, time, gap_start, gap_end, free)
-    finish = start + time
-    gap_start, gap_end = materialize(occupy(gap_start, gap_end, free, start, finish))
     occupies = active & (time > 0)
+    if state.profile is None:
+        gap_start, gap_end = take(state.gap_start, device), take(state.gap_end, device)
+        start = earliest_fit(arrival, time, gap_start, gap_end, free)
+        finish = start + time
+        gap_start, gap_end = materialize(occupy(gap_start, gap_end, free, start, finish))
+        state = state.replace(
+            gap_start=put(state.gap_start, device, gap_start, occupies),
+            gap_end=put(state.gap_end, device, gap_end, occupies),
+        )
+    else:
+        state, start = _share_device(state, params, task, device, arrival, time, active)
+        finish = start + time
     there = occupies & (jnp.arange(len(state.free)) == device)
     state = state.replace(
-        gap_start=put(state.gap_start, device, gap_start, occupies),
-        gap_end=put(state.gap_end, device, gap_end, occupies),
         free=jnp.where(there, jnp.maximum(free, finish), state.free),
         time=jnp.where(active, jnp.maximum(state.time, finish), state.time),
     )
     state = assign(state, params, task, device, start, finish, active, make_ready(params))
     return state.replace(done=state.assigned == params.num_tasks)
+
+
+def _share_device(
+    state: PlanState,
+    params: Params,
+    task: Array,
+    device: Array,
+    arrival: Array,
+    time: Array,
+    active: Array,
+) -> tuple[PlanState, Array]:
+    """With the task in the profile and the ledger; and its start."""
+    held, room = (take(a, device) for a in offer(params.resources, state.ledger, task)[:2])
+    own = Profile(take(state.profile.begins, device), take(state.profile.use, device))
+    start, occupies = own.earliest_fit(arrival, time, room - held), active & (time > 0)
+    span = jnp.where(occupies, start, 0), jnp.where(occupies, start + time, 0)
+    bounded = len(own.begins) <= 2 * len(params.times)
+    profile, peak = state.profile.occupy(device, *span, held, bounded)
+    if (ledger := state.ledger) is not None:
+        ledger = with_peak(move(params.resources, ledger, task, device, active), device, peak, active)
+    return state.replace(profile=profile, ledger=ledger), start
 
 
 def occupy(

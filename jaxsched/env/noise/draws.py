@@ -31,6 +31,9 @@ class Draws(struct.PyTreeNode):
         struck: `[f]` which failures have happened.
         aborted: `[f]` the task that each of those ended; -1 for none.
         aborted_times: `[f, 2]` when that task was assigned, and when it was to start.
+
+    Where tasks share devices, `wake` is `[n]` each task's end, `aborted` is `[f, n]` booleans, and
+    `aborted_times` is `[f, n, 2]`.
     """
 
     seed: Array

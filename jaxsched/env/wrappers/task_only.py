@@ -62,8 +62,8 @@ class TaskOnly(EpisodeWrapper):
     def _quickest_device(self, core: Any, params: Params, task: Array) -> Array:
         if self.unwrapped.mode == "plan":
             return first_least(plan.earliest_starts(core, params, task) + take(params.times, task))
-        view = view_of(core, params)
-        return first_least(jnp.where(view.idle, view.finishes(core, params, task), jnp.inf))
+        finish = view_of(core, params).finishes(core, params, task)
+        return first_least(jnp.where(core.admits(params, task), finish, jnp.inf))
 
     def _offer(self, inner: Any, step: Step) -> tuple[TaskOnlyState, Step]:
         pairs = step.action_mask[1:].reshape(self.unwrapped.max_tasks, -1)

@@ -1,41 +1,69 @@
 """The rule that a method's name stands for while a graph runs."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from jaxsched import solvers
-from jaxsched.agent.policy import Policy, load_policy
+from jaxsched.agent.policy import ENCODER_SEES_ALL, Policy, build_actor, load_policy
 from jaxsched.env.core import Env
 from jaxsched.problem import InputError, Problem
+from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.decode import bucket, env_for
-from jaxsched.solvers.online import OPPONENTS, SHIPPED_DISPATCH_POLICY, method_name
+from jaxsched.solvers.online import RULE_NAMES, SHIPPED_DISPATCH_POLICY, method_name
+from jaxsched.solvers.online.jobs import FairShare, Fifo, ShortestJobFirst, Tetris
 from jaxsched.solvers.online.learned import Learned
 from jaxsched.solvers.online.queues import Dmdas, WorkStealing
 from jaxsched.solvers.online.replan import Replan
 from jaxsched.solvers.online.replay import Replay
 from jaxsched.solvers.online.rule import CriticalPath, Rule
 
-RULES = dict(zip(OPPONENTS, (CriticalPath, Dmdas, WorkStealing, Replan), strict=True))
+_CLASSES = CriticalPath, Dmdas, WorkStealing, Replan, Fifo, FairShare, ShortestJobFirst, Tetris
+RULES: dict[str, type[Rule]] = dict(zip(RULE_NAMES, _CLASSES, strict=True))
 
 
 def online_rule(
-    problem: Problem, method: str, policy: Any = None, **options: Any
+    problem: Problem, method: str, policy: Any = None, objective: Objective = "makespan", **options: Any
 ) -> tuple[Rule, Env]:
     """The rule, and the padded size to run it at. `options` go to `schedule`.
 
     A method that plans ahead, a Plan policy included, has its plan replayed.
     """
-    name, env = method_name(method), bucket(problem)
+    name, env = method_name(method), bucket(problem, objective)
     if policy is not None and name not in solvers.POLICY_METHODS:
         raise InputError(f"the method {name} takes no policy")
     if name in RULES:
-        return RULES[name](), env
+        require_online(name, problem)
+        return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
         policy = _shipped() if policy is None else policy
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
-            return Learned(policy.variables, policy.architecture), env_for(problem, policy)
-    return Replay.of(solvers.schedule(problem, name, policy, **options), env), env
+            require_online(name, problem)
+            env = env_for(problem, policy, objective)
+            if problem.has_releases and build_actor(policy.architecture, env)[1].has_encoder:
+                raise InputError(ENCODER_SEES_ALL)
+            return Learned(policy.variables, policy.architecture, objective), env
+    plan = solvers.schedule(problem, name, policy, objective=objective, **options)
+    return Replay.of(plan, env), env
+
+
+def require_online(name: str, problem: Problem) -> None:
+    """That a rule can honour the problem's resources, and keep from seeing jobs ahead of time."""
+    if problem.resources and not RULES.get(name, Rule).honours_resources:
+        able = ", ".join(other for other, rule in RULES.items() if rule.honours_resources)
+        raise InputError(
+            f"the method {name!r} runs one task at a time on a device, and cannot honour the "
+            f"capacities of {problem.name or 'this problem'}; policy and {able} can"
+        )
+    if problem.has_releases:
+        arrival = problem.jobs.arrival[problem.jobs.index]
+        if (ahead := arrival[problem.source] < arrival[problem.target]).any():
+            parent, child = (problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target))
+            raise InputError(
+                f"the method {name!r} ranks a task by all that follows it, so {parent!r} would show "
+                f"it {child!r}, whose job arrives later; put the two into one job"
+            )
 
 
 @cache

@@ -14,7 +14,9 @@ from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import take
+from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
+from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.online.rule import Rule
 
 
@@ -23,6 +25,7 @@ class Learned(Rule):
 
     variables: Variables
     architecture: Architecture = struct.field(pytree_node=False)
+    objective: Objective = struct.field(pytree_node=False, default="makespan")
 
     def begin(self, params: Params) -> Any:
         graph, network = graph_features(params), self._parts(params)[1]
@@ -47,5 +50,5 @@ class Learned(Rule):
         return (graph, env.demand_after(action, graph, demand), encoding), action
 
     def _parts(self, params: Params) -> tuple[Any, Any]:
-        n, k = params.times.shape
-        return build_actor(self.architecture, Env(n, k, len(params.source)))
+        env = Env.holding(Sizes.held_by(params), objective=self.objective)
+        return build_actor(self.architecture, env)

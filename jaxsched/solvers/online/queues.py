@@ -1,6 +1,6 @@
 """Rules that keep a queue of ready tasks for each device, sorted by upward rank."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,6 +16,8 @@ from jaxsched.solvers.online.rule import Rule, first_of, give
 
 class Dmdas(Rule):
     """StarPU's rule: a task that becomes ready joins the queue where it should finish first."""
+
+    honours_resources: ClassVar[bool] = False
 
     def begin(self, params: Params) -> Any:
         return jnp.zeros_like(params.runnable)
@@ -46,6 +48,8 @@ class Dmdas(Rule):
 
 class WorkStealing(Rule):
     """A task joins the queue of the device that freed it. One with no work robs the longest."""
+
+    honours_resources: ClassVar[bool] = False
 
     def begin(self, params: Params) -> Any:
         return jnp.zeros_like(params.runnable), jnp.full(params.device_class.shape, -1, jnp.int32)

@@ -1,6 +1,6 @@
 """Insertion HEFT, planned again from what is known before each decision."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -44,9 +44,12 @@ class Replan(Rule):
     Later placements move no earlier ones, so planning stops as soon as the answer is known.
     """
 
+    honours_resources: ClassVar[bool] = False
+
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         view, k = view_of(state, params), len(state.free)
-        todo = bits.pack_bits((take(state.device, params.order) < 0) & params.task_mask)
+        arrived = params.jobs.arrived(state.time) if params.jobs else params.task_mask
+        todo = bits.pack_bits(take((state.device < 0) & arrived, params.order))
 
         def announce(known: LiveState, task: Array, device: Array, at: Array, on: Array) -> Any:
             def note(known: LiveState, children: Children, _: Array) -> LiveState:
@@ -68,7 +71,7 @@ class Replan(Rule):
                 view.on_assignment, arrival, 0
             )
             earliest = jnp.where(view.on_assignment, take(partial.state.finish, task), arrival)
-            earliest = jnp.maximum(earliest, view.time)
+            earliest = jnp.maximum(earliest, jnp.maximum(view.time, take(params.release, task)))
             starts = plan.earliest_fit(earliest, time, partial.gap_start, partial.gap_end, free)
             device = first_least(starts + time)
             start, finish = take(starts, device), take(starts + time, device)

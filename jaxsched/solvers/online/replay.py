@@ -37,6 +37,13 @@ class Replay(Rule):
         padded = np.pad(order, padding), np.pad(plan.device[order], padding, constant_values=-1)
         return cls(*(jnp.asarray(column.astype(np.int32)) for column in padded))
 
+    def prepare(self, params: Params) -> Params:
+        """Room for what a task keeps is held on its planned device."""
+        if params.resources is None:
+            return params
+        home = max_at(jnp.zeros_like(self.devices), self.tasks, self.devices)
+        return params.replace(resources=params.resources.replace(home=home))
+
     def begin(self, params: Params) -> Any:
         """The tasks planned for each device, as bits by rank."""
         slots = jnp.where(self.devices >= 0, take(params.position, self.tasks), len(self.tasks))
@@ -49,7 +56,7 @@ class Replay(Rule):
         turn = jnp.where(left == jnp.arange(len(memory))[:, None], turns, len(left)).min(axis=1)
         heads = take(self.tasks, turn)
         due = (
-            state.idle
+            state.admits(params, heads).diagonal()
             & (turn < len(left))
             & bits.contains(state.ready, take(params.position, heads))
         )
@@ -59,5 +66,5 @@ class Replay(Rule):
         orphans = bits.for_any(memory, state.status == LOST) & state.ready & alive
         task, found = first_of(orphans, params)
         device = first_least(view_of(state, params).finishes(state, params, task))
-        adopted = give(params, task, device, found & take(state.idle, device))
+        adopted = give(params, task, device, found & take(state.admits(params, task), device))
         return memory, jnp.where(adopted > 0, adopted, planned)

@@ -1,6 +1,6 @@
 """What every online rule has in common. All of them see the same `LiveState`, and no draws."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import struct
@@ -17,11 +17,18 @@ from jaxsched.env.view import view_of
 class Rule(struct.PyTreeNode):
     """A pytree, so that one compilation serves any weights or plan."""
 
+    needs_jobs: ClassVar[bool] = False
+    honours_resources: ClassVar[bool] = True
+
     # JAX 0.10 takes dataclasses of the same shape for equal, and `jit` would then mix rules up.
     kind: str = struct.field(pytree_node=False, default="", kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self).__name__)
+
+    def prepare(self, params: Params) -> Params:
+        """The problem as the simulator must have it for this rule."""
+        return params
 
     def begin(self, params: Params) -> Any:
         """What the rule remembers at the start of an episode."""
@@ -57,6 +64,7 @@ def first_of(tasks: Array, params: Params) -> tuple[Array, Array]:
 
 
 def most_urgent(state: LiveState, params: Params) -> Array:
-    task, found = first_of(bits.for_any(state.ready & params.runnable, state.idle), params)
+    task, found = first_of(bits.for_any(state.startable(params), state.idle), params)
     finish = view_of(state, params).finishes(state, params, task)
-    return give(params, task, first_least(jnp.where(state.idle, finish, jnp.inf)), found)
+    device = first_least(jnp.where(state.admits(params, task), finish, jnp.inf))
+    return give(params, task, device, found)

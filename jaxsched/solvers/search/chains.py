@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from jaxsched.env.ops import current_form
 from jaxsched.env.params import Params
 from jaxsched.problem import Problem, Schedule, retime
+from jaxsched.problem.schedule import schedule_order
 from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
 from jaxsched.solvers.decode import bucket
@@ -39,7 +41,7 @@ _two_way = jax.jit(two_way, static_argnums=1)
 
 @jax.jit
 def _best_of(solutions: Solution) -> Solution:
-    return jax.tree.map(lambda leaf: leaf[solutions.makespan.argmin()], solutions)
+    return jax.tree.map(lambda leaf: leaf[solutions.cost.argmin()], solutions)
 
 
 class Chains:
@@ -47,7 +49,7 @@ class Chains:
 
     def __init__(self, kernel: Kernel, start: Schedule, budget: Budget, seed: int) -> None:
         self._start, self._budget, problem = start, budget, start.problem
-        params, self._batch = bucket(problem).pack(problem), on_accelerator()
+        params, self._batch = bucket(problem, start.objective).pack(problem), on_accelerator()
         self.count = REPEATABLE_CHAINS if budget.seconds is None else usable_cores()
         if self._batch:
             most = min(batch_size(params.times.size, 0), budget.iterations_left / LEAST_ROUNDS)
@@ -78,12 +80,12 @@ class Chains:
 
     def run(self, until_share: float, temperature: Callable[[float], float]) -> None:
         """Go on until that share of the budget is gone. `temperature` is told the share."""
-        budget, good_enough = self._budget, self._start.lower_bound / self._scale * (1 + 1e-6)
+        budget, good_enough = self._budget, self._start.cost_bound / self._scale * (1 + 1e-6)
         with budget.catching_interrupt(), ThreadPoolExecutor(len(self._groups)) as threads:
             while (
                 not budget.spent
                 and budget.share < until_share
-                and self._best.makespan > good_enough
+                and self._best.cost > good_enough
             ):
                 passes = int(max(min(self._passes, budget.iterations_left / self.count), 1))
                 settings = np.int32(passes), np.float32(temperature(budget.share))
@@ -98,26 +100,28 @@ class Chains:
     def result(self) -> Schedule:
         """The best schedule found, or the first if that is no worse."""
         found = _to_schedule(self._best, self._start.problem)
-        return found if found.makespan < self._start.makespan else self._start
+        found = replace(found, objective=self._start.objective)
+        return found if found.cost() < self._start.cost() else self._start
 
     def _keep_best(self) -> None:
         for group in self._groups:
-            if np.asarray(group.best.makespan).min() < self._best.makespan:
+            if np.asarray(group.best.cost).min() < self._best.cost:
                 self._best = jax.device_get(_best_of(group.best) if self._batch else group.best)
-                self._budget.report(float(self._best.makespan) * self._scale)
+                self._budget.report(float(self._best.cost) * self._scale)
 
 
 def _to_solution(schedule: Schedule, params: Params) -> Solution:
     def padded(values: np.ndarray, dtype: type) -> Any:
         return np.pad(values, (0, len(params.rank) - len(values))).astype(dtype)
 
-    order = np.lexsort((schedule.problem.depth, schedule.start + schedule.finish))
+    order = schedule_order(schedule.problem, schedule.start, schedule.finish)
     start, finish = (
         padded(t / float(params.scale), np.float32) for t in (schedule.start, schedule.finish)
     )
     placement = padded(order, np.int32), padded(schedule.device, np.int32), start, finish
     # An unknown waste counts as large, so that the first pass is kept.
-    fields: Any = np.int32(0), *placement, finish.max(), np.float32(1e9)
+    cost = np.float32(schedule.cost() / float(params.scale))
+    fields: Any = np.int32(0), *placement, finish.max(), np.float32(1e9), cost
     return Solution(*fields)
 
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.hashing import mix, uniform
-from jaxsched.env.ops import put, take
 from jaxsched.env.times import greatest
 from jaxsched.problem import Schedule
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.search.chains import Chains
+from jaxsched.solvers.search.completion import anneal_completion
 from jaxsched.solvers.search.moves import Chain, anneal, better, sorted_by
-from jaxsched.solvers.search.passes import TwoWayGraph, for_tasks, greatest_of_inputs, list_schedule
+from jaxsched.solvers.search.passes import TwoWayGraph, after_inputs, list_schedule
 
 # Short coolings come first, so that an early stop has a good schedule.
 COOLINGS = 0.0, 0.02, 0.1, 0.4, 1.0
@@ -23,7 +23,8 @@ RANK_NOISE = 3.0  # in mean task times
 
 def improve(start: Schedule, budget: Budget, seed: int) -> Schedule:
     """Anneal from `start`, several times, each from the best schedule so far."""
-    chains, tasks = Chains(anneal, start, budget, seed), start.problem.num_tasks
+    kernel = anneal if start.objective == "makespan" else anneal_completion
+    chains, tasks = Chains(kernel, start, budget, seed), start.problem.num_tasks
 
     first, used = budget.share, budget.used
 
@@ -41,29 +42,27 @@ def improve(start: Schedule, budget: Budget, seed: int) -> Schedule:
 
 def random_heft(start: Schedule, budget: Budget, seed: int) -> Schedule:
     """The best of `start` and many runs of HEFT with noise on its ranks."""
-    chains = Chains(_random_passes, start, budget, seed)
+    kernel = _random_passes if start.objective == "makespan" else _random_completions
+    chains = Chains(kernel, start, budget, seed)
     chains.run(1.0, lambda _: RANK_NOISE)
     return chains.result()
 
 
-def _random_passes(graph: TwoWayGraph, chain: Chain, passes: Array, most_noise: Array) -> Chain:
+def _random_completions(graph: TwoWayGraph, chain: Chain, passes: Array, noise: Array) -> Chain:
+    return _random_passes(graph, chain, passes, noise, graph.jobs.release)
+
+
+def _random_passes(graph: TwoWayGraph, chain: Chain, passes: Array, most_noise: Array, earliest: Array | None = None) -> Chain:
     forwards, top = jnp.int32(0), greatest(graph.rank)
 
     def one(_: Array, chain: Chain) -> Chain:
         seed = mix(chain.seed, 1)
         noise = most_noise * uniform(seed, 0) * (1 + graph.mean_delay)
         key = top - graph.rank + noise * uniform(mix(seed, 2), jnp.arange(len(graph.rank)))
-
-        def follow_parents(index: Array, key: Array) -> Array:
-            task = take(graph.order, index)
-            own = take(key, task)
-            latest = greatest_of_inputs(graph, forwards, task, lambda _, at: at, (key,), own)
-            return put(key, task, latest)
-
-        key = for_tasks(graph, follow_parents, key)
+        key = after_inputs(graph, forwards, graph.order, key)
         order = sorted_by(graph, graph.order, key / jnp.maximum(top + noise, 1e-9))
         trial = list_schedule(
-            graph, forwards, order, lambda _: jnp.float32(0), 16, chronological=False
+            graph, forwards, order, lambda _: jnp.float32(0), 16, False, earliest=earliest
         )
         return chain._replace(best=better(trial, chain.best), seed=seed)
 

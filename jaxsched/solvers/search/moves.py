@@ -1,5 +1,6 @@
 """How a chain gets from one schedule to the next."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxsched.env.params import TIE
 from jaxsched.solvers.search.passes import (
     Solution,
     TwoWayGraph,
+    after_inputs,
     for_tasks,
     greatest_of_inputs,
     list_schedule,
@@ -44,26 +46,57 @@ class Chain(NamedTuple):
     seed: Array
 
 
+class Move(NamedTuple):
+    """How a pass differs from the last, beside its kicks.
+
+    Attributes:
+        mirror: whether it turns round; by default, most do.
+        stirred: whether it has kicks and a window at all.
+        delay: `[n]` added to each task's moment in the order.
+        earliest: as in `list_schedule`.
+    """
+
+    mirror: Any = None
+    stirred: Any = True
+    delay: Array | None = None
+    earliest: Array | None = None
+
+
 def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) -> Chain:
-    """Some passes, each kept by the Metropolis rule."""
+    """The search for a short makespan."""
 
     def energy(solution: Solution) -> Array:
         # Many schedules share a makespan; those that waste less leave more room to improve.
         return solution.makespan + WASTE_WEIGHT * solution.waste / graph.num_devices
 
+    def one_pass(chain: Chain, seed: Array) -> tuple[Solution, Array]:
+        return neighbour(graph, chain.current, chain.critical, seed, Move())
+
+    return metropolis(one_pass, energy, chain, passes, temperature)
+
+
+def metropolis(
+    propose: Callable[[Chain, Array], tuple[Solution, Array]],
+    energy: Callable[[Solution], Array],
+    chain: Chain,
+    count: Array,
+    temperature: Array,
+) -> Chain:
+    """Some proposals of a solution and its critical tasks, each kept by the Metropolis rule."""
+
     def one(_: Array, chain: Chain) -> Chain:
         seed = mix(chain.seed, 1)
-        trial, critical = _neighbour(graph, chain, seed)
+        trial, critical = propose(chain, seed)
         allowance = -temperature * jnp.log(1 - uniform(seed, 99))
         kept = energy(trial) <= energy(chain.current) * (1 + TIE) + allowance
         current, critical = _choose(kept, (trial, critical), (chain.current, chain.critical))
         return Chain(current, better(trial, chain.best), critical, seed)
 
-    return lax.fori_loop(0, passes, one, chain)
+    return lax.fori_loop(0, count, one, chain)
 
 
 def better(new: Solution, old: Solution) -> Solution:
-    return _choose(new.makespan < old.makespan * (1 - TIE), new, old)
+    return _choose(new.cost < old.cost * (1 - TIE), new, old)
 
 
 def sorted_by(graph: TwoWayGraph, tasks: Array, share: Array) -> Array:
@@ -85,33 +118,38 @@ def _choose(flag: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), new, old)
 
 
-def _neighbour(graph: TwoWayGraph, chain: Chain, seed: Array) -> tuple[Solution, Array]:
+def neighbour(graph: TwoWayGraph, old: Solution, was_critical: Array, seed: Array, move: Move) -> tuple[Solution, Array]:
     """Schedule again in nearly the same order and, outside a time window, on the same devices."""
-    old, count, (n, k) = chain.current, graph.num_tasks, graph.times.shape
+    count, (n, k) = graph.num_tasks, graph.times.shape
     index, span = jnp.arange(n, dtype=jnp.int32), old.makespan
     turn, width, centre, kicks, jitter, waste_price, move_price = uniform(seed, jnp.arange(7))
-    mirror, real = turn < MIRRORED, index < count
+    mirror, real = turn < MIRRORED if move.mirror is None else move.mirror, index < count
     side = jnp.where(mirror, 1 - old.side, old.side)
     begin = jnp.where(mirror, span - old.finish, old.start)
     end = jnp.where(mirror, span - old.start, old.finish)
-    inside = (
+    inside = move.stirred & (
         jnp.abs(begin - centre * span) <= span * jnp.minimum(NARROWEST_WINDOW / count, 1) ** width
     )
 
     # A few tasks, critical ones above all, are kicked to another moment, another device or both.
-    critical = chain.critical & real
+    critical = was_critical & real
     chance = (1 - CRITICAL_SHARE) * real / count + CRITICAL_SHARE * critical / jnp.maximum(
         critical.sum(), 1
     )
     luck, kind, shift = (uniform(mix(seed, salt), index) for salt in (20, 21, 22))
-    kicked = luck < chance * kicks * MOST_KICKS
+    kicked = move.stirred & (luck < chance * kicks * MOST_KICKS)
     shifted, thrown = kicked & (kind < 0.6), kicked & (kind >= 0.4)
+    if k == 1:
+        shifted, thrown = kicked, kicked & False
 
     # Any moment within each task's own span gives an order in which inputs come first.
     key = jnp.minimum(begin + (end - begin) * inside * shift * jitter, end)
     visit = jnp.where(mirror & real, take(old.order, jnp.maximum(count - 1 - index, 0)), old.order)
     key = _shift_keys(graph, side, visit, key, begin, shifted, shift, span)
-    order = sorted_by(graph, visit, key / jnp.maximum(span, 1e-9))
+    last = span
+    if move.delay is not None:
+        key, last = after_inputs(graph, side, visit, key + move.delay), span + move.delay.max()
+    order = sorted_by(graph, visit, key / jnp.maximum(last, 1e-9))
 
     unit, devices = 1 + graph.mean_delay, jnp.arange(k, dtype=jnp.int32)
     moving_costs = jnp.where(inside, unit * move_price**2, STAY)
@@ -122,10 +160,12 @@ def _neighbour(graph: TwoWayGraph, chain: Chain, seed: Array) -> tuple[Solution,
         noise = 2 * unit * uniform(mix(seed, 23), task * k + devices)
         return jnp.where(take(thrown, task), ~moved * STAY + waste + noise, usual)
 
-    trial = list_schedule(graph, side, order, penalty, max_gaps=4, chronological=True)
+    # A task that leaves its device holds no room there, so that two can trade places.
+    home = jnp.where(thrown, -1, old.device)
+    trial = list_schedule(graph, side, order, penalty, 4, True, home, move.earliest)
     # The mirrored schedule starts each task as late as it can, and the new one as early.
     slack = begin - trial.start + trial.makespan - span
-    return trial, jnp.where(mirror, slack <= CRITICAL_SLACK, chain.critical)
+    return trial, jnp.where(mirror, slack <= CRITICAL_SLACK, was_critical)
 
 
 def _shift_keys(

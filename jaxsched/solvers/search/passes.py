@@ -1,7 +1,7 @@
 """One pass of list scheduling, over the graph or over its mirror image."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jaxsched.env import analysis
 from jaxsched.env.dynamics import plan
-from jaxsched.env.ops import argmin, edge_row, put, repeat, take
+from jaxsched.env.ops import dense_or_indexed, edge_row, put, repeat, take
 from jaxsched.env.params import Params
-from jaxsched.env.times import greatest, to_bits
+from jaxsched.env.resources import open_ledger
+from jaxsched.env.times import greatest
+from jaxsched.solvers.search.timelines import Gaps, Shared
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ class TwoWayGraph(NamedTuple):
         data: `[2, e]`.
         latency: `[2, k, k]` from a neighbour's device to the task's own; likewise `slowness`.
         waste: `[n, k]` the priced time of a task on a device, over its least.
-        rank: `[n]` as in `Params`, like `times` and `order`.
+        rank: `[n]` as in `Params`, like `times`, `order`, `resources` and `jobs`.
         matrix: `[2, n, n]` in the dense form, the data that a task takes from each other, or -1.
     """
 
@@ -44,6 +46,20 @@ class TwoWayGraph(NamedTuple):
     num_tasks: Array
     num_devices: Array
     matrix: Array | None
+    resources: Any
+    jobs: Any
+
+    def job_ends(self, finish: Array) -> Array:
+        """`[n]` each job's last finish."""
+
+        def later(task: Array, ends: Array) -> Array:
+            job = take(self.jobs.index, task)
+            return put(ends, job, jnp.maximum(take(ends, job), take(finish, task)))
+
+        def in_a_loop() -> Array:
+            return for_tasks(self, later, jnp.zeros_like(finish))
+
+        return dense_or_indexed(lambda: self.jobs.greatest(finish), in_a_loop)
 
 
 class Solution(NamedTuple):
@@ -52,6 +68,7 @@ class Solution(NamedTuple):
     Attributes:
         order: `[n]` the tasks as they were placed.
         waste: the sum of its tasks' `TwoWayGraph.waste`.
+        cost: the objective's value.
     """
 
     side: Array
@@ -61,6 +78,7 @@ class Solution(NamedTuple):
     finish: Array
     makespan: Array
     waste: Array
+    cost: Array
 
 
 def two_way(params: Params, dense: bool = False) -> TwoWayGraph:
@@ -72,7 +90,7 @@ def two_way(params: Params, dense: bool = False) -> TwoWayGraph:
             jnp.arange(n)
         )
         matrix = jnp.stack([sent.T, sent])
-    costs = params.times * analysis.device_prices(params)[0]
+    costs = params.work * analysis.device_prices(params)[0]
     return TwoWayGraph(
         times=params.times,
         first=jnp.stack([jnp.cumsum(params.num_parents) - params.num_parents, params.first_edge]),
@@ -89,6 +107,8 @@ def two_way(params: Params, dense: bool = False) -> TwoWayGraph:
         num_tasks=params.num_tasks,
         num_devices=params.num_devices,
         matrix=matrix,
+        resources=params.resources,
+        jobs=params.jobs,
     )
 
 
@@ -142,36 +162,77 @@ def list_schedule(
     penalty: Callable[[Array], Array],
     max_gaps: int,
     chronological: bool,
+    home: Array | None = None,
+    earliest: Array | None = None,
 ) -> Solution:
     """Place tasks by Plan's rule, each on the device with the least `finish + penalty(task)`.
 
-    A `chronological` order seldom goes back far, so a few recent gaps are all that it needs.
+    Args:
+        chronological: such an order seldom goes back far, so a few recent gaps are all it needs.
+        home: `[n]` where room is held for what each task keeps, or -1; by default, as in Plan.
+        earliest: `[n]` starts in place of the releases. The cost is then the mean completion.
     """
-    n, k = graph.times.shape
+    (n, k), resources = graph.times.shape, graph.resources
+    floor = earliest
+    if graph.jobs and earliest is None:
+        floor = jnp.where(side == 0, graph.jobs.release, 0)
 
-    def place(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        device, start, finish, free, gap_start, gap_end, waste = carry
+    def place(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        device, start, finish, timeline, waste = carry
         task = take(order, index)
         times, arrival = take(graph.times, task), _arrivals(graph, side, task, device, finish)
-        starts = plan.earliest_fit(arrival, times, gap_start, gap_end, free)
-        scores = starts + times + penalty(task)
-        best = argmin(to_bits(scores))
-        begin, time, was_free = take(starts, best), take(times, best), take(free, best)
-        gaps = take(gap_start, best), take(gap_end, best)
-        changed = plan.occupy(*gaps, was_free, begin, begin + time, keep_latest=chronological)
+        if floor is not None:
+            arrival = jnp.maximum(arrival, take(floor, task))
+        if resources is None:
+            timeline, best, begin = timeline.place(arrival, times, penalty(task), chronological)
+        else:
+            timeline, best, begin = timeline.place(resources, task, arrival, times, penalty(task))
         return (
             put(device, task, best),
             put(start, task, begin),
-            put(finish, task, begin + time),
-            put(free, best, jnp.where(time > 0, jnp.maximum(was_free, begin + time), was_free)),
-            put(gap_start, best, jnp.where(time > 0, changed[0], gaps[0])),
-            put(gap_end, best, jnp.where(time > 0, changed[1], gaps[1])),
+            put(finish, task, begin + take(times, best)),
+            timeline,
             waste + take(graph.waste, task, best),
         )
 
+    empty: Any = Gaps(jnp.zeros(k, jnp.float32), *plan.no_gaps(k, max_gaps))
+    if resources:
+        empty = Shared.empty(resources, _ledger(graph, resources.home if home is None else home))
     never = jnp.zeros(n, jnp.float32)
-    empty = jnp.zeros(k, jnp.float32), *plan.no_gaps(k, max_gaps), jnp.float32(0)
-    first: tuple[Array, ...] = jnp.zeros(n, jnp.int32), never, never, *empty
-    placed = for_tasks(graph, place, first)
-    device, start, finish, *_, waste = placed
-    return Solution(side, order, device, start, finish, greatest(finish), waste)
+    first: tuple[Any, ...] = jnp.zeros(n, jnp.int32), never, never, empty, jnp.float32(0)
+    device, start, finish, _, waste = for_tasks(graph, place, first)
+    cost = makespan = greatest(finish)
+    if earliest is not None:
+        taken = jnp.maximum(graph.job_ends(finish) - graph.jobs.arrival, 0)
+        cost = jnp.where(makespan < jnp.inf, taken.sum() / graph.jobs.count, jnp.inf)
+    elif graph.jobs:  # in the mirror image, a release is time that must follow its task
+        cost = makespan = greatest(finish + side * graph.jobs.release)
+    return Solution(side, order, device, start, finish, makespan, waste, cost)
+
+
+def after_inputs(graph: TwoWayGraph, side: Array, visit: Array, key: Array) -> Array:
+    """`key`, raised so that no task's is below an input's. `visit` has inputs first."""
+
+    def follow(index: Array, key: Array) -> Array:
+        task = take(visit, index)
+        own = take(key, task)
+        return put(key, task, greatest_of_inputs(graph, side, task, lambda _, at: at, (key,), own))
+
+    return for_tasks(graph, follow, key)
+
+
+def _ledger(graph: TwoWayGraph, home: Array) -> Any:
+    """`open_ledger` with no scatter, which a native loop cannot hold."""
+    resources, (n, k) = graph.resources.replace(home=home), graph.times.shape
+    if not resources.has_keeps:
+        return None
+
+    def count(task: Array, users: Array) -> Array:
+        def add(nth: Array, users: Array) -> Array:
+            thing = take(resources.keeps, task, nth)
+            return put(users, thing, take(users, thing) + (jnp.arange(k) == take(home, task)))
+
+        return lax.fori_loop(0, resources.keeps.shape[1], add, users)
+
+    users = for_tasks(graph, count, jnp.zeros((len(resources.sizes), k), jnp.int32))
+    return open_ledger(resources, jnp.arange(n) < graph.num_tasks, users)

@@ -1,0 +1,68 @@
+"""Jobs as a policy sees them: only those that have arrived, and the short ones first."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsched.agent.features.graph import GraphFeatures, device_features
+from jaxsched.env.dynamics.sharing import SharingState
+from jaxsched.env.ops import take
+from jaxsched.env.params import Params
+from jaxsched.env.state import State
+
+PRICE_ROUNDS = 6  # in every step, so fewer than a whole graph gets
+RANK_WEIGHT = 1e-3  # it only orders the tasks of one job
+
+
+def as_known(
+    state: SharingState, params: Params, graph: GraphFeatures
+) -> tuple[SharingState, Params, GraphFeatures, Array]:
+    """As if the jobs that are still to come did not exist; and `[k]` the demand that is left.
+
+    Even the unit of time would give them away, so that becomes the known tasks' mean best time.
+    """
+    known = params.jobs.arrived(state.time)
+    count = jnp.maximum(known.sum(dtype=jnp.int32), 1)
+    best = jnp.where(known, params.times.min(axis=1), 0).sum() / count
+    unit = jnp.where(best > 0, best, 1)
+
+    def rescaled(tree: Any, *names: str) -> Any:
+        return tree.replace(**{name: getattr(tree, name) / unit for name in names})
+
+    state = rescaled(state, "time", "start", "finish", "arrival", "free", "drained")
+    graph, jobs = rescaled(graph, "tail", "key_delay"), rescaled(params.jobs, "release", "arrival")
+    arrival = jnp.where(params.jobs.arrival <= state.time * unit * (1 + 1e-6), jobs.arrival, jnp.inf)
+    rank = jnp.where(known, params.rank / unit, 0)
+    params = params.replace(
+        times=jnp.where(known[:, None], params.times / unit, jnp.inf),
+        rank=rank,
+        num_tasks=count,
+        lower_bound=jnp.where(known, jobs.release + rank, 0).max(),
+        jobs=jobs.replace(arrival=arrival),
+    )
+    traits = graph.traits * jnp.array([1, 1 / unit, 1])
+    children, transfer_out = jnp.where(known[:, None], traits, 0).T[:2]
+    graph = graph.replace(
+        traits=traits,
+        mean_delay=(children * transfer_out).sum() / jnp.maximum(children.sum(), 1),
+        **device_features(params, PRICE_ROUNDS),
+    )
+    return state, params, graph, jnp.where(state.device[:, None] < 0, graph.demand, 0).sum(axis=0)
+
+
+def left_of_jobs(state: State, params: Params) -> tuple[Array, Array, Array]:
+    """`[n]` each job's unassigned work over all devices, its longest path, and its tasks."""
+    left, jobs = (state.device < 0) & params.eligible.any(axis=1), params.jobs
+    work = jobs.total(jnp.where(left, params.work.min(axis=1), 0)) / params.num_devices
+    return work, jobs.greatest(jnp.where(left, params.rank, 0)), jobs.total(left.astype(jnp.int32))
+
+
+def of_short_jobs(state: State, params: Params, ready: Array, now: Array, count: int) -> Array:
+    """`[count]` of the `[n]` `ready` tasks, those whose jobs could be done first from `now`."""
+    jobs, (work, path, _) = params.jobs, left_of_jobs(state, params)
+    soonest = jobs.of_tasks(jnp.maximum(jobs.arrival - now, 0) + work) + RANK_WEIGHT
+    urgency = params.rank / (1 + jobs.of_tasks(path))
+    scores = jnp.where(ready, soonest * (RANK_WEIGHT * urgency - 1), -jnp.inf)
+    tasks = lax.top_k(scores, min(count, len(scores)))[1]
+    return take(tasks, jnp.arange(count))

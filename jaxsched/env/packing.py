@@ -1,0 +1,195 @@
+"""From a `Problem` to padded arrays on the host, and back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsched.env.bits import pack_bits
+from jaxsched.env.jobs import Jobs
+from jaxsched.env.params import LONGEST, Params
+from jaxsched.env.resources import MOST_UNITS, Resources
+from jaxsched.problem import InputError, Platform, Problem, Shared, lower_bound
+from jaxsched.problem.packing import homes
+from jaxsched.problem.priority import priority_order, upward_ranks
+from jaxsched.problem.resources import CORES
+
+
+class Sizes(NamedTuple):
+    """What a problem takes, or an environment holds.
+
+    Attributes:
+        keeps: the most things that one task keeps.
+        arrivals: whether there are releases.
+    """
+
+    tasks: int
+    devices: int
+    edges: int
+    resources: int = 0
+    keeps: int = 0
+    arrivals: bool = False
+
+    @classmethod
+    def held_by(cls, params: Params) -> "Sizes":
+        """Of one problem's `params`, or of a batch's."""
+        table = params.resources
+        limits = (table.needs.shape[-1], table.keeps.shape[-1]) if table else (0, 0)
+        tasks, devices = params.times.shape[-2:]
+        return cls(tasks, devices, params.source.shape[-1], *limits, params.jobs is not None)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Sizes":
+        table = problem.resources
+        limits = (len(table.names), table.keeps.shape[1]) if table else (0, 0)
+        counts = problem.num_tasks, problem.num_devices, problem.num_edges
+        return cls(*counts, *limits, problem.has_releases)
+
+
+def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
+    """`Params` of NumPy arrays. Nothing is compiled."""
+    _require_room(problem, sizes)
+    (n, k, e), (tasks, devices, edges) = Sizes.of(problem)[:3], sizes[:3]
+    platform, scale = problem.platform, _scale(problem)
+    if not 1 / LONGEST < scale < LONGEST:
+        raise InputError(f"times of about {scale:.0e} do not fit float32: choose another unit")
+    ranks = upward_ranks(problem)
+    order = np.concatenate([priority_order(ranks, problem.depth), np.arange(n, tasks)])
+    position = np.argsort(order)
+    by_source = np.lexsort((problem.target, position[problem.source]))
+    num_children = np.bincount(problem.source, minlength=tasks)
+    slowest = (1 / platform.bandwidth).max()
+
+    times = _padded(problem.times / scale, tasks, devices, fill=np.inf)
+    fields: dict[str, Any] = {
+        "times": times,
+        "source": _padded(problem.source[by_source], edges),
+        "target": _padded(problem.target[by_source], edges),
+        "data": _padded(problem.data[by_source] * slowest / scale, edges),
+        "latency": _padded(platform.latency / scale, devices, devices),
+        "slowness": _padded(1 / platform.bandwidth / (slowest or 1), devices, devices),
+        "device_class": _padded(platform.class_index, devices, fill=-1),
+        "first_edge": _padded(np.cumsum(num_children[order])[position] - num_children, tasks),
+        "num_children": _padded(num_children, tasks),
+        "num_parents": _padded(np.bincount(problem.target, minlength=n), tasks),
+        "rank": _padded(ranks / scale, tasks),
+        "order": _padded(order, tasks),
+        "position": _padded(position, tasks),
+        "runnable": pack_bits(np.isfinite(times[order].T)),
+        "num_tasks": _padded(n),
+        "num_devices": _padded(k),
+        "num_edges": _padded(e),
+        "lower_bound": _padded(lower_bound(problem) / scale),
+        "scale": _padded(scale),
+    }
+    if sizes.resources:
+        fields["resources"] = _pack_resources(problem, sizes)
+    if sizes.arrivals:
+        fields["jobs"] = Jobs(
+            _padded(problem.release / scale, tasks),
+            _padded(problem.jobs.index, tasks, fill=tasks),
+            _padded(problem.jobs.arrival / scale, tasks, fill=np.inf),
+            _padded(lower_bound(problem, "mean-completion") / scale),
+        )
+    return Params(**fields)
+
+
+def _require_room(problem: Problem, sizes: Sizes) -> None:
+    names = "tasks", "devices", "edges", "resources", "things that one task keeps"
+    *counts, has_releases = Sizes.of(problem)
+    for what, size, room in zip(names, counts, sizes, strict=False):
+        if size > room:
+            raise InputError(f"{problem} has {size} {what}, but the environment holds {room}")
+    if has_releases and not sizes.arrivals:
+        raise InputError(f"{problem} has releases: make the environment with arrivals=True")
+
+
+def _padded(values: Any, *shape: int, fill: float = 0) -> Any:
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        values = np.where(values < np.inf, np.minimum(values, LONGEST) + 0.0, np.inf)  # no -0.0
+    out = np.full(shape, fill, np.float32 if values.dtype.kind == "f" else np.int32)
+    out[tuple(map(slice, values.shape))] = values
+    return out
+
+
+def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
+    table: Any = Resources.one_at_a_time(problem.num_tasks, problem.num_devices)
+    home = table.home
+    if problem.resources:
+        table = problem.resources.in_whole_units(MOST_UNITS)
+        home = homes(problem) if table.keeps.size else home
+    things = sizes.tasks * sizes.keeps
+    return Resources(
+        _padded(table.needs, sizes.tasks, sizes.resources),
+        _padded(table.least, sizes.devices, sizes.resources),
+        _padded(table.capacity, sizes.devices, sizes.resources),
+        _padded(table.sizes, things + 1, sizes.resources),
+        _padded(table.keeps, sizes.tasks, sizes.keeps, fill=things),
+        _padded(home, sizes.tasks),
+    )
+
+
+def _scale(problem: Problem) -> float:
+    """The mean best time; where that is 0, the longest time, so that it follows the unit."""
+    times = problem.class_times
+    return float(times.min(axis=1).mean() or times[np.isfinite(times)].max() or 1.0)
+
+
+def unpack(params: Params, name: str = "", resources: Sequence[str] = ()) -> Problem:
+    """The problem that `params` holds, to six digits. Tasks are named t0, t1, ...
+
+    Amounts are in the simulator's whole units, and `resources` names them: by default r1, r2, ...
+    """
+    host = jax.device_get(params)
+    n, k, e = int(host.num_tasks), int(host.num_devices), int(host.num_edges)
+
+    def in_units(values: np.ndarray) -> np.ndarray:
+        exact = values.astype(np.float64) * float(host.scale)
+        return np.char.mod("%.6g", exact).astype(np.float64)
+
+    classes = host.device_class[:k].tolist()
+    first_of_class = [classes.index(c) for c in dict.fromkeys(classes)]
+    names = [f"c{c}_{classes[:j].count(c)}" for j, c in enumerate(classes)]
+    with np.errstate(divide="ignore"):
+        bandwidth = 1 / host.slowness[:k, :k].astype(np.float64)
+    platform = Platform(
+        names, [f"c{c}" for c in classes], bandwidth, in_units(host.latency[:k, :k])
+    )
+    ids, times = [f"t{i}" for i in range(n)], in_units(host.times[:n, first_of_class])
+    edges = np.lexsort((host.target[:e], host.source[:e]))
+    problem = Problem(
+        ids, times, host.source[edges], host.target[edges], in_units(host.data[edges]), platform, name
+    )
+    if host.jobs is not None:
+        jobs = [f"j{job}" for job in host.jobs.index[:n]]
+        problem = problem.replace(release=in_units(host.jobs.release[:n]), job=jobs)
+    return _with_amounts(problem, host.resources, resources) if host.resources else problem
+
+
+def _with_amounts(problem: Problem, table: Any, names: Sequence[str]) -> Problem:
+    n, k = problem.num_tasks, problem.num_devices
+    names = names or [f"r{r + 1}" for r in range(table.needs.shape[1])]
+    limits = np.where(table.stated, table.capacity, np.inf)[:k]
+    columns = {name: r for r, name in enumerate(names) if np.isfinite(limits[:, r]).any()}
+    # A device that states no cores would run one task at a time.
+    capacity = {CORES: np.where(table.least[:k].any(axis=1), np.inf, n)}
+    capacity |= {name: limits[:, r] for name, r in columns.items()}
+    things = table.keeps[:n]
+    is_own = np.bincount(things.ravel(), minlength=len(table.sizes)) == 1
+    own = (table.sizes * is_own[:, None])[things].sum(axis=1)
+    shared = [
+        Shared(
+            f"s{thing}",
+            {name: table.sizes[thing, r] for name, r in columns.items()},
+            np.flatnonzero((things == thing).any(axis=1)).tolist(),
+        )
+        for thing in np.flatnonzero(~is_own & table.sizes.any(axis=1))
+    ]
+    return problem.replace(
+        platform=problem.platform.replace(capacity=capacity),
+        needs={name: table.needs[:n, r] for name, r in columns.items() if table.needs[:, r].any()},
+        keeps={name: own[:, r] for name, r in columns.items() if own[:, r].any()},
+        shared=shared,
+    )

@@ -31,6 +31,7 @@ from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
 from .problem.noise import Noise as Noise
+from .problem.streams import stream as stream
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace
 from .solvers import schedule as schedule
@@ -51,6 +52,7 @@ from .workloads.generator import Generator as Generator
 from .workloads.generator import Pool as Pool
 from .workloads.noisy import Noisy as Noisy
 from .workloads.spec import Workload as Workload
+from .workloads.streams import Streams as Streams
 
 __version__: str
 from .agent.features.encoder import Graph as Graph

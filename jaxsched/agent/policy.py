@@ -188,7 +188,9 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
 
 
 @cache
-def _expected_shapes(architecture: Architecture, tasks: int, devices: int, arrivals: bool = False) -> dict[str, Any]:
+def _expected_shapes(
+    architecture: Architecture, tasks: int, devices: int, arrivals: bool = False
+) -> dict[str, Any]:
     """Empty if the network does not work on a plain problem, as when it reads `extras`."""
     env = Env(tasks, devices, tasks, arrivals=arrivals)
     seen, network = build_actor(architecture, env)

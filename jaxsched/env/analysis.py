@@ -98,9 +98,7 @@ def work_bound(params: Params) -> Array:
 def cheapest_loads(params: Params, costs: Array) -> Array:
     """`[n, k]` each task's work, shared evenly among the devices on which it costs least."""
     cheapest = params.eligible & (costs <= costs.min(axis=1, keepdims=True) * 1.001)
-    return jnp.where(cheapest, params.work, 0) / jnp.maximum(
-        cheapest.sum(axis=1, keepdims=True), 1
-    )
+    return jnp.where(cheapest, params.work, 0) / jnp.maximum(cheapest.sum(axis=1, keepdims=True), 1)
 
 
 def mean_times(params: Params) -> Array:

@@ -5,8 +5,10 @@ from jax import Array, lax
 
 from jaxsched.env import analysis
 from jaxsched.env.bits import pack_bits
-from jaxsched.env.ops import add_at, take
+from jaxsched.env.jobs import Jobs
+from jaxsched.env.ops import add_at, max_at, take
 from jaxsched.env.params import Params
+from jaxsched.env.resources import Resources
 
 
 def assemble(
@@ -18,6 +20,7 @@ def assemble(
     device_class: Array,
     links: tuple[Array, Array] | None = None,
     topological: Array | None = None,
+    resources: Resources | None = None,
 ) -> Params:
     """A problem from arrays that are known to be sound.
 
@@ -30,6 +33,7 @@ def assemble(
         device_class: `[k]` class indices, then -1 for padding.
         links: `[k, k]` latency and slowness; by default none and 1.
         topological: `[n]` the tasks with parents first and padding last; by default as numbered.
+        resources: if so, `times` is `inf` where a task does not fit.
     """
     n, k = times.shape
     tasks, devices = (times < jnp.inf).any(axis=1), device_class >= 0
@@ -76,6 +80,7 @@ def assemble(
         num_edges=real.sum(dtype=jnp.int32),
         lower_bound=scale,
         scale=scale,
+        resources=resources,
     )
     if topological is None:
         topological = jnp.arange(n, dtype=jnp.int32)
@@ -84,7 +89,29 @@ def assemble(
     return listed(params, order).replace(
         rank=rank,
         runnable=pack_bits(take(params.eligible, order).T),
-        lower_bound=jnp.maximum(path.max(), analysis.device_prices(params)[1]),
+        lower_bound=jnp.maximum(path.max(), analysis.work_bound(params)),
+    )
+
+
+def with_jobs(params: Params, release: Array, job: Array) -> Params:
+    """With `[n]` releases in units of `params.scale`, and `[n]` jobs numbered below `n`."""
+    n, real = len(job), params.task_mask
+    index, release = jnp.where(real, job, n).astype(jnp.int32), jnp.where(real, release, 0) + 0.0
+    # A task that follows another of its job, and has no release of its own, says nothing.
+    inner = params.edge_mask & (take(index, params.source) == take(index, params.target))
+    silent = (add_at(jnp.zeros_like(index), params.target, inner) > 0) & (release == 0)
+    never = jnp.full(n, jnp.inf, jnp.float32)
+    arrival = -max_at(-never, index, -jnp.where(silent, never, release))
+    jobs, best = (
+        Jobs(release, index, arrival, params.lower_bound),
+        jnp.where(real, params.times.min(axis=1), 0),
+    )
+    path = _longest_paths(params, best)[1]
+    # A path that leaves its job says nothing of that job's completion.
+    ends = release + jnp.where((inner == params.edge_mask).all(), path, best)
+    return params.replace(
+        jobs=jobs.replace(lower_bound=jobs.mean_completion(ends)),
+        lower_bound=jnp.maximum(params.lower_bound, (release + path).max()),
     )
 
 

@@ -8,8 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsched.env import ops
-from jaxsched.env.assemble import assemble
+from jaxsched.env.assemble import assemble, with_jobs
 from jaxsched.env.params import Params
+from jaxsched.env.resources import MOST_UNITS, Resources
 from jaxsched.problem import InputError
 
 _FAULTS = (
@@ -19,6 +20,8 @@ _FAULTS = (
     "each edge must join two real tasks",
     "data and latency must be finite and 0 or more, and bandwidth above 0",
     "the edges have a cycle",
+    f"needs must be 0 or more, and capacities from 0 to {MOST_UNITS:,}",
+    "releases must be finite and 0 or more, and jobs numbered from 0 to under the number of tasks",
 )
 
 
@@ -33,6 +36,10 @@ def make_params(
     bandwidth: ArrayLike = 1.0,
     latency: ArrayLike = 0.0,
     extras: Any = None,
+    needs: ArrayLike | None = None,
+    capacity: ArrayLike | None = None,
+    release: ArrayLike | None = None,
+    job: ArrayLike | None = None,
 ) -> Params:
     """A problem with its ranks, its order and a lower bound, for `jit` and `vmap`.
 
@@ -47,8 +54,15 @@ def make_params(
         device_class: `[k]`, then -1 on padding. By default each device is a class.
         bandwidth: `[k, k]` or one number; likewise `latency`.
         extras: any pytree of your own, kept as `params.extras`.
+        needs: `[n, r]` whole numbers, with `[k, r]` of `capacity`. The first resource is cores.
+        release: `[n]` or one number, with `[n]` each task's `job`.
     """
-    times = jnp.asarray(times, jnp.float32)
+    times, resources = jnp.asarray(times, jnp.float32), None
+    if (needs is None) != (capacity is None) or (release is not None and job is None):
+        raise InputError("needs and capacity come together, and release needs job")
+    if needs is not None and times.ndim == 2:
+        resources = _resources(times, jnp.asarray(needs), jnp.asarray(capacity))
+        times = jnp.where((resources.needs[:, None] <= resources.capacity).all(-1), times, jnp.inf)
     source, target = (jnp.asarray(ends, jnp.int32) for ends in (source, target))
     if times.ndim != 2 or not times.size or source.ndim != 1 or source.shape != target.shape:
         shapes = f"{times.shape}, {source.shape} and {target.shape}"
@@ -70,22 +84,52 @@ def make_params(
         shaped("device_class", classes, jnp.int32, k),
         shaped("bandwidth", bandwidth, jnp.float32, k, k),
         shaped("latency", latency, jnp.float32, k, k),
+        resources,
+        None
+        if job is None
+        else shaped("release", 0 if release is None else release, jnp.float32, len(times)),
+        None if job is None else shaped("job", job, jnp.int32, len(times)),
     )
+    return _checked(params, faults).replace(extras=extras)
+
+
+def _checked(params: Params, faults: Array) -> Params:
     if not isinstance(faults, jax.core.Tracer) and faults.any():
         raise InputError(_FAULTS[int(faults.argmax())])
-    return params.replace(extras=extras)
+    return params
+
+
+def _resources(times: Array, needs: Array, capacity: Array) -> Resources:
+    (n, k), r = times.shape, needs.shape[-1:]
+    if not r or (needs.shape, capacity.shape) != ((n, *r), (k, *r)) or not r[0]:
+        raise InputError(
+            f"needs and capacity must be [n, r] and [k, r], not {needs.shape} and {capacity.shape}"
+        )
+    if not jnp.issubdtype(jnp.result_type(needs, capacity), jnp.integer):
+        raise InputError("needs and capacity must be whole numbers: choose a small enough unit")
+    needs, capacity, zeros = (
+        needs.astype(jnp.int32),
+        capacity.astype(jnp.int32),
+        jnp.zeros((n, *r), jnp.int32),
+    )
+    return Resources(
+        needs,
+        0 * capacity,
+        capacity,
+        zeros[:1],
+        zeros[:, :0],
+        zeros[:, 0],
+        capacity[:, 0].astype(jnp.float32),
+    )
 
 
 def refresh(params: Params) -> Params:
     """After editing its times, edges or links: `params` with all that follows from those anew."""
-    fresh = make_params(
-        *(params.times, params.source, params.target, params.data),
-        edge_mask=params.edge_mask,
-        device_class=params.device_class,
-        bandwidth=1 / params.slowness,
-        latency=params.latency,
-        extras=params.extras,
-    )
+    arrays = params.times, params.source, params.target, params.data, params.edge_mask
+    jobs = (params.jobs.release, params.jobs.index) if params.jobs else (None, None)
+    links = 1 / params.slowness, params.latency
+    fresh = _checked(*_derive(*arrays, params.device_class, *links, params.resources, *jobs))
+    fresh = fresh.replace(extras=params.extras)
     horizon = None if params.horizon is None else params.horizon / fresh.scale
     return fresh.replace(scale=fresh.scale * params.scale, noise=params.noise, horizon=horizon)
 
@@ -100,6 +144,9 @@ def _derive(
     device_class: Array,
     bandwidth: Array,
     latency: Array,
+    resources: Any,
+    release: Any,
+    job: Any,
 ) -> tuple[Params, Array]:
     (n, k), devices = times.shape, device_class >= 0
     times = jnp.where(devices, times + 0.0, jnp.inf)
@@ -126,6 +173,11 @@ def _derive(
             (real != joined).any(),
             ~((amounts >= 0) & (amounts < jnp.inf)).all(),
             cyclic,
+            resources is not None
+            and (resources.needs < 0).any()
+            | ((resources.capacity < 0) | (resources.capacity > MOST_UNITS)).any(),
+            job is not None
+            and (tasks & ~((release >= 0) & (release < jnp.inf) & (job >= 0) & (job < n))).any(),
         ]
     )
     slowest, most_first = slowness.max(), jnp.argsort(-data)
@@ -136,7 +188,10 @@ def _derive(
         device_class=device_class,
         links=(latency, slowness / jnp.where(slowest > 0, slowest, 1)),
         topological=jnp.argsort(jnp.where(tasks, depth, 2 * n), stable=True).astype(jnp.int32),
+        resources=resources,
     )
+    if job is not None:
+        params = with_jobs(params, release / params.scale, job)
     spoilt = jnp.where(faults.any(), jnp.nan, jnp.float32(1))
     return params.replace(
         scale=params.scale * spoilt, lower_bound=params.lower_bound * spoilt

@@ -28,7 +28,9 @@ from jaxsched.problem.pytrees import register_pytrees
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
 DYNAMICS: dict[Mode, Callable[["Env"], Dynamics]] = {
-    "dispatch": lambda e: Dispatch(e.max_tasks, e.max_devices, e.transfers, e.max_failures, e.max_resources > 0, e.arrivals),
+    "dispatch": lambda e: Dispatch(
+        e.max_tasks, e.max_devices, e.transfers, e.max_failures, e.max_resources > 0, e.arrivals
+    ),
     "plan": lambda e: Plan(e.max_tasks, e.max_devices, e.max_gaps),
     "affinity": lambda e: Affinity(e.max_tasks, e.max_devices, e.max_gaps),
 }
@@ -92,7 +94,9 @@ class Env:
         require_within_limit("devices", self.max_devices)
         require_within_limit("resources", self.max_resources)
         if not 0 <= min(self.max_keeps, 1) <= self.max_resources:
-            raise InputError("max_resources and max_keeps must be 0 or more, and keeps need resources")
+            raise InputError(
+                "max_resources and max_keeps must be 0 or more, and keeps need resources"
+            )
         object.__setattr__(self, "objective", objective_name(self.objective))
         object.__setattr__(self, "arrivals", bool(self.arrivals or self.objective != "makespan"))
 

@@ -120,7 +120,7 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
     if problem.resources:
         table = problem.resources.in_whole_units(MOST_UNITS)
         home = homes(problem) if table.keeps.size else home
-    things = sizes.tasks * sizes.keeps
+    things, cores = sizes.tasks * sizes.keeps, problem.platform.capacity.get(CORES, np.ones(0))
     return Resources(
         _padded(table.needs, sizes.tasks, sizes.resources),
         _padded(table.least, sizes.devices, sizes.resources),
@@ -128,6 +128,7 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
         _padded(table.sizes, things + 1, sizes.resources),
         _padded(table.keeps, sizes.tasks, sizes.keeps, fill=things),
         _padded(home, sizes.tasks),
+        _padded(np.where(np.isfinite(cores), cores, 1.0), sizes.devices, fill=1),
     )
 
 
@@ -160,7 +161,13 @@ def unpack(params: Params, name: str = "", resources: Sequence[str] = ()) -> Pro
     ids, times = [f"t{i}" for i in range(n)], in_units(host.times[:n, first_of_class])
     edges = np.lexsort((host.target[:e], host.source[:e]))
     problem = Problem(
-        ids, times, host.source[edges], host.target[edges], in_units(host.data[edges]), platform, name
+        ids,
+        times,
+        host.source[edges],
+        host.target[edges],
+        in_units(host.data[edges]),
+        platform,
+        name,
     )
     if host.jobs is not None:
         jobs = [f"j{job}" for job in host.jobs.index[:n]]

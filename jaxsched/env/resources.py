@@ -25,6 +25,7 @@ class Resources(struct.PyTreeNode):
         sizes: `[m + 1, r]` of each thing that is kept. The last row is 0, for padding.
         keeps: `[n, s]` each task's rows of `sizes`.
         home: `[n]` devices on which all that is kept fits.
+        cores: `[k]` each device's size as a float; 1 where it runs one task at a time.
     """
 
     needs: Array
@@ -33,12 +34,14 @@ class Resources(struct.PyTreeNode):
     sizes: Array
     keeps: Array
     home: Array
+    cores: Array
 
     @classmethod
     def one_at_a_time(cls, tasks: int, devices: int) -> "Resources":
         """The plain model."""
         ones, zeros = np.ones((devices, 1), np.int32), np.zeros((tasks, 1), np.int32)
         fields: Any = zeros, ones, ones, zeros[:1], zeros[:, :0], zeros[:, 0]
+        fields += (np.ones(devices, np.float32),)
         return cls(*fields)
 
     @property
@@ -102,7 +105,11 @@ def offer(
     """
     held = resources.held(tasks)
     if ledger is None:
-        return held, jnp.broadcast_to(resources.capacity, held.shape), jnp.ones(held.shape[:-1], bool)
+        return (
+            held,
+            jnp.broadcast_to(resources.capacity, held.shape),
+            jnp.ones(held.shape[:-1], bool),
+        )
     things = rows(resources.keeps, tasks)
     room = ledger.room - _total(
         resources, take(ledger.users, things) == 0, take(resources.sizes, things)

@@ -76,6 +76,14 @@ class Schedule:
         return gantt_chart(self, "svg").decode()
 
 
+def schedule_order(problem: Problem, start: ArrayLike, finish: ArrayLike) -> NDArray[np.int64]:
+    """`[n]` the tasks in an order in which placing them anew puts none later."""
+    start, finish = np.asarray(start, dtype=np.float64), np.asarray(finish, dtype=np.float64)
+    # Midpoints keep a tiny task before the long one whose start it overlaps by a rounding error.
+    # Tasks that share a device must go by their starts.
+    return np.lexsort((problem.depth, start + finish, *[start] * bool(problem.resources)))
+
+
 def retime(
     problem: Problem, device: ArrayLike, start: ArrayLike, finish: ArrayLike, method: str = ""
 ) -> Schedule:
@@ -84,10 +92,7 @@ def retime(
     `start` and `finish` only give the order, so they may be rounded or in another unit.
     """
     device = np.asarray(device, dtype=np.int64)
-    start, finish = np.asarray(start, dtype=np.float64), np.asarray(finish, dtype=np.float64)
-    # Midpoints keep a tiny task before the long one whose start it overlaps by a rounding error.
-    # Tasks that share a device go by their starts, in which order none is ever put later.
-    order = np.lexsort((problem.depth, start + finish, *[start] * bool(problem.resources)))
+    order = schedule_order(problem, start, finish)
     n, platform = problem.num_tasks, problem.platform
     duration = problem.class_times[np.arange(n), platform.class_index[device]]
     edges, offsets = group_edges(problem.target, n)

@@ -23,12 +23,22 @@ class Comparison:
         heft: `[problems]` HEFT's makespan at mean times.
         makespans: for each method, `[training seeds, problems, draws]`; `inf` if incomplete.
         exact: for a method that is computed and not drawn, `[problems]` its expected makespan.
+        completions: like `makespans`, the mean completion times; likewise `heft_completions`.
+        objective: which of the two the ratios, intervals and tests are of.
     """
 
     problems: Sequence[str]
     heft: np.ndarray
     makespans: dict[str, np.ndarray]
     exact: dict[str, np.ndarray] = field(default_factory=dict)
+    completions: dict[str, np.ndarray] = field(default_factory=dict)
+    heft_completions: Any = None
+    objective: str = "makespan"
+
+    @property
+    def costs(self) -> dict[str, np.ndarray]:
+        """`makespans` or `completions`, by the objective."""
+        return self.makespans if self.objective == "makespan" else self.completions
 
     @cached_property
     def completed(self) -> np.ndarray:
@@ -37,7 +47,7 @@ class Comparison:
         return np.all(np.broadcast_arrays(*(np.isfinite(run).all(axis=0) for run in runs)), axis=0)
 
     def relative(self, method: str) -> np.ndarray:
-        """The makespans over HEFT's at mean times, with NaN for the draws left out."""
+        """The costs over HEFT's at mean times, with NaN for the draws left out."""
         return self._over_heft(self._kept(method))
 
     def relative_percentiles(self, method: str, percents: Sequence[float]) -> list[float]:
@@ -54,6 +64,7 @@ class Comparison:
         return _plain(
             {
                 "problems": list(self.problems),
+                "objective": self.objective,
                 "heft_makespans": self.heft.tolist(),
                 "draws": self.completed.shape[1],
                 "draws_left_out": int((~self.completed).sum()),
@@ -66,11 +77,11 @@ class Comparison:
 
         return comparison_table(self.summary())
 
-    def _kept(self, method: str) -> np.ndarray:
-        return np.where(self.completed, self.makespans[method], np.nan)
+    def _kept(self, method: str, of: dict[str, np.ndarray] | None = None) -> np.ndarray:
+        return np.where(self.completed, (of or self.costs)[method], np.nan)
 
     def _over_heft(self, makespans: np.ndarray) -> np.ndarray:
-        heft = self.heft[:, None]
+        heft = (self.heft if self.objective == "makespan" else self.heft_completions)[:, None]
         return np.where(heft > 0, makespans / np.where(heft > 0, heft, 1), makespans * 0 + 1)
 
     def _means(self, makespans: np.ndarray) -> dict[str, Any]:
@@ -81,17 +92,22 @@ class Comparison:
         }
 
     def _figures(self, method: str) -> dict[str, Any]:
-        kept = self._kept(method)
+        kept, makespans = self._kept(method), self._kept(method, self.makespans)
         figures = self._means(kept) | {
+            "mean_makespan": _mean(makespans),
             "confidence_interval": confidence_interval(*_samples(kept)),
             "ratio_confidence_interval": confidence_interval(*_samples(self.relative(method))),
-            "p95_makespan": _percentile(kept, 95),
+            "p95_makespan": _percentile(makespans, 95),
             "training_seeds": len(kept),
             "incomplete": int(np.isinf(self.makespans[method]).sum()),
             "against": {
                 name: self._duel(method, name) for name in self.makespans if name != method
             },
         }
+        if self.completions:
+            completions = self._kept(method, self.completions)
+            figures["mean_completion"] = _mean(completions)
+            figures["p95_mean_completion"] = _percentile(completions, 95)
         for expected in self.exact.values():
             best = np.where(expected > 0, expected, np.nan)[:, None]
             figures["gap_to_optimal"] = _mean(kept / best) - 1
@@ -104,7 +120,7 @@ class Comparison:
         else:
             differences = np.where(abs(ours - theirs) < TIE, 0, ours - theirs)
             test, p_value = "paired", paired_p_value(*_samples(differences))
-        mine, its = (self.makespans[name].mean(axis=0) for name in (method, other))
+        mine, its = (self.costs[name].mean(axis=0) for name in (method, other))
         wins, losses = int((mine < its * (1 - TIE)).sum()), int((its < mine * (1 - TIE)).sum())
         return {
             "ratio": _mean(ours) / _mean(theirs),

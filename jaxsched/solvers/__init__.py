@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxsched.problem import InputError, Problem, Schedule, check
 from jaxsched.problem.errors import suggestion
+from jaxsched.problem.jobs import Objective, objective_name
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.heuristics.cluster import fair_share, fifo, sjf, tetris
 from jaxsched.solvers.heuristics.cpop import cpop
@@ -40,7 +41,7 @@ COMPILED_METHODS = *POLICY_METHODS, "random-heft"
 METHODS = *COMPILED_METHODS, *HEURISTICS, "cpsat"
 NO_POLICY = "none"
 SHIPPED_POLICY = Path(__file__).parent / "shipped.safetensors"
-PEFT_COST = 4  # it takes up to this many times as long as HEFT
+RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
 OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
 # From this size on, a second of sampling the policy gains more than a second of annealing.
 SAMPLED_TASKS, ANNEALED_SHARE = 1000, 0.4
@@ -65,6 +66,7 @@ def schedule(
     iterations: int | None = None,
     seed: int = 0,
     on_best: Callable[[float, float], Any] | None = None,
+    objective: str = "makespan",
 ) -> Schedule:
     """A checked schedule. Ctrl-C ends a long method, which then returns its best so far.
 
@@ -75,11 +77,13 @@ def schedule(
         seconds: the time for `search`, `sample`, `random-heft` or `cpsat`, compiling apart.
             With no `iterations` either, 2.
         iterations: a number of passes or samples. With this alone, a seed's result repeats.
-        on_best: told the seconds used and the makespan at each improvement.
+        on_best: told the seconds used and the objective's value at each improvement.
+        objective: `makespan` or `mean-completion`. A heuristic's rule does not depend on it.
     """
     name, budget = choose_method(method, policy), Budget(seconds, iterations, on_best)
     if not 0 <= seed < 2**31:
         raise InputError(f"seed is {seed}; it must be from 0 to {2**31 - 1:,}")
+    aim = objective_name(objective)
     if name in HEURISTICS:
         result = HEURISTICS[name](problem)
     elif name == "cpsat":
@@ -87,45 +91,56 @@ def schedule(
             raise InputError("the method 'cpsat' takes seconds, not iterations")
         from jaxsched.solvers.exact.cpsat import cpsat
 
-        result = cpsat(problem, budget.seconds or 0, seed)
+        result = cpsat(problem, budget.seconds or 0, seed, aim)
     elif name == "policy":
-        result = _decoder(problem, policy, budget).greedy()
+        result = _decoder(problem, policy, budget, aim).greedy()
     elif name == "sample":
-        decoder = _decoder(problem, policy, budget)
-        budget.report((result := decoder.greedy()).makespan)
+        decoder = _decoder(problem, policy, budget, aim)
+        budget.report((result := decoder.greedy()).cost())
         result = decoder.improve(result, seed)
     else:
-        result = _search(name, problem, policy, budget, seed)
+        result = _search(name, problem, policy, budget, seed, aim)
     if faults := check(result):
         raise RuntimeError(f"{name} made an infeasible schedule: {faults[0]}")
     stopped = result.interrupted or budget.interrupted
-    return replace(result, method=name, compile_seconds=budget.compile_seconds, interrupted=stopped)
+    return replace(
+        result,
+        method=name,
+        objective=aim,
+        compile_seconds=budget.compile_seconds,
+        interrupted=stopped,
+    )
 
 
-def _search(name: str, problem: Problem, policy: Any, budget: Budget, seed: int) -> Schedule:
-    best = heft(problem)
+def _search(
+    name: str, problem: Problem, policy: Any, budget: Budget, seed: int, aim: Objective
+) -> Schedule:
+    best = replace(heft(problem), objective=aim)
     heft_seconds = budget.elapsed
+    is_plain = not (problem.resources or problem.has_releases) and aim == "makespan"
 
     def keep(found: Schedule | None) -> None:
         nonlocal best
-        best = found if found and found.makespan < best.makespan else best
-        budget.report(best.makespan)
+        best = replace(found, objective=aim) if found and found.cost(aim) < best.cost() else best
+        budget.report(best.cost())
 
     def worth(seconds: float) -> bool:
         has_time = not budget.interrupted and budget.seconds_left >= seconds
-        return has_time and best.makespan > best.lower_bound
+        return has_time and best.cost() > best.cost_bound
 
     with budget.catching_interrupt():
         keep(best)
         if name == "search":
             keep(single_device(problem))
         if name == "search" and str(policy) != NO_POLICY and worth(0):
-            decoder, seconds = _decoder(problem, policy, budget), budget.seconds
+            decoder, seconds = _decoder(problem, policy, budget, aim), budget.seconds
             keep(decoder.greedy(inf if seconds is None else (1 + OVERRUN) * seconds + heft_seconds))
-            if problem.num_tasks >= SAMPLED_TASKS and budget.iterations is None:
+            if is_plain and problem.num_tasks >= SAMPLED_TASKS and budget.iterations is None:
                 keep(decoder.improve(best, seed, ANNEALED_SHARE * budget.seconds_left))
-        if name == "search" and worth(PEFT_COST * heft_seconds):
-            keep(peft(problem))
+        rivals = [sjf, fifo] if aim != "makespan" else [] if is_plain else [parallel_lft]
+        for rival in [*rivals, peft] * (name == "search"):
+            if worth(RIVAL_COST * heft_seconds):
+                keep(rival(problem))
         if not budget.spent and worth(heft_seconds):
             with budget.compiling():
                 from jaxsched.solvers.search.improve import improve, random_heft
@@ -134,7 +149,7 @@ def _search(name: str, problem: Problem, policy: Any, budget: Budget, seed: int)
     return best
 
 
-def _decoder(problem: Problem, policy: Any, budget: Budget) -> Any:
+def _decoder(problem: Problem, policy: Any, budget: Budget, aim: Objective) -> Any:
     with budget.compiling():
         import jax
 
@@ -142,7 +157,7 @@ def _decoder(problem: Problem, policy: Any, budget: Budget) -> Any:
 
         jax.devices()  # starting the backend is no more solving than reading the policy is
         policy = _loaded(policy)
-    return Decoder(problem, policy, budget)
+    return Decoder(problem, policy, budget, aim)
 
 
 def _loaded(policy: Any) -> "Policy":

@@ -54,7 +54,9 @@ def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
 class Decoder:
     """A policy on one problem. `size` episodes are sampled at once; `None` is one greedy pass."""
 
-    def __init__(self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan") -> None:
+    def __init__(
+        self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan"
+    ) -> None:
         self._problem, self._policy, self._budget = problem, policy, budget
         self._env = env_for(problem, policy, objective)
         self._given = jax.device_put(policy.variables), self._env.pack(problem)

@@ -20,11 +20,12 @@ from jaxsched.env.params import Params
 from jaxsched.env.tracing import to_trace
 from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_trace
 from jaxsched.problem.errors import counted
+from jaxsched.problem.jobs import OBJECTIVES, objective_name
 from jaxsched.problem.noise import Noise
 from jaxsched.report.comparison import Comparison
 from jaxsched.solvers.exact.optimal import optimal_expected_makespan
-from jaxsched.solvers.online import OPPONENTS, method_name
-from jaxsched.solvers.online.choice import online_rule
+from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
+from jaxsched.solvers.online.choice import online_rule, require_online
 from jaxsched.solvers.online.simulation import final_states
 
 OPTIMAL = "optimal"
@@ -40,7 +41,7 @@ class Entry(NamedTuple):
 
 def evaluate(
     problems: Problem | Sequence[Problem],
-    methods: Sequence[str] | Mapping[str, Any] = ("policy", "heft", *OPPONENTS),
+    methods: Sequence[str] | Mapping[str, Any] | None = None,
     noise: Noise | Sequence[Noise] | None = None,
     *,
     draws: int = 200,
@@ -52,12 +53,14 @@ def evaluate(
     network: Any = None,
     trust_code: bool = False,
     on_result: Callable[[str, int, Callable[[], Trace] | None], Any] | None = None,
+    objective: str = "makespan",
 ) -> Comparison:
     """Each method's makespan on each problem and draw. The first method is the one compared with.
 
     Args:
         methods: names, among them `policy:PATH`, where `A+B` or a `*` pattern names the runs of
             several training seeds; or a mapping from labels to names, policies or lists of those.
+            By default the policy, HEFT, and the online rules that suit the problems.
         noise: one for all problems, or one each. Without it there is a single draw.
         max_failures: the most in one run; by default so many that the cap seldom matters.
         seconds: for each plan of a method such as `search`.
@@ -65,6 +68,7 @@ def evaluate(
         network: as in `load_policy`, for the stored policies that need one; likewise `trust_code`.
         on_result: told a label and a problem's index when that is done, with a function that
             gives the trace of its first draw, if it was simulated.
+        objective: what methods aim for, and are compared by.
     """
     problems = [problems] if isinstance(problems, Problem) else list(problems)
     noises = list(noise) if isinstance(noise, Sequence) else [noise or Noise()] * len(problems)
@@ -84,36 +88,59 @@ def evaluate(
         own = None if read_policy(path).architecture.is_built_in else network
         return load_policy(path, own, trust_code)
 
+    aim = objective_name(objective)
+    methods = usual_methods(problems, aim) if methods is None else methods
     entries, draws = _entries(methods, load), 1 if noise is None else draws
     cap = _cap(max(each.failures for each in noises), max_failures)
     simulated = noise is not None or transfers != "on_finish"
+    _require_fair(entries, problems, aim)
     exact = {
         label: np.array(list(map(_optimum, problems, noises)))
         for label, entry in entries.items()
         if entry.method == OPTIMAL
     }
-    heft = np.array([solvers.heft(problem).makespan for problem in problems])
-    makespans = {
-        label: np.empty((len(entry.policies), len(problems), draws))
+    plans = [solvers.heft(problem) for problem in problems]
+    heft, heft_completions = (np.array([p.cost(each) for p in plans]) for each in OBJECTIVES)
+    results = {
+        label: np.empty((len(OBJECTIVES), len(entry.policies), len(problems), draws))
         for label, entry in entries.items()
         if label not in exact
     }
+    options: dict[str, Any] = {"seconds": seconds, "seed": seed, "objective": aim}
     for index, problem in enumerate(problems):
         key = jax.random.fold_in(jax.random.key(seed), index)
         bench = Bench(problem, noises[index], heft[index], key, draws, transfers, cap)
-        for label, found in makespans.items():
+        for label, found in results.items():
             method, policies = entries[label]
             first_trace = None
             for run, policy in reversed(list(enumerate(policies))):
-                if simulated or method in OPPONENTS:
-                    rule = online_rule(problem, method, policy, seconds=seconds, seed=seed)
-                    found[run, index], first_trace = bench.play(*rule, check)
+                # Under arrivals the shipped policy is the online one, as its rivals are.
+                is_online = method == "policy" and problem.has_releases
+                if simulated or is_online or method not in solvers.METHODS:
+                    rule = online_rule(problem, method, policy, **options)
+                    found[:, run, index], first_trace = bench.play(*rule, check)
                 else:
-                    plan = solvers.schedule(problem, method, policy, seconds=seconds, seed=seed)
-                    found[run, index] = plan.makespan
+                    plan = solvers.schedule(problem, method, policy, **options)
+                    found[:, run, index] = [[plan.cost(each)] for each in OBJECTIVES]
             if on_result:
                 on_result(label, index, first_trace)
-    return Comparison([problem.name for problem in problems], heft, makespans, exact)
+    makespans, completions = ({label: both[i] for label, both in results.items()} for i in (0, 1))
+    names = [problem.name for problem in problems]
+    return Comparison(names, heft, makespans, exact, completions, heft_completions, aim)
+
+
+def _require_fair(entries: Mapping[str, Entry], problems: Sequence[Problem], aim: str) -> None:
+    """Refuse, before any work, a method that cannot run; and name those that see the future."""
+    methods = {entry.method for entry in entries.values()}
+    if OPTIMAL in methods and aim != "makespan":
+        raise InputError(f"the method {OPTIMAL!r} knows only the makespan")
+    for problem in problems:
+        for method in sorted(methods - set(solvers.METHODS) - {OPTIMAL}):
+            require_online(method, problem)
+    planners = sorted(methods - {*RULE_NAMES, "policy", OPTIMAL})
+    if planners and any(problem.has_releases for problem in problems):
+        message = f"a plan knows each job before it arrives, unlike a rule: {', '.join(planners)}"
+        warnings.warn(message, InputWarning, stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -129,17 +156,22 @@ class Bench:
     max_failures: int
 
     def play(self, rule: Any, env: Env, check: bool) -> tuple[np.ndarray, Callable[[], Trace]]:
-        """`[draws]` makespans, `inf` where the run could not be completed; and the first trace."""
+        """`[2, draws]` makespans and mean completions, `inf` if incomplete; and the first trace."""
         env = replace(env, transfers=self.transfers, max_failures=self.max_failures)
-        params = with_noise(env.pack(self.problem), self.noise, float(self.heft_makespan))
-        times, first = [], None
+        params = with_noise(
+            rule.prepare(env.pack(self.problem)), self.noise, float(self.heft_makespan)
+        )
+        times, first, scale = [], None, float(params.scale)
         for batch in final_states(rule, env, params, self.key, self.draws):
-            times.append(np.where(batch.failed, np.inf, batch.time))
+            ends = batch.finish[:, : self.problem.num_tasks].astype(np.float64) * scale
+            completions = [self.problem.jobs.completions(finish).mean() for finish in ends]
+            times.append(
+                np.where(batch.failed, np.inf, [batch.time * np.float64(scale), completions])
+            )
             first = batch if first is None else first
             if check:
                 list(self._traces(batch, params))
-        makespans = np.concatenate(times).astype(np.float64) * float(params.scale)
-        return makespans, lambda: next(self._traces(first, params))
+        return np.concatenate(times, axis=1), lambda: next(self._traces(first, params))
 
     def _traces(self, batch: Any, params: Params) -> Iterator[Trace]:
         for nth in range(len(batch.time)):

@@ -14,11 +14,16 @@ from jax import Array
 from jaxsched.env.assemble import assemble
 from jaxsched.env.core import Env
 from jaxsched.env.ops import take
-from jaxsched.env.params import Params, pack_on_host, stack
+from jaxsched.env.packing import Sizes, pack_on_host
+from jaxsched.env.params import Params, stack
 from jaxsched.problem import InputError, Problem
 from jaxsched.workloads import transformer
+from jaxsched.workloads.amounts import draw_resources
 from jaxsched.workloads.shapes import SHAPES, Draw, between, cholesky_table
-from jaxsched.workloads.spec import ALLOWED, WHOLE_NUMBERS, Workload
+from jaxsched.workloads.spec import ALLOWED, RESOURCES, STREAM, WHOLE_NUMBERS, Workload
+from jaxsched.workloads.streams import end_to_end, released
+
+OF_EACH_JOB = "tasks", "depth", "degree"  # the other settings are drawn once for a stream
 
 
 @jax.tree_util.register_static
@@ -42,13 +47,18 @@ class Generator:
     def env(self, **options: Any) -> Env:
         """The environment that holds what this draws. `options` go to `Env`."""
         if self.function:
-            drawn = jax.eval_shape(self, jax.random.key(0))
-            tasks, devices = drawn.times.shape
-            return Env(tasks, devices, len(drawn.source), **options)
-        tasks = max(_most_tasks(w, name) for w, name in self._choices)
-        devices = max(w.range_of("devices")[1] for w in self.workloads)
-        room = max(_edges_per_task(w, name, tasks) for w, name in self._choices)
-        return Env(tasks, devices, tasks * room, **options)
+            sizes = Sizes.held_by(jax.eval_shape(self, jax.random.key(0)))
+        else:
+            (n, k, room), jobs, keeps = (
+                self._graph_sizes,
+                self._most("jobs"),
+                self._most("keeps") > 0,
+            )
+            resources = max(self._most("resources"), keeps) + keeps
+            sizes = Sizes(jobs * n, k, jobs * n * room, int(resources), int(keeps), jobs > 1)
+        if (env := Env.holding(sizes, **options)).arrivals and not sizes.arrivals:
+            raise InputError("arrivals and the mean completion need a generator that draws jobs")
+        return env
 
     @jax.jit
     def __call__(self, key: Array) -> Params:
@@ -58,7 +68,49 @@ class Generator:
                 raise InputError(f"a generator must return what make_params does, not a {made}")
             return params
         env = self.env()
-        n, k, room = env.max_tasks, env.max_devices, env.max_edges // env.max_tasks
+        if env.arrivals:
+            choice, graph, job = self._stream(key)
+        else:
+            choice, graph = self._graph(key)
+        if not (env.arrivals or env.max_resources):
+            return assemble(*graph)
+        drawn, resources = self._sharing(key, choice), None
+        if env.max_resources:
+            columns = env.max_resources - env.max_keeps, env.max_keeps > 0
+            resources = draw_resources(jax.random.fold_in(key, 12), graph[0], drawn, *columns)
+        params = assemble(*graph, resources=resources)
+        if not env.arrivals:
+            return params
+        # A workload without jobs, mixed with streams, starts at once.
+        load = jnp.where(drawn["jobs"] > 1, drawn["load"], jnp.inf)
+        return released(jax.random.fold_in(key, 13), params, job, load)
+
+    def _stream(self, key: Array) -> tuple[Array, tuple[Array, ...], Array]:
+        """Like `_graph`, for several end to end; and each task's job."""
+        most, n = self._most("jobs"), self._graph_sizes[0]
+        keys = jax.random.split(jax.random.fold_in(key, 10), most)
+        choice, (times, source, target, data, real, classes) = jax.vmap(self._graph, (0, None))(
+            keys, key
+        )
+        wanted = jnp.arange(most) < self._sharing(key, choice[0])["jobs"]
+        counts = wanted * (times < jnp.inf).any(axis=2).sum(axis=1, dtype=jnp.int32)
+        task, job, exists = end_to_end(jnp.arange(most) * n, counts, most * n)
+        times = jnp.where(exists[:, None], take(times.reshape(most * n, -1), task), jnp.inf)
+        first, real = (jnp.cumsum(counts) - counts)[:, None], real & wanted[:, None]
+        edges = real * (first + source), real * (first + target), data, real
+        return choice[0], (times, *map(jnp.ravel, edges), classes[0]), job
+
+    def _sharing(self, key: Array, choice: Array) -> dict[str, Array]:
+        names = [*STREAM, *RESOURCES]
+        return self._drawn(
+            choice, names, jax.random.uniform(jax.random.fold_in(key, 11), (len(names),))
+        )
+
+    def _graph(
+        self, key: Array, platform_key: Array | None = None
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """An index in `_choices`, and the arguments of `assemble`."""
+        n, k, room = self._graph_sizes
         shapes = [
             (len(ALLOWED) + 1,),
             (n, max(room, 3), 2),
@@ -77,6 +129,13 @@ class Generator:
             task_uniforms,
             class_uniforms,
         ) = _uniforms(key, shapes)
+        deal_uniforms = pair_uniforms[0, :, 1]
+        if platform_key is not None:
+            common, class_uniforms, deal_uniforms = _uniforms(
+                platform_key, [shapes[0], (k + 1,), (k,)]
+            )
+            is_own = np.array([name in OF_EACH_JOB for name in [*ALLOWED, "choice"]])
+            settings_uniforms = jnp.where(is_own, settings_uniforms, common)
         choice, family, drawn = self._settings(settings_uniforms)
         device = jnp.arange(k, dtype=jnp.int32)
         # Tasks of one kind share their times. Outside Cholesky, each task is its own kind.
@@ -88,12 +147,13 @@ class Generator:
             )
             kind = jnp.where(tiled, kernels, kind)
             slowness = jnp.where(tiled, take(pair_uniforms[..., 2], kind) * (device > 0), slowness)
-        deal_uniforms = pair_uniforms[0, :, 1]
         if "transformer" in self._families:
             is_model = self._is(family, "transformer")
             ranges = jnp.array([transformer.model_ranges(w) for w, _ in self._choices], jnp.int32)
             model = transformer.draw_model(key, take(ranges, choice))
-            own_deal, slow_uniforms, stage_uniforms = transformer.draw_hardware(key, k)
+            own_deal, slow_uniforms, stage_uniforms = transformer.draw_hardware(
+                key if platform_key is None else platform_key, k
+            )
             drawn["tasks"] = jnp.where(is_model, model.tasks, drawn["tasks"])
             deal_uniforms = jnp.where(is_model, own_deal, deal_uniforms)
         draw = Draw(
@@ -134,7 +194,17 @@ class Generator:
             times = jnp.where(shop, work * jnp.where(flexible, factors, 1), times)
             data, device_class = jnp.where(shop, 0, data), jnp.where(shop, device, device_class)
         device_class = jnp.where(device < draw.devices, device_class, -1)
-        return assemble(jnp.where(runs, times, jnp.inf), source, target, data, real, device_class)
+        return choice, (jnp.where(runs, times, jnp.inf), source, target, data, real, device_class)
+
+    def _most(self, name: str) -> Any:
+        return max(workload.range_of(name)[1] for workload in self.workloads)
+
+    @property
+    def _graph_sizes(self) -> tuple[int, int, int]:
+        """Of one job: the most tasks, devices, and edges a task."""
+        tasks = max(_most_tasks(w, name) for w, name in self._choices)
+        room = max(_edges_per_task(w, name, tasks) for w, name in self._choices)
+        return tasks, self._most("devices"), room
 
     @property
     def _choices(self) -> list[tuple[Workload, str]]:
@@ -152,8 +222,12 @@ class Generator:
         choices = self._choices
         shares = np.cumsum([w.weight / len(w.families) for w, _ in choices])
         choice = (uniforms[-1] >= (shares[:-1] / shares[-1]).astype(np.float32)).sum()
-        drawn = {}
-        for name, uniform in zip(ALLOWED, uniforms[:-1], strict=True):
+        family = take(jnp.array([self._families.index(name) for _, name in choices]), choice)
+        return choice, family, self._drawn(choice, list(ALLOWED), uniforms[:-1])
+
+    def _drawn(self, choice: Array, names: Sequence[str], uniforms: Array) -> dict[str, Array]:
+        drawn, choices = {}, self._choices
+        for name, uniform in zip(names, uniforms, strict=True):
             dtype = jnp.int32 if name in WHOLE_NUMBERS else jnp.float32
             low, high = take(jnp.array([w.range_of(name) for w, _ in choices], dtype), choice)
             drawn[name] = (
@@ -164,8 +238,7 @@ class Generator:
             if name == "communication":
                 growth = (high / jnp.where(low > 0, low, 1)) ** uniform
                 drawn[name] = jnp.where(low > 0, low * growth, drawn[name])
-        family = take(jnp.array([self._families.index(name) for _, name in choices]), choice)
-        return choice, family, drawn
+        return drawn
 
     def _edges(self, family: Array, draw: Draw, room: int) -> tuple[Array, Array, Array]:
         tables = []
@@ -215,13 +288,11 @@ class Pool(struct.PyTreeNode):
     def of(cls, problems: Sequence[Problem], env: Env | None = None) -> "Pool":
         """Padded for `env`; by default, as little as possible."""
         env = env or Env.fitting(problems)
-        sizes = env.max_tasks, env.max_devices, env.max_edges
-        return cls(stack([pack_on_host(problem, *sizes) for problem in problems]))
+        return cls(stack([pack_on_host(problem, env.sizes) for problem in problems]))
 
     def env(self, **options: Any) -> Env:
         """The environment that holds what this draws. `options` go to `Env`."""
-        _, tasks, devices = self.problems.times.shape
-        return Env(tasks, devices, self.problems.source.shape[1], **options)
+        return Env.holding(Sizes.held_by(self.problems), **options)
 
     def __call__(self, key: Array) -> Params:
         choice = jax.random.randint(key, (), 0, len(self.problems.scale))

@@ -12,12 +12,13 @@ from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
 from jaxsched.workloads.generator import Generator, Pool
+from jaxsched.workloads.streams import Streams
 
 
 class Noisy(struct.PyTreeNode):
     """Draws from `source`, and adds `noise`. It is a pytree: pass it to `jit` as an argument."""
 
-    source: Generator | Pool
+    source: Generator | Pool | Streams
     noise: Noise
 
     def env(self, **options: Any) -> Env:

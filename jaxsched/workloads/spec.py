@@ -1,11 +1,12 @@
 """The settings of a random workload. Reading them needs no JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from jaxsched.problem import InputError
-from jaxsched.problem.errors import LIMITS, suggestion
+from jaxsched.problem.errors import LIMITS, require_within_limit, suggestion
 from jaxsched.settings.checks import check_types
 
 # The families whose size is set by `tasks`.
@@ -41,11 +42,45 @@ MODEL = {
     "heads": (1, 1000),
     "hidden": (1, 1_000_000),
 }
-WHOLE_NUMBERS = ("tasks", "devices", "classes", *MODEL)
+STREAM = {"jobs": (1, LIMITS["tasks"]), "load": (1e-6, 1e9)}
+RESOURCES = {
+    "resources": (0, LIMITS["resources"] - 1),
+    "capacity": (1, 1_000_000),
+    "needs": (0, 1),
+    "keeps": (0, 1),
+}
+WHOLE_NUMBERS = ("tasks", "devices", "classes", "jobs", "resources", "capacity", *MODEL)
+
+
+class Ranges:
+    """Settings that may each be a number or a range."""
+
+    def range_of(self, name: str) -> tuple[Any, ...]:
+        value = getattr(self, name)
+        return value if isinstance(value, tuple) else (value, value)
+
+    def _require_within(self, limits: Mapping[str, tuple[float, float]]) -> None:
+        for name, (least, most) in limits.items():
+            ends = self.range_of(name)
+            if len(ends) != 2 or not least <= ends[0] <= ends[1] <= most:
+                rule = f"a number or a range (low, high) within {least:,} to {most:,}"
+                raise InputError(f"{name} is {getattr(self, name)}; it must be {rule}")
 
 
 @dataclass(frozen=True)
-class Workload:
+class Stream(Ranges):
+    """How many jobs a stream draws from given graphs, and its load: both as in `Workload`."""
+
+    jobs: IntRange = 10
+    load: Range = 1.0
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        self._require_within(STREAM)
+
+
+@dataclass(frozen=True)
+class Workload(Ranges):
     """A distribution of problems. Each number may be a range `(low, high)`, drawn per problem.
 
     A task's work is uniform on 1 to 19. Shops use `devices` as machines and have no communication.
@@ -73,6 +108,12 @@ class Workload:
         layers: its layers.
         heads: the groups of attention heads, and slices of the MLP, that run as separate tasks.
         hidden: its hidden size.
+        jobs: how many graphs arrive, each of `tasks` tasks, on the same devices.
+        load: the work that arrives, over what the devices can do meanwhile.
+        resources: how many each device has, cores first. With 0 it runs one task at a time.
+        capacity: a device's units of each.
+        needs: a task needs from 1 unit to this share of the capacity.
+        keeps: above 0, tasks keep memory, and a random assignment fills this share of a device's.
     """
 
     family: str | tuple[str, ...] = "layered"
@@ -90,6 +131,12 @@ class Workload:
     layers: IntRange = 2
     heads: IntRange = 2
     hidden: IntRange = 1024
+    jobs: IntRange = 1
+    load: Range = 1.0
+    resources: IntRange = 0
+    capacity: IntRange = 32
+    needs: Range = 0.5
+    keeps: Range = 0.0
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -98,11 +145,12 @@ class Workload:
         for family in self.families:
             if family not in ALL_FAMILIES:
                 raise InputError(f"unknown family {family!r}: {suggestion(family, ALL_FAMILIES)}")
-        for name, (least, most) in (ALLOWED | MODEL).items():
-            ends = self.range_of(name)
-            if len(ends) != 2 or not least <= ends[0] <= ends[1] <= most:
-                rule = f"a number or a range (low, high) within {least:,} to {most:,}"
-                raise InputError(f"{name} is {getattr(self, name)}; it must be {rule}")
+        self._require_within(ALLOWED | MODEL | STREAM | RESOURCES)
+        for name, switch in (("load", "jobs"), ("capacity", "resources"), ("needs", "resources")):
+            is_off = self.range_of(switch)[1] == getattr(Workload, switch)
+            if is_off and getattr(self, name) != getattr(Workload, name):
+                raise InputError(f"{name} needs {switch} above {getattr(Workload, switch)}")
+        require_within_limit("tasks", self.range_of("jobs")[1] * self.range_of("tasks")[1])
         if not 0 < self.weight < inf:
             raise InputError(f"weight is {self.weight}; it must be above 0")
         if "transformer" in self.families:
@@ -124,7 +172,3 @@ class Workload:
         chunks = -(-self.range_of("sequence")[1] // self.range_of("chunk")[0])
         layer_edges = chunks * (4 * heads + 2) + heads * chunks * (chunks + 1) // 2
         return chunks * (layers * (3 * heads + 2) + 1), layers * layer_edges
-
-    def range_of(self, name: str) -> tuple[Any, ...]:
-        value = getattr(self, name)
-        return value if isinstance(value, tuple) else (value, value)

@@ -22,7 +22,7 @@ def as_known(
 
     Even the unit of time would give them away, so that becomes the known tasks' mean best time.
     """
-    known = params.jobs.arrived(state.time)
+    known, has_arrived = params.jobs.arrived(state.time), params.jobs.arrival <= state.time
     count = jnp.maximum(known.sum(dtype=jnp.int32), 1)
     best = jnp.where(known, params.times.min(axis=1), 0).sum() / count
     unit = jnp.where(best > 0, best, 1)
@@ -32,7 +32,7 @@ def as_known(
 
     state = rescaled(state, "time", "start", "finish", "arrival", "free", "drained")
     graph, jobs = rescaled(graph, "tail", "key_delay"), rescaled(params.jobs, "release", "arrival")
-    arrival = jnp.where(params.jobs.arrival <= state.time * unit * (1 + 1e-6), jobs.arrival, jnp.inf)
+    arrival = jnp.where(has_arrived, jobs.arrival, jnp.inf)
     rank = jnp.where(known, params.rank / unit, 0)
     params = params.replace(
         times=jnp.where(known[:, None], params.times / unit, jnp.inf),

@@ -55,7 +55,9 @@ class Options(struct.PyTreeNode):
         return self.pairs[..., columns.PAIRS.index("fills_gap_or_busy")] > 0
 
 
-@partial(jax.jit, static_argnames=("tasks", "devices", "by_completion"))  # one trace for reset and step
+@partial(
+    jax.jit, static_argnames=("tasks", "devices", "by_completion")
+)  # one trace for reset and step
 def describe(
     state: Any,
     params: Params,
@@ -83,7 +85,9 @@ def describe(
         worth = view.alive * graph.prices / view.slowness
     if by_completion:
         now = jnp.float32(0) if is_plan else state.time
-        task = arrivals.of_short_jobs(state, params, bits.contains(ready, params.position), now, tasks)
+        task = arrivals.of_short_jobs(
+            state, params, bits.contains(ready, params.position), now, tasks
+        )
     elif is_plan:
         task = candidates.by_rank(params, ready, tasks)
     else:

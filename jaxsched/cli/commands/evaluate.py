@@ -18,15 +18,17 @@ from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.output.messages import say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.problem import InputError, Trace
+from jaxsched.problem.jobs import Objective
 from jaxsched.report.outputs import require_writable, save_trace
 from jaxsched.solvers.heuristics.single_device import single_device
-from jaxsched.solvers.online import OPPONENTS, method_name
+from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
 
 METHODS_HELP = (
     f"Names with commas between; the rest are compared with the first. Online rules: policy, "
-    f"{', '.join(OPPONENTS)}. Any method of `schedule` has its plan replayed. policy:DIR is a "
+    f"{', '.join(RULE_NAMES)}. Any other method of `schedule` has its plan replayed. policy:DIR is a "
     "trained policy, and policy:DIR+DIR or policy:'runs/*' several training seeds. optimal is "
-    "exact, for small graphs with --noise exponential."
+    "exact, for small graphs with --noise exponential. By default policy,heft,dmdas,replan, or "
+    "the rules that suit resources or arrivals."
 )
 
 
@@ -36,7 +38,9 @@ class Options:
 
     files: Annotated[Positional[tuple[Path, ...]], arg(metavar="FILE...", help_behavior_hint="")]
     """Graph files, in any format that jaxsched reads."""
-    methods: Annotated[str, arg(metavar="A,B", help=METHODS_HELP)] = "policy,heft,dmdas,replan"
+    methods: Annotated[Unset[str | None], arg(metavar="A,B", help=METHODS_HELP)] = None
+    objective: Objective = "makespan"
+    """What the methods aim for, and are compared by."""
     policy: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="DIR")] = ()
     """What the method `policy` means, in place of the shipped one. Give two for a duel."""
     draws: int = 200
@@ -66,9 +70,10 @@ class Options:
 def run(options: Options) -> int:
     if not options.files:
         raise InputError("name at least one graph file, as in: jaxsched evaluate graph.json")
-    methods = _methods(options)
-    _require_outputs(options, methods)
     problems = [options.reading.load(file) for file in options.files]
+    usual = usual_methods(problems, options.objective, ("dmdas", "replan"))
+    methods = _methods(options, ",".join(usual) if options.methods is None else options.methods)
+    _require_outputs(options, methods)
     noises = []
     for file, problem in zip(options.files, problems, strict=True):
         with located(file):
@@ -96,6 +101,7 @@ def run(options: Options) -> int:
         check=options.check,
         **options.own.arguments,
         on_result=on_result,
+        objective=options.objective,
     )
     summary = comparison.summary()
     about = {"files": list(map(str, options.files))} | asdict(options.noise)
@@ -104,15 +110,18 @@ def run(options: Options) -> int:
     print(as_json if options.json else comparison, flush=True)
     for index, (file, problem) in enumerate(zip(options.files, problems, strict=True)):
         means = [figures["by_problem"][index] or 0 for figures in summary["methods"].values()]
-        if (alone := single_device(problem)) and 2 * alone.makespan < min(means):
-            say(f"note: {file} takes only {alone.makespan:g} on one device: try the method search")
+        if (alone := single_device(problem)) and 2 * alone.cost(options.objective) < min(means):
+            say(
+                f"note: {file} takes only {alone.cost(options.objective):g} on one device: try the method search"
+            )
     for path in options.out:
         if (kind := path.suffix.lower()[1:]) == "json":
             write_atomically(path, f"{as_json}\n")
         else:
             from jaxsched.report.plots.comparison_chart import comparison_chart
 
-            title = f"Makespans with {options.noise.describe()}"
+            title = "Makespans" if options.objective == "makespan" else "Mean completions"
+            title += f" with {options.noise.describe()}"
             title += ", transfers on assignment" * (options.transfers == "on_assignment")
             write_atomically(path, comparison_chart(comparison, kind, title))
         say(f"wrote {path}")
@@ -123,10 +132,10 @@ def run(options: Options) -> int:
     return 0
 
 
-def _methods(options: Options) -> dict[str, str]:
+def _methods(options: Options, listed: str) -> dict[str, str]:
     """What each label means."""
     methods = []
-    for word in filter(None, map(str.strip, options.methods.split(","))):
+    for word in filter(None, map(str.strip, listed.split(","))):
         name = word if ":" in word else method_name(word, "optimal")
         if name in solvers.POLICY_METHODS and options.policy:
             meant = [f"{name}:{path}" for path in options.policy]

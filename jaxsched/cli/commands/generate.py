@@ -15,13 +15,14 @@ from jaxsched.cli.output.messages import say
 from jaxsched.formats.platforms.hardware import Hardware
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import suggestion
+from jaxsched.problem.streams import joined, stream
 from jaxsched.report.text.formatting import sizes
 from jaxsched.runtime.programs import PROGRAMS
-from jaxsched.workloads.spec import ALL_FAMILIES, MODEL, WHOLE_NUMBERS, Workload
+from jaxsched.workloads.spec import ALL_FAMILIES, MODEL, STREAM, WHOLE_NUMBERS, Workload
 
 Span = Annotated[Unset[str | None], arg(metavar="X|LOW..HIGH")]
 WORKLOAD_HELP = (
-    f"A graph file; a random family: {', '.join(ALL_FAMILIES)}; or a program: "
+    f"A graph file, or a folder of them to make a stream from; a random family: {', '.join(ALL_FAMILIES)}; or a program: "
     f"{', '.join(PROGRAMS)}. cholesky is the program if it has a program's flag, such as --tiles."
 )
 
@@ -61,6 +62,16 @@ class Options:
     """A transformer's groups of heads, and slices of its MLP. By default 2."""
     hidden: Span = None
     """A transformer's hidden size. By default 1024."""
+    jobs: Span = None
+    """How many jobs arrive, each of --tasks tasks; or, of a file's jobs, how many to draw."""
+    load: Span = None
+    """The work that arrives, over what the devices can do meanwhile. By default 1."""
+    resources: Span = None
+    """How many each device has, cores first. With 0, the default, it runs one task at a time."""
+    needs: Span = None
+    """The greatest share of a device's resource that a task needs. By default 0.5."""
+    keeps: Span = None
+    """From 0 to 1: how full the devices' memory is with what tasks keep. By default 0."""
     unit_times: bool = False
     """Time a program by flops alone: its least task takes 1, and transfers are free."""
     program: ProgramFlags = field(default_factory=ProgramOptions)
@@ -72,6 +83,11 @@ def run(options: Options) -> int:
         raise InputError("--to is for standard output; with --out, the extension decides")
     given = {f.name: text for f in fields(Workload) if (text := getattr(options, f.name, None))}
     family, path = options.workload.lower().replace("-", "_"), Path(options.workload)
+    arrivals = (
+        {}
+        if family in ALL_FAMILIES
+        else {name: given.pop(name) for name in STREAM if name in given}
+    )
     flags = options.program.given() | ({"unit_times": True} if options.unit_times else {})
     if names_program(options.workload) and (
         flags or not (family in ALL_FAMILIES or path.is_file())
@@ -91,8 +107,16 @@ def run(options: Options) -> int:
         raise InputError(f"--{next(iter(given))} is for random workloads, and {path} is a file")
     elif options.out and options.out.exists() and options.out.samefile(path):
         raise InputError(f"{path}: --out would replace the file that is being read")
+    elif path.is_dir() and arrivals:
+        files = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
+        problem = joined([options.reading.load(file) for file in files])
     else:
         problem = options.reading.load(path)
+    if arrivals:
+        if ".." in "".join(arrivals.values()):
+            raise InputError("for a stream of given graphs, --jobs and --load take one number each")
+        settings = {"load": 1.0} | {name: _span(name, text) for name, text in arrivals.items()}
+        problem = stream(problem, seed=options.seed, **settings)
     for note in problem.notes:
         say(f"note: {note}")
     if options.out:
@@ -105,9 +129,9 @@ def run(options: Options) -> int:
 
 def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     reading = options.reading
-    if replace(reading, devices=None, bandwidth=None, latency=None) != ReadOptions():
+    if replace(reading, devices=None, capacity=None, bandwidth=None, latency=None) != ReadOptions():
         raise InputError(
-            "of the reading options, a workload takes --devices, --bandwidth and --latency"
+            "of the reading options, a workload takes --devices, --capacity, --bandwidth and --latency"
         )
     if not 0 <= options.seed < 2**31:
         raise InputError(f"--seed is {options.seed}; it must be from 0 to {2**31 - 1:,}")
@@ -116,6 +140,12 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     if family != "transformer" and (strays := [name for name in given if name in MODEL]):
         raise InputError(f"--{strays[0]} is for the workload transformer, not {family}")
     settings: dict[str, Any] = {name: _span(name, text) for name, text in given.items()}
+    if reading.capacity:
+        if "=" in reading.capacity:
+            raise InputError(
+                "for a random workload, --capacity is the units of each of --resources, such as 32"
+            )
+        settings["capacity"] = _span("capacity", reading.capacity)
     named = None
     if reading.devices and ":" in reading.devices:
         named = formats.from_arrays([1], [], devices=reading.devices).platform
@@ -129,18 +159,26 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     prepare_backend()
     import jax
 
-    from jaxsched.env.params import unpack
+    from jaxsched.env.packing import unpack
+    from jaxsched.workloads.amounts import resource_names
     from jaxsched.workloads.generator import Generator
     from jaxsched.workloads.transformer import task_ids
 
     key = jax.random.key(options.seed)
-    drawn = unpack(Generator(workload)(key))
-    ids = task_ids(workload, key) if family == "transformer" else drawn.ids
+    columns, has_keeps = (
+        max(workload.range_of("resources")[1], 1),
+        workload.range_of("keeps")[1] > 0,
+    )
+    name = f"{family}-{options.seed}"
+    drawn = unpack(Generator(workload)(key), name, resource_names(columns, has_keeps))
+    ids = task_ids(workload, key) if family == "transformer" and "jobs" not in given else drawn.ids
     devices = named or drawn.platform
+    # Each class of named devices has the capacity of the one device that was drawn for it.
+    of_class = devices.class_index if named else slice(None)
+    capacity = {resource: each[of_class] for resource, each in drawn.platform.capacity.items()}
     links = Hardware.of(None, reading.bandwidth, reading.latency).figures
-    platform = Platform(devices.names, devices.classes).replace(**links)
-    edges = drawn.source, drawn.target, drawn.data
-    return Problem(ids, drawn.class_times, *edges, platform, f"{family}-{options.seed}")
+    platform = Platform(devices.names, devices.classes, capacity=capacity).replace(**links)
+    return drawn.replace(ids=ids, platform=platform)
 
 
 def _span(name: str, text: str) -> Any:

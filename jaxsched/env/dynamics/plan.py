@@ -77,7 +77,9 @@ def initial(key: Array, params: Params, max_gaps: int) -> PlanState:
     if params.resources:
         segments = min(SEGMENTS_A_GAP * max_gaps, 2 * n + 1)  # a placement adds at most two
         profile = Profile.empty(k, segments, params.resources.needs.shape[1])
-        return state.replace(profile=profile, ledger=open_ledger(params.resources, params.task_mask))
+        return state.replace(
+            profile=profile, ledger=open_ledger(params.resources, params.task_mask)
+        )
     gap_start, gap_end = no_gaps(k, min(max_gaps, n))  # and at most one gap
     return state.replace(gap_start=gap_start, gap_end=gap_end)
 
@@ -151,7 +153,9 @@ def _share_device(
     bounded = len(own.begins) <= 2 * len(params.times)
     profile, peak = state.profile.occupy(device, *span, held, bounded)
     if (ledger := state.ledger) is not None:
-        ledger = with_peak(move(params.resources, ledger, task, device, active), device, peak, active)
+        ledger = with_peak(
+            move(params.resources, ledger, task, device, active), device, peak, active
+        )
     return state.replace(profile=profile, ledger=ledger), start
 
 

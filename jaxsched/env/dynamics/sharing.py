@@ -106,7 +106,9 @@ def finish(state: SharingState, params: Params, ended: Array, moment: Array) -> 
     there = ended & (state.device == jnp.arange(len(state.free))[:, None])
     last = jnp.where(there, state.finish, -1).argmax(axis=1)
     mean, end = ops.take_along(params.times.T, last), take(state.finish, last)
-    learnt = jax.vmap(speeds.observe)(state.belief, (end - take(state.start, last)) / mean, state.cv)
+    learnt = jax.vmap(speeds.observe)(
+        state.belief, (end - take(state.start, last)) / mean, state.cv
+    )
     telling = there.any(axis=1) & (mean > live.CLOCK_ROUNDING * end)
     return state.replace(belief=jnp.where(telling[:, None], learnt, state.belief))
 

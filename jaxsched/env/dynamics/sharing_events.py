@@ -112,7 +112,9 @@ def _next_choice(
     last = jnp.where((coming <= choice) & (coming < jnp.inf), coming, state.time).max()
     # With no choice ahead, only a repair can bring one.
     is_stuck = (choice == jnp.inf) & waiting.any() & (state.status == UNDER_REPAIR).any()
-    interrupted = (outage < jnp.inf) & jnp.where(stays, outage <= state.time, is_stuck | (outage <= last))
+    interrupted = (outage < jnp.inf) & jnp.where(
+        stays, outage <= state.time, is_stuck | (outage <= last)
+    )
     return jnp.where(interrupted, outage, jnp.where(stays, -1, last)), interrupted
 
 
@@ -141,7 +143,9 @@ def _outage(state: SharingState, active: Array) -> SharingState:
         wake=jnp.where(aborted, jnp.inf, drawn.wake),
         struck=put(drawn.struck, nth, True, fails),
         aborted=put(drawn.aborted, nth, aborted, fails),
-        aborted_times=put(drawn.aborted_times, nth, jnp.stack([state.given, state.start], 1), fails),
+        aborted_times=put(
+            drawn.aborted_times, nth, jnp.stack([state.given, state.start], 1), fails
+        ),
     )
     state = sharing.fail(state, device, take(drawn.repair_at, nth) == jnp.inf, fails)
     return live.restore(state, device, active & ~fails).replace(future=drawn)

@@ -37,7 +37,10 @@ def _draw(comparison: Comparison, title: str) -> Figure:
         axes.text(1.02, row, f"{mean:.3f}", va="center", transform=axes.get_yaxis_transform())
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(labels)), labels, color=canvas.INK)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel="makespan over HEFT's plan at mean times")
+    axes.set(
+        ylim=(len(labels) - 0.5, -0.5),
+        xlabel=f"{comparison.objective.replace('-', ' ')} over HEFT's plan at mean times",
+    )
     axes.grid(axis="x")
     legend = [
         Line2D([], [], color=canvas.ACCENT, marker="o", markersize=4, label="mean, 95% interval"),

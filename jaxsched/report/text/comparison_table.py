@@ -11,7 +11,8 @@ def comparison_table(summary: dict[str, Any]) -> str:
     """`summary` is a `Comparison`'s."""
     methods = summary["methods"]
     first = next(iter(methods))
-    rows = [_row(name, figures, first) for name, figures in methods.items()]
+    by_makespan = summary["objective"] == "makespan"
+    rows = [_row(name, figures, first, by_makespan) for name, figures in methods.items()]
     shown = [column for column in rows[0] if any(row[column] != NONE for row in rows)]
     cells = [shown, *([row[column] for column in shown] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -28,15 +29,20 @@ def extent(summary: dict[str, Any]) -> str:
     return f"{graphs}, {counted(draws, 'draw')} each{left_out}" if draws > 1 else graphs
 
 
-def _row(name: str, figures: dict[str, Any], first: str) -> dict[str, str]:
+def _row(name: str, figures: dict[str, Any], first: str, by_makespan: bool) -> dict[str, str]:
     duel = figures.get("against", {}).get(first, {})
     low, high = figures.get("confidence_interval", (None, None))
     return {
         "method": printable(name),
-        "mean": _time(figures["mean_makespan"]),
+        "mean" if by_makespan else "mean completion": _time(
+            figures["mean_makespan" if by_makespan else "mean_completion"]
+        ),
         "95% interval": NONE if low is None else f"{_time(low)} to {_time(high)}",
-        "95th percentile": _time(figures.get("p95_makespan")),
+        "95th percentile": _time(
+            figures.get("p95_makespan" if by_makespan else "p95_mean_completion")
+        ),
         "of HEFT": _formatted(figures["ratio_to_heft"], ".3f"),
+        "makespan": NONE if by_makespan else _time(figures["mean_makespan"]),
         "over optimal": _formatted(figures.get("gap_to_optimal"), "+.1%"),
         "incomplete": _formatted(figures.get("incomplete") or None, ","),
         "wins": _formatted(duel.get("wins"), ","),

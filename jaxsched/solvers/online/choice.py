@@ -23,7 +23,11 @@ RULES: dict[str, type[Rule]] = dict(zip(RULE_NAMES, _CLASSES, strict=True))
 
 
 def online_rule(
-    problem: Problem, method: str, policy: Any = None, objective: Objective = "makespan", **options: Any
+    problem: Problem,
+    method: str,
+    policy: Any = None,
+    objective: Objective = "makespan",
+    **options: Any,
 ) -> tuple[Rule, Env]:
     """The rule, and the padded size to run it at. `options` go to `schedule`.
 
@@ -59,7 +63,9 @@ def require_online(name: str, problem: Problem) -> None:
     if problem.has_releases:
         arrival = problem.jobs.arrival[problem.jobs.index]
         if (ahead := arrival[problem.source] < arrival[problem.target]).any():
-            parent, child = (problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target))
+            parent, child = (
+                problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target)
+            )
             raise InputError(
                 f"the method {name!r} ranks a task by all that follows it, so {parent!r} would show "
                 f"it {child!r}, whose job arrives later; put the two into one job"

@@ -43,10 +43,11 @@ class Fifo(ByScore):
 
 
 class ShortestJobFirst(ByScore):
-    """The job with the least work in all."""
+    """The job with the least work in all, in core-seconds."""
 
     def scores(self, state: SharingState, params: Params) -> Array:
-        work = jnp.where(params.task_mask, params.work.min(axis=1), 0)
+        work = params.work * params.limits.cores
+        work = jnp.where(params.task_mask, work.min(axis=1), 0)
         return params.jobs.of_tasks(params.jobs.total(work))[:, None]
 
 

@@ -82,11 +82,7 @@ class Chains:
         """Go on until that share of the budget is gone. `temperature` is told the share."""
         budget, good_enough = self._budget, self._start.cost_bound / self._scale * (1 + 1e-6)
         with budget.catching_interrupt(), ThreadPoolExecutor(len(self._groups)) as threads:
-            while (
-                not budget.spent
-                and budget.share < until_share
-                and self._best.cost > good_enough
-            ):
+            while not budget.spent and budget.share < until_share and self._best.cost > good_enough:
                 passes = int(max(min(self._passes, budget.iterations_left / self.count), 1))
                 settings = np.int32(passes), np.float32(temperature(budget.share))
 

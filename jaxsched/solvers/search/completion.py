@@ -40,4 +40,6 @@ def _due_dates(graph: TwoWayGraph, old: Solution, seed: Array) -> tuple[Array, A
     moved = luck < MOST_MOVED_JOBS * uniform(seed, 34) / jobs.count
     sooner = jnp.where(way < 0.6, taken, -taken) * size**2 * moved
     room = jnp.maximum(-sooner, 0).max()
-    return take(old.makespan - completion + sooner + room, jobs.index), take(sooner + room, jobs.index)
+    return take(old.makespan - completion + sooner + room, jobs.index), take(
+        sooner + room, jobs.index
+    )

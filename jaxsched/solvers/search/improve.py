@@ -52,7 +52,13 @@ def _random_completions(graph: TwoWayGraph, chain: Chain, passes: Array, noise: 
     return _random_passes(graph, chain, passes, noise, graph.jobs.release)
 
 
-def _random_passes(graph: TwoWayGraph, chain: Chain, passes: Array, most_noise: Array, earliest: Array | None = None) -> Chain:
+def _random_passes(
+    graph: TwoWayGraph,
+    chain: Chain,
+    passes: Array,
+    most_noise: Array,
+    earliest: Array | None = None,
+) -> Chain:
     forwards, top = jnp.int32(0), greatest(graph.rank)
 
     def one(_: Array, chain: Chain) -> Chain:

@@ -118,7 +118,9 @@ def _choose(flag: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), new, old)
 
 
-def neighbour(graph: TwoWayGraph, old: Solution, was_critical: Array, seed: Array, move: Move) -> tuple[Solution, Array]:
+def neighbour(
+    graph: TwoWayGraph, old: Solution, was_critical: Array, seed: Array, move: Move
+) -> tuple[Solution, Array]:
     """Schedule again in nearly the same order and, outside a time window, on the same devices."""
     count, (n, k) = graph.num_tasks, graph.times.shape
     index, span = jnp.arange(n, dtype=jnp.int32), old.makespan

@@ -34,7 +34,9 @@ class Gaps(NamedTuple):
         gaps = take(self.gap_start, best), take(self.gap_end, best)
         changed = plan.occupy(*gaps, was_free, begin, begin + time, keep_latest=chronological)
         after = Gaps(
-            put(self.free, best, jnp.where(time > 0, jnp.maximum(was_free, begin + time), was_free)),
+            put(
+                self.free, best, jnp.where(time > 0, jnp.maximum(was_free, begin + time), was_free)
+            ),
             put(self.gap_start, best, jnp.where(time > 0, changed[0], gaps[0])),
             put(self.gap_end, best, jnp.where(time > 0, changed[1], gaps[1])),
         )
@@ -68,7 +70,10 @@ class Segments(NamedTuple):
     def fit(self, device: Array, arrival: Array, time: Array, most: Array) -> tuple[Array, ...]:
         """The earliest start, the row that holds it, and the first row after the task."""
         base = self.first_row(device)
-        low, end = base + jnp.maximum(take(self.latest, device) - LOOKBACK, 0), base + take(self.count, device)
+        low, end = (
+            base + jnp.maximum(take(self.latest, device) - LOOKBACK, 0),
+            base + take(self.count, device),
+        )
         ready = jnp.maximum(arrival, self.begin(low))
 
         def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -83,7 +88,11 @@ class Segments(NamedTuple):
         def look(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             start, first, row = carry
             full = _any([take(self.table, row, 1 + r) > most[r] for r in range(len(most))])
-            return jnp.where(full, self.begin(row + 1), start), jnp.where(full, row + 1, first), row + 1
+            return (
+                jnp.where(full, self.begin(row + 1), start),
+                jnp.where(full, row + 1, first),
+                row + 1,
+            )
 
         row = lax.while_loop(lambda span: span[1] - span[0] > 1, halve, (low, end))[0]
         start, first, after = lax.while_loop(overlaps, look, (ready, row, row))
@@ -94,7 +103,11 @@ class Segments(NamedTuple):
     ) -> tuple["Segments", Array, Array]:
         """With the task in it; and the span of its rows."""
         (start, first, after), base = fit, self.first_row(device)
-        end, finish, takes_room = base + take(self.count, device), start + time, (time > 0) & (after > first)
+        end, finish, takes_room = (
+            base + take(self.count, device),
+            start + time,
+            (time > 0) & (after > first),
+        )
         splits_first = takes_room & (self.begin(first) < start)
         splits_last = takes_room & ((after == end) | (self.begin(after) > finish))
         low, high = first + splits_first, after + splits_first
@@ -110,10 +123,16 @@ class Segments(NamedTuple):
         spare = len(table) - 1
         for splits, row, moment in ((splits_first, low, start), (splits_last, high, finish)):
             at = jnp.where(splits, row, spare), jnp.int32(0)
-            table = lax.dynamic_update_slice(table, to_bits(moment).reshape(1, 1), at, allow_negative_indices=False)
+            table = lax.dynamic_update_slice(
+                table, to_bits(moment).reshape(1, 1), at, allow_negative_indices=False
+            )
         latest = jnp.maximum(take(self.latest, device), takes_room * (low - base))
         count = put(self.count, device, end - base + added)
-        return Segments(table, count, put(self.latest, device, latest)), low, jnp.where(takes_room, high, low)
+        return (
+            Segments(table, count, put(self.latest, device, latest)),
+            low,
+            jnp.where(takes_room, high, low),
+        )
 
     def peak(self, low: Array, high: Array) -> Array:
         def greater(row: Array, most: Array) -> Array:

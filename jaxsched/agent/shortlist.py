@@ -36,10 +36,11 @@ class Shortlist(Wrapper):
     """Offers the `tasks` ready tasks of highest rank, each with its `devices` best devices.
 
     Action `t * devices + d` is the `d`th device of the `t`th task, and the observation is
-    `Options`. For the mean completion, the tasks of the shortest jobs come first. Neither depends on the size of the problem. In Dispatch, half of the list goes
+    `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
-    action. The mask marks the distinct choices; any other action stands for action 0, so a
-    trainer may ignore the mask. With `indices`, `Options` names each pair's task and device.
+    action. For the mean completion, the tasks of the shortest jobs come first instead. The mask
+    marks the distinct choices; any other action stands for action 0, so a trainer may ignore the
+    mask. With `indices`, `Options` names each pair's task and device.
     """
 
     tasks: int = 8

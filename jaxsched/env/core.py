@@ -149,9 +149,10 @@ class Env:
         has = params.resources is not None, params.jobs is not None
         if has != (self.max_resources > 0, self.arrivals):
             raise InputError(
-                f"params {'have' if has[0] else 'lack'} resources and {'have' if has[1] else 'lack'} "
-                f"jobs, unlike this Env with max_resources={self.max_resources} and "
-                f"arrivals={self.arrivals}: pack with this Env, or take the generator's"
+                f"these params {'have' if has[0] else 'lack'} resources and "
+                f"{'have' if has[1] else 'lack'} jobs, and this Env has "
+                f"max_resources={self.max_resources} and arrivals={self.arrivals}: "
+                "pack with this Env, or take the generator's"
             )
         state = self.dynamics.reset(key, params)
         return state, self.observe(state, params)

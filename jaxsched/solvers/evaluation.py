@@ -115,7 +115,7 @@ def evaluate(
             first_trace = None
             for run, policy in reversed(list(enumerate(policies))):
                 # Under arrivals the shipped policy is the online one, as its rivals are.
-                is_online = method == "policy" and problem.has_releases
+                is_online = method == "policy" and policy is None and problem.has_releases
                 if simulated or is_online or method not in solvers.METHODS:
                     rule = online_rule(problem, method, policy, **options)
                     found[:, run, index], first_trace = bench.play(*rule, check)

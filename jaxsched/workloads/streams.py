@@ -22,7 +22,7 @@ from jaxsched.workloads.spec import Stream
 
 
 def end_to_end(first: Array, count: Array, size: int) -> tuple[Array, Array, Array]:
-    """`[size]` slots for some runs of an array: each slot's index there, its run, and if it is used."""
+    """`[size]` slots for some runs of an array: each one's index there, run, and if it is used."""
     ends, slots = jnp.cumsum(count), jnp.arange(size, dtype=jnp.int32)
     run = jnp.minimum((ends <= slots[:, None]).sum(axis=1, dtype=jnp.int32), len(count) - 1)
     return slots + take(first - ends + count, run), run, slots < ends[-1]
@@ -69,6 +69,19 @@ class Streams(struct.PyTreeNode):
         edges = np.pad(np.stack([*ends, places]), [(0, 0), (0, 1)]).astype(np.int32)
         tasks, links = (max(int(a.max()) * stream.range_of("jobs")[1], 1) for a in counts)
         return cls(pool, edges, tasks_of, edges_of, stream, own._replace(tasks=tasks, edges=links))
+
+    def padded_to(self, sizes: Sizes) -> "Streams":
+        """For an environment that is at least as large, with as many devices."""
+        if sizes.devices != self.sizes.devices:
+            raise InputError("streams for training and for validation need the same devices")
+        pool, more = self.pool, sizes.resources - self.pool.limits.needs.shape[1]
+        if sizes.resources:
+            names = "needs", "least", "capacity", "sizes"
+            wider = {
+                name: np.pad(getattr(pool.limits, name), [(0, 0), (0, more)]) for name in names
+            }
+            pool = pool.replace(resources=pool.limits.replace(**wider))
+        return self.replace(pool=pool, sizes=sizes)
 
     def env(self, **options: Any) -> Env:
         """The environment that holds what this draws. `options` go to `Env`."""

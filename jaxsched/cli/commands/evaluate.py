@@ -25,10 +25,10 @@ from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
 
 METHODS_HELP = (
     f"Names with commas between; the rest are compared with the first. Online rules: policy, "
-    f"{', '.join(RULE_NAMES)}. Any other method of `schedule` has its plan replayed. policy:DIR is a "
-    "trained policy, and policy:DIR+DIR or policy:'runs/*' several training seeds. optimal is "
-    "exact, for small graphs with --noise exponential. By default policy,heft,dmdas,replan, or "
-    "the rules that suit resources or arrivals."
+    f"{', '.join(RULE_NAMES)}. Any other method of `schedule` has its plan replayed. policy:DIR "
+    "is a trained policy, and policy:DIR+DIR or policy:'runs/*' several training seeds. optimal "
+    "is exact, for small graphs with --noise exponential. By default policy,heft,dmdas,replan, "
+    "or the rules that suit resources or arrivals."
 )
 
 
@@ -111,9 +111,8 @@ def run(options: Options) -> int:
     for index, (file, problem) in enumerate(zip(options.files, problems, strict=True)):
         means = [figures["by_problem"][index] or 0 for figures in summary["methods"].values()]
         if (alone := single_device(problem)) and 2 * alone.cost(options.objective) < min(means):
-            say(
-                f"note: {file} takes only {alone.cost(options.objective):g} on one device: try the method search"
-            )
+            cost = alone.cost(options.objective)
+            say(f"note: {file} takes only {cost:g} on one device: try the method search")
     for path in options.out:
         if (kind := path.suffix.lower()[1:]) == "json":
             write_atomically(path, f"{as_json}\n")

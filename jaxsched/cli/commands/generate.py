@@ -22,8 +22,9 @@ from jaxsched.workloads.spec import ALL_FAMILIES, MODEL, STREAM, WHOLE_NUMBERS, 
 
 Span = Annotated[Unset[str | None], arg(metavar="X|LOW..HIGH")]
 WORKLOAD_HELP = (
-    f"A graph file, or a folder of them to make a stream from; a random family: {', '.join(ALL_FAMILIES)}; or a program: "
-    f"{', '.join(PROGRAMS)}. cholesky is the program if it has a program's flag, such as --tiles."
+    f"A graph file, or a folder of them to make a stream from; a random family: "
+    f"{', '.join(ALL_FAMILIES)}; or a program: {', '.join(PROGRAMS)}. cholesky is the program if "
+    "it has a program's flag, such as --tiles."
 )
 
 
@@ -142,9 +143,7 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     settings: dict[str, Any] = {name: _span(name, text) for name, text in given.items()}
     if reading.capacity:
         if "=" in reading.capacity:
-            raise InputError(
-                "for a random workload, --capacity is the units of each of --resources, such as 32"
-            )
+            raise InputError("here --capacity is the units of each of --resources, such as 32")
         settings["capacity"] = _span("capacity", reading.capacity)
     named = None
     if reading.devices and ":" in reading.devices:

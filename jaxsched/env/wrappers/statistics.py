@@ -24,24 +24,24 @@ class EpisodeStatistics(EpisodeWrapper):
     """Adds `episode_return`, `episode_length` and `ratio_to_bound` to `info`, beside `makespan`.
 
     They describe the episode so far, so they are final where `step.done` is set. The ratio is the
-    makespan over the problem's lower bound, and 1 where that bound is 0.
+    objective over the problem's lower bound, and 1 where that bound is 0.
     """
 
     def reset(self, key: Array, params: Params) -> tuple[Totals, Step]:
         inner, step = self.env.reset(key, params)
-        return _report(Totals(inner, jnp.float32(0), jnp.int32(0)), step, params)
+        return self._report(Totals(inner, jnp.float32(0), jnp.int32(0)), step, params)
 
     def step(self, state: Totals, action: Array, params: Params) -> tuple[Totals, Step]:
         inner, step = self.env.step(state.inner, action, params)
         totals = Totals(inner, state.reward + step.reward, state.length + ~is_over(state))
-        return _report(totals, step, params)
+        return self._report(totals, step, params)
 
-
-def _report(totals: Totals, step: Step, params: Params) -> tuple[Totals, Step]:
-    bound = params.lower_bound
-    statistics = {
-        "episode_return": totals.reward,
-        "episode_length": totals.length,
-        "ratio_to_bound": jnp.where(bound > 0, core_state(totals).time / bound, 1),
-    }
-    return totals, step.replace(info=step.info | statistics)
+    def _report(self, totals: Totals, step: Step, params: Params) -> tuple[Totals, Step]:
+        cost = self.unwrapped.cost(core_state(totals), params)
+        bound = self.unwrapped.lower_bound(params)
+        statistics = {
+            "episode_return": totals.reward,
+            "episode_length": totals.length,
+            "ratio_to_bound": jnp.where(bound > 0, cost / bound, 1),
+        }
+        return totals, step.replace(info=step.info | statistics)

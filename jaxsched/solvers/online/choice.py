@@ -67,8 +67,8 @@ def require_online(name: str, problem: Problem) -> None:
                 problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target)
             )
             raise InputError(
-                f"the method {name!r} ranks a task by all that follows it, so {parent!r} would show "
-                f"it {child!r}, whose job arrives later; put the two into one job"
+                f"the method {name!r} ranks a task by all that follows it, so {parent!r} would "
+                f"show it {child!r}, whose job arrives later; put the two into one job"
             )
 
 

@@ -32,7 +32,7 @@ class Rollout(NamedTuple):
         graph: `[graphs]` for a network with an encoder; otherwise `None`.
         last: each episode's last `Step`.
         total: the sum of its rewards.
-        ratio: its makespan over the lower bound.
+        ratio: its objective over the lower bound.
     """
 
     graph: Any
@@ -167,9 +167,13 @@ class Trainer:
             return episode.proceed(self.env, actor, first, params)
 
         ends = jax.vmap(play)(keys[1:])
-        bound = jnp.where(params.lower_bound == 0, 1, params.lower_bound)
+        env = self.env.unwrapped
+        costs, bound = (
+            jax.vmap(env.cost, (0, None))(core_state(ends.state), params),
+            env.lower_bound(params),
+        )
         return Rollout(
-            graph, ends.decisions, ends.step, ends.total, core_state(ends.state).time / bound
+            graph, ends.decisions, ends.step, ends.total, costs / jnp.where(bound == 0, 1, bound)
         )
 
     def _assess(

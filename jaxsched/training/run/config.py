@@ -6,13 +6,14 @@ from os import PathLike, fspath
 
 from jaxsched.agent.architecture import Architecture
 from jaxsched.problem import InputError
+from jaxsched.problem.jobs import OBJECTIVES
 from jaxsched.problem.noise import Noise, Transfers
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 from jaxsched.solvers import SHIPPED_POLICY
 from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
 from jaxsched.training.algorithms.recipe import SCHEDULES, Hyperparameters, Recipe
-from jaxsched.workloads.spec import FAMILIES, Workload
+from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 
 SHIPPED = "shipped"
 DEFAULT_WORKLOADS = (
@@ -72,8 +73,9 @@ class Config:
         validation_share: of `graphs`, to hold out for validation.
         generator: your own `key -> params`, in place of `workloads`.
         reward: your own `(before, after, step, params) -> reward`.
-        objective: or your own `(final state, params) -> cost`, to minimise.
+        objective: `makespan`, `mean-completion`, or your own `(final state, params) -> cost`.
         algorithm: `ppo`, or your own `Algorithm`.
+        stream: train and validate on streams of the jobs in `graphs` and `validation`.
     """
 
     seed: int = 0
@@ -98,6 +100,7 @@ class Config:
     reward: Code = None
     objective: Code = None
     algorithm: Code = "ppo"
+    stream: Stream | None = None
 
     def __post_init__(self) -> None:
         for name in ("graphs", "validation"):
@@ -115,8 +118,13 @@ class Config:
         if self.noise:
             check_types(self.noise)
             self.noise.validate()
-        for name in ("generator", "reward", "objective"):
+        for name in ("generator", "reward"):
             require_code(name, getattr(self, name))
+        require_code("objective", self.objective, OBJECTIVES)
+        if self.stream and not self.graphs:
+            raise InputError(
+                "stream draws its jobs from graphs; a workload has its own jobs and load"
+            )
         require_code("algorithm", self.algorithm or "", ["ppo"])
         if self.reward and self.objective:
             raise InputError("give a reward or an objective, not both")
@@ -145,8 +153,12 @@ class Config:
             )
 
     @property
+    def own_objective(self) -> Code:
+        return None if self.objective in OBJECTIVES else self.objective
+
+    @property
     def has_own_code(self) -> bool:
-        parts = self.generator, self.reward, self.objective, self.policy.critic
+        parts = self.generator, self.reward, self.own_objective, self.policy.critic
         plain = self.recipe.optimizer in ("adam", "sgd") and self.recipe.schedule in SCHEDULES
         return any(parts) or not (plain and self.policy.is_built_in and self.algorithm == "ppo")
 

@@ -99,6 +99,14 @@ class Updater:
             return state
         own = self.config.policy
         given = load_policy(path, None if own.is_built_in else own.network)
+        if own.network == "graph":  # only a run with resources or jobs has a layer for those
+            fresh = state.weights["actor"]
+            weights = {
+                name: w for name, w in given.weights.items() if name != "sharing" or name in fresh
+            }
+            given = replace(
+                given, weights={name: fresh[name] for name in fresh if name == "sharing"} | weights
+            )
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
         if given.architecture.mode != own.mode or next(shapes) != next(shapes):
             raise InputError(

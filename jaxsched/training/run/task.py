@@ -1,6 +1,7 @@
 """What a config trains on and for: its source of problems, its environment and its reward."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,16 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsched.agent.policy import build
+from jaxsched.agent.adapter import as_network
+from jaxsched.agent.policy import ENCODER_SEES_ALL, build
 from jaxsched.env.core import Env
+from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.reward import CustomReward
-from jaxsched.problem import InputError
+from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import resolve
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.mesh import jit
 from jaxsched.workloads.generator import Generator, Pool
+from jaxsched.workloads.streams import Streams
 
 VALIDATION_SEED = 0x5EED
 
@@ -30,26 +34,47 @@ class Task:
         self.config, self.files = config, files.split(config.validation_share)
         own = [resolve(config.generator)] if config.generator else config.workloads
         self.generator = own[0] if isinstance(own[0], Generator) else Generator(*own)
-        fitting = (
-            Env.fitting([*files.training, *files.validation], **asdict(config.env))
-            if files.training
-            else None
-        )
-        self.env = fitting or self.generator.env(**asdict(config.env))
+        options = asdict(config.env)
+        if config.objective and not config.own_objective:
+            options["objective"] = config.objective
+        self._streams = None
+        if config.stream:
+            # The generator then serves only to validate.
+            own_files = self.files.training, self.files.validation or self.files.training
+            both = [Streams.of(files, **asdict(config.stream)) for files in own_files]
+            sizes = Sizes(*map(max, *(streams.sizes for streams in both)))
+            self._streams, held_out = (streams.padded_to(sizes) for streams in both)
+            self.generator = Generator(lambda key: held_out(key))
+        if files.training and not config.stream:
+            self.env = Env.fitting([*files.training, *files.validation], **options)
+        else:
+            self.env = self.generator.env(**options)
+        if self.env.max_resources and not config.noise:  # or each episode has room for retries
+            self.env = replace(self.env, max_failures=0)
+        is_online = self.env.arrivals and config.policy.mode == "dispatch"
+        if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
+            raise InputError(ENCODER_SEES_ALL)
         self.draw = jit(self._draw, 0, static_argnums=1)
 
     @cached_property
-    def source(self) -> Generator | Pool:
+    def source(self) -> Generator | Pool | Streams:
+        if self._streams:
+            return self._streams
         if self.files.training:
             return Pool.of(self.files.training, self.env)
         count = self.config.fixed_graphs
         return Pool(self.draw(np.uint32(VALIDATION_SEED), count)) if count else self.generator
 
+    @property
+    def held_out(self) -> Sequence[Problem]:
+        """The problems to validate on as they are, if there are such."""
+        return () if self.config.stream else self.files.validation
+
     def build(self, env: Env) -> tuple[Any, Any, Any]:
         """`jaxsched.build`, with the config's own reward."""
         seen, actor, critic = build(self.config.policy, env)
-        if self.config.objective:
-            seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.objective)))
+        if self.config.own_objective:
+            seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.own_objective)))
         elif self.config.reward:
             seen = CustomReward(seen, resolve(self.config.reward))
         return seen, actor, critic

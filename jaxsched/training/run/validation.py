@@ -25,19 +25,19 @@ from jaxsched.training.run.task import VALIDATION_SEED, Task
 from jaxsched.workloads.generator import Pool
 from jaxsched.workloads.noisy import Noisy
 
-Graphs = tuple[Params, np.ndarray]  # with HEFT's makespans
+Graphs = tuple[Params, np.ndarray]  # with HEFT's costs
 
 
 class Validator:
     def __init__(self, task: Task) -> None:
         self.task, config, env = task, task.config, task.env
-        if (held_out := task.files.validation) and not tied_sizes(config.policy, env):
+        if (held_out := task.held_out) and not tied_sizes(config.policy, env):
             fit = Env.fitting(held_out)
             env = replace(env, max_tasks=fit.max_tasks, max_devices=fit.max_devices)
         edges = max((problem.num_edges for problem in held_out), default=env.max_edges)
         # With the gaps that `jaxsched schedule` has, so that it repeats these makespans.
         self._env = replace(env, max_edges=edges, max_gaps=MAX_GAPS)
-        self._heft = jit(jax.vmap(lambda params: heft(params).time * params.scale), 0)
+        self._heft = jit(jax.vmap(lambda params: env.cost(heft(params), params) * params.scale), 0)
         self._disturbed = jit(self._disturb, 0)
         self._packed: dict[tuple[int, int], Packed] = {}
 
@@ -50,10 +50,12 @@ class Validator:
             self._packed[lanes, width] = Packed(self._play_all, devices, width)
         (params, baseline), config, rows = graphs, self.task.config, []
         episodes = draw * len(baseline) + np.arange(len(baseline), dtype=np.int32)
-        for makespans, returns in self._packed[lanes, width](actors, (params, episodes)):
-            ratios = np.divide(makespans, baseline, out=np.ones_like(baseline), where=baseline > 0)
+        for makespans, costs, returns in self._packed[lanes, width](actors, (params, episodes)):
+            ratios = np.divide(costs, baseline, out=np.ones_like(baseline), where=baseline > 0)
             means = {"validation_ratio": ratios.mean(), "validation_makespan": makespans.mean()}
-            if config.reward or config.objective:
+            if self._env.objective != "makespan":
+                means["validation_mean_completion"] = costs.mean()
+            if config.reward or config.own_objective:
                 means["validation_cost"] = -returns.mean()
             rows.append({name: float(mean) for name, mean in means.items()})
         return rows
@@ -65,8 +67,8 @@ class Validator:
     def fresh_graphs(self, draw: int) -> Graphs:
         """Draw 0 is the validation graphs. Another compiles nothing new."""
         task, config, seed = self.task, self.task.config, np.uint32(VALIDATION_SEED + 2 * draw)
-        if task.files.validation:
-            graphs = Pool.of(task.files.validation, self._env).problems
+        if task.held_out:
+            graphs = Pool.of(task.held_out, self._env).problems
         elif isinstance(task.source, Pool):
             graphs = task.source.problems
         else:
@@ -88,8 +90,9 @@ class Validator:
     def _play_all(self, actor: Variables, shared: Any) -> Any:
         return jax.vmap(partial(self._play, actor))(*shared)
 
-    def _play(self, actor: Variables, params: Params, draw: Array) -> tuple[Array, Array]:
+    def _play(self, actor: Variables, params: Params, draw: Array) -> tuple[Array, ...]:
         env, network, _ = self.task.build(self._env)
         first = episode.begin(env, jax.random.key(draw), params, greedy=True)
         last = episode.proceed(env, as_network(network).actor(actor, params), first, params)
-        return last.step.info["makespan"], last.total
+        info = last.step.info
+        return info["makespan"], info[self._env.objective.replace("-", "_")], last.total

@@ -92,7 +92,9 @@ def work_bound(params: Params) -> Array:
         work = jnp.where(params.eligible, params.times * shares, jnp.inf)
         return device_prices(params.replace(times=work, resources=None))[1]
 
-    return jax.vmap(of_resource, 2)(params.resources.shares(params.resources.held())).max()
+    return jax.vmap(of_resource, 2)(
+        params.resources.shares(params.resources.held(params.times))
+    ).max()
 
 
 def cheapest_loads(params: Params, costs: Array) -> Array:

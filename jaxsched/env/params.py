@@ -92,7 +92,7 @@ class Params(struct.PyTreeNode):
         """`[n, k]` each time, by the greatest share of a device's capacities that it holds."""
         if self.resources is None:
             return self.times
-        shares = self.resources.shares(self.resources.held()).max(axis=-1)
+        shares = self.resources.shares(self.resources.held(self.times)).max(axis=-1)
         return jnp.where(self.eligible, self.times * shares, jnp.inf)
 
     @property

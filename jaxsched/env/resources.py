@@ -53,9 +53,10 @@ class Resources(struct.PyTreeNode):
         """`[k, r]` where amounts count."""
         return self.least < self.capacity
 
-    def held(self, tasks: Array | None = None) -> Array:
-        """`[..., k, r]` what some tasks, or all, hold on each device while they run."""
-        return jnp.clip(rows(self.needs, tasks)[..., None, :], self.least, self.capacity)
+    def held(self, times: Array, tasks: Array | None = None) -> Array:
+        """`[..., k, r]` what some tasks, or all, hold while they run for their `[n, k]` times."""
+        needs = rows(self.needs, tasks)[..., None, :] * (rows(times, tasks) > 0)[..., None]
+        return jnp.clip(needs, self.least, self.capacity)
 
     def shares(self, amounts: Array) -> Array:
         """`[..., k, r]` amounts as shares of the capacities."""
@@ -82,8 +83,8 @@ def rows(array: Array, tasks: Array | None) -> Array:
     return array if tasks is None else take(array, tasks)
 
 
-def open_ledger(resources: Resources, real: Array, users: Array | None = None) -> Ledger | None:
-    """With the `[n]` `real` tasks at home. `None` if nothing is kept."""
+def open_ledger(resources: Resources, times: Array, users: Array | None = None) -> Ledger | None:
+    """With each task at home. `None` if nothing is kept."""
     if not resources.has_keeps:
         return None
     home, k = jnp.asarray(resources.home), len(resources.capacity)
@@ -91,19 +92,19 @@ def open_ledger(resources: Resources, real: Array, users: Array | None = None) -
         slots = (resources.keeps * k + home[:, None]).ravel()
         users = add_at(jnp.zeros(len(resources.sizes) * k, jnp.int32), slots, 1).reshape(-1, k)
     room = jnp.maximum(resources.capacity - _total(resources, users > 0, resources.sizes), 0)
-    at_home = real[:, None] & (home[:, None] == jnp.arange(k))
-    peak = jnp.where(at_home[..., None], resources.held(), 0).max(axis=0)
+    at_home = (times < jnp.inf) & (home[:, None] == jnp.arange(k))
+    peak = jnp.where(at_home[..., None], resources.held(times), 0).max(axis=0)
     return Ledger(home, users, room, jnp.minimum(peak, room))
 
 
 def offer(
-    resources: Resources, ledger: Ledger | None, tasks: Array | None
+    resources: Resources, times: Array, ledger: Ledger | None, tasks: Array | None
 ) -> tuple[Array, Array, Array]:
     """What tasks would hold on each device, the room there once they keep theirs, and if they may.
 
     The shapes are `[..., k, r]` twice, and `[..., k]`.
     """
-    held = resources.held(tasks)
+    held = resources.held(times, tasks)
     if ledger is None:
         return (
             held,

@@ -31,7 +31,7 @@ def resource_columns(
     if params.resources is None:
         return dict.fromkeys(columns.RESOURCES, jnp.zeros(device.shape, jnp.float32))
     resources, stated = params.resources, params.resources.stated
-    held, room, _ = offer(resources, state.ledger, found.task)
+    held, room, _ = offer(resources, params.times, state.ledger, found.task)
     before = state.ledger.room if state.ledger else resources.capacity
     if isinstance(state, PlanState):
         used, blocked = state.profile.use_at(found.start), jnp.float32(0)

@@ -37,7 +37,11 @@ class PlanState(State):
 
     def admits(self, params: Params, tasks: Array | None = None) -> Array:
         able = super().admits(params, tasks)
-        return able & offer(params.resources, self.ledger, tasks)[2] if self.ledger else able
+        return (
+            able & offer(params.resources, params.times, self.ledger, tasks)[2]
+            if self.ledger
+            else able
+        )
 
     def startable(self, params: Params) -> Array:
         return self.ready & bits.pack_bits(self.admits(params, params.order).T)
@@ -77,9 +81,7 @@ def initial(key: Array, params: Params, max_gaps: int) -> PlanState:
     if params.resources:
         segments = min(SEGMENTS_A_GAP * max_gaps, 2 * n + 1)  # a placement adds at most two
         profile = Profile.empty(k, segments, params.resources.needs.shape[1])
-        return state.replace(
-            profile=profile, ledger=open_ledger(params.resources, params.task_mask)
-        )
+        return state.replace(profile=profile, ledger=open_ledger(params.resources, params.times))
     gap_start, gap_end = no_gaps(k, min(max_gaps, n))  # and at most one gap
     return state.replace(gap_start=gap_start, gap_end=gap_end)
 
@@ -106,7 +108,7 @@ def earliest_starts(state: PlanState, params: Params, tasks: Array) -> Array:
     arrival, times = take(state.arrival, tasks), take(params.times, tasks)
     if state.profile is None:
         return earliest_fit(arrival, times, state.gap_start, state.gap_end, state.free)
-    held, room, allowed = offer(params.resources, state.ledger, tasks)
+    held, room, allowed = offer(params.resources, params.times, state.ledger, tasks)
     return jnp.where(allowed, state.profile.earliest_fit(arrival, times, room - held), jnp.inf)
 
 
@@ -146,7 +148,9 @@ def _share_device(
     active: Array,
 ) -> tuple[PlanState, Array]:
     """With the task in the profile and the ledger; and its start."""
-    held, room = (take(a, device) for a in offer(params.resources, state.ledger, task)[:2])
+    held, room = (
+        take(a, device) for a in offer(params.resources, params.times, state.ledger, task)[:2]
+    )
     own = Profile(take(state.profile.begins, device), take(state.profile.use, device))
     start, occupies = own.earliest_fit(arrival, time, room - held), active & (time > 0)
     span = jnp.where(occupies, start, 0), jnp.where(occupies, start + time, 0)

@@ -82,7 +82,7 @@ def initial(
         stepped=jnp.bool_(False),
         over=jnp.zeros(len(resources.needs), bool),
         holding=jnp.zeros(resources.needs.shape, jnp.int32),
-        ledger=open_ledger(resources, params.task_mask),
+        ledger=open_ledger(resources, params.times),
     )
     return settle(state, params)
 
@@ -91,7 +91,10 @@ def assign(
     state: SharingState, params: Params, task: Array, device: Array, active: Array
 ) -> SharingState:
     """Give a ready task to a device with room. Nothing changes unless `active`."""
-    held, ledger = take(offer(params.limits, state.ledger, task)[0], device), state.ledger
+    held, ledger = (
+        take(offer(params.limits, params.times, state.ledger, task)[0], device),
+        state.ledger,
+    )
     if ledger is not None:
         ledger = move(params.limits, ledger, task, device, active)
         ledger = with_peak(ledger, device, take(state.used, device) + held, active)
@@ -159,5 +162,5 @@ def settle(state: SharingState, params: Params) -> SharingState:
 
 def margins(state: SharingState, params: Params) -> tuple[Array, Array]:
     """`[n, k, r]` the most that others may use beside a task, and `[n, k]` where it may go."""
-    held, room, allowed = offer(params.limits, state.ledger, None)
+    held, room, allowed = offer(params.limits, params.times, state.ledger, None)
     return room - held, allowed & params.eligible

@@ -13,6 +13,8 @@ from jaxsched.env.ops import put, take
 from jaxsched.env.params import TIE, Params
 from jaxsched.problem.noise import Transfers
 
+PAST = -1.0  # a moment before every event that is still to come
+
 
 def initial(key: Array, params: Params, transfers: Transfers, max_failures: int) -> SharingState:
     n, is_noisy = len(params.times), params.noise is not None or transfers != "on_finish"
@@ -47,7 +49,7 @@ def _advance(state: SharingState, params: Params, wait: Array) -> SharingState:
         state, going = carry
         outage = _next_outage(state) if params.noise is not None else jnp.float32(jnp.inf)
         moment, interrupted = _next_choice(state, params, wait & (nth == 0), outage)
-        moment, interrupted = jnp.where(going, moment, -1), going & interrupted
+        moment, interrupted = jnp.where(going, moment, PAST), going & interrupted
         wake = state.future.wake
         state = sharing.finish(state, params, wake <= moment, wake).replace(
             time=jnp.maximum(state.time, moment),
@@ -79,8 +81,9 @@ def _next_choice(
 ) -> tuple[Array, Array]:
     """The first moment with a choice, or else the last event; or the `outage`, if that is first."""
     wake, waiting = state.future.wake, (state.device < 0) & params.task_mask
-    ends = take(jnp.where(state.over, 0, wake), params.source)
-    ready_at = ops.max_at(params.release, params.target, jnp.where(params.edge_mask, ends, 0))
+    ends = take(jnp.where(state.over, PAST, wake), params.source)
+    release = jnp.where(params.release > state.time, params.release, PAST)
+    ready_at = ops.max_at(release, params.target, jnp.where(params.edge_mask, ends, PAST))
     ready_at = jnp.where(waiting, ready_at, jnp.inf)
     coming = jnp.where(waiting & (ready_at > state.time), ready_at, wake)
     spare, allowed = sharing.margins(state, params)
@@ -88,13 +91,13 @@ def _next_choice(
     there = state.in_progress[:, None] & (state.device[:, None] == jnp.arange(len(state.free)))
 
     def has_choice(moment: Array) -> Array:
-        """Once the events up to `moment` are over; none, if it is below 0."""
+        """Once the events up to `moment` are over."""
         running = there & (wake > moment)[:, None]
         used = jnp.where(running[..., None], state.holding[:, None], 0).sum(axis=0)
-        ready = ready_at <= jnp.maximum(moment, state.time)
+        ready = ready_at <= moment
         return (ready[:, None] & allowed & ops.reduce(jnp.logical_and, used <= spare)).any()
 
-    stays = ~wait & has_choice(jnp.float32(-1))
+    stays = ~wait & has_choice(jnp.float32(PAST))
 
     def by_trying_all() -> Array:
         return jnp.where(jax.vmap(has_choice)(coming * (1 + TIE)), coming, jnp.inf).min()
@@ -105,7 +108,7 @@ def _next_choice(
             moment = jnp.where(carry[1], moment, carry[0])
             return moment, carry[1] & (moment < jnp.inf) & ~has_choice(moment * (1 + TIE))
 
-        first = jnp.float32(-1), ~stays & ~state.done
+        first = jnp.float32(PAST), ~stays & ~state.done
         return ops.loop(lambda _, carry: carry[1], look, first, len(wake) + 1, small=False)[0]
 
     choice = ops.dense_or_indexed(by_trying_all, one_by_one, small=params.is_small) * (1 + TIE)
@@ -115,7 +118,7 @@ def _next_choice(
     interrupted = (outage < jnp.inf) & jnp.where(
         stays, outage <= state.time, is_stuck | (outage <= last)
     )
-    return jnp.where(interrupted, outage, jnp.where(stays, -1, last)), interrupted
+    return jnp.where(interrupted, outage, jnp.where(stays, PAST, last)), interrupted
 
 
 def _coming_outages(state: SharingState) -> Array:

@@ -17,7 +17,7 @@ from jaxsched.solvers.online.rule import Rule, first_of, give
 
 
 class ByScore(Rule):
-    """Of the pairs that fit now, one of the least score; then by rank, and by finish."""
+    """Of the tasks that fit now, one of least score, then by rank. It goes where it ends first."""
 
     needs_jobs: ClassVar[bool] = True
 
@@ -31,7 +31,8 @@ class ByScore(Rule):
         best = legal & at_most(scores, scores.min())
         task, found = first_of(bits.pack_bits(take(best.any(axis=1), params.order)), params)
         finish = view_of(state, params).finishes(state, params, task)
-        device = first_least(jnp.where(take(best, task), finish, jnp.inf))
+        finish = jnp.where(take(legal, task), finish, jnp.inf)
+        device = first_least(jnp.where(at_most(finish, finish.min()), take(scores, task), jnp.inf))
         return memory, give(params, task, device, found)
 
 
@@ -68,6 +69,6 @@ class Tetris(ByScore):
     """The pair whose needs are best aligned with the device's free room (Grandl et al., 2014)."""
 
     def scores(self, state: SharingState, params: Params) -> Array:
-        held, room, _ = offer(params.limits, state.ledger, None)
+        held, room, _ = offer(params.limits, params.times, state.ledger, None)
         shares = params.limits.shares
         return 1 / (1e-9 + (shares(held) * shares(room - state.used)).sum(axis=-1))

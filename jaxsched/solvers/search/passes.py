@@ -186,7 +186,9 @@ def list_schedule(
         if resources is None:
             timeline, best, begin = timeline.place(arrival, times, penalty(task), chronological)
         else:
-            timeline, best, begin = timeline.place(resources, task, arrival, times, penalty(task))
+            timeline, best, begin = timeline.place(
+                resources, graph.times, task, arrival, penalty(task)
+            )
         return (
             put(device, task, best),
             put(start, task, begin),
@@ -223,7 +225,7 @@ def after_inputs(graph: TwoWayGraph, side: Array, visit: Array, key: Array) -> A
 
 def _ledger(graph: TwoWayGraph, home: Array) -> Any:
     """`open_ledger` with no scatter, which a native loop cannot hold."""
-    resources, (n, k) = graph.resources.replace(home=home), graph.times.shape
+    resources, k = graph.resources.replace(home=home), graph.times.shape[1]
     if not resources.has_keeps:
         return None
 
@@ -235,4 +237,4 @@ def _ledger(graph: TwoWayGraph, home: Array) -> Any:
         return lax.fori_loop(0, resources.keeps.shape[1], add, users)
 
     users = for_tasks(graph, count, jnp.zeros((len(resources.sizes), k), jnp.int32))
-    return open_ledger(resources, jnp.arange(n) < graph.num_tasks, users)
+    return open_ledger(resources, graph.times, users)

@@ -155,9 +155,10 @@ class Shared(NamedTuple):
         return cls(Profile.empty(k, min(2 * n + 1, MOST_SEGMENTS), r), ledger)
 
     def place(
-        self, resources: Resources, task: Array, arrival: Array, times: Array, penalty: Array
+        self, resources: Resources, all_times: Array, task: Array, arrival: Array, penalty: Array
     ) -> Placed:
-        (held, room, allowed), profile = offer(resources, self.ledger, task), self.profile
+        held, room, allowed = offer(resources, all_times, self.ledger, task)
+        times, profile = take(all_times, task), self.profile
         costs, most = jnp.where(allowed, times + penalty, jnp.inf), room - held
         if isinstance(profile, Profile):
             starts = profile.earliest_fit(arrival, times, most)

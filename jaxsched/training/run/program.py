@@ -1,6 +1,7 @@
 """The compiled updates, for any number of trials of one shape. A run alone is a pack of one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 

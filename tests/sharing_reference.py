@@ -1,0 +1,137 @@
+"""Plan and Dispatch with resources and releases, in plain Python and exact fractions."""
+
+import math
+from fractions import Fraction
+
+from jaxsched.problem.packing import homes
+from tests.resource_problems import need
+
+
+def exact(number):
+    return Fraction(number).limit_denominator(1000) if number < math.inf else math.inf
+
+
+class Rules:
+    def __init__(self, problem):
+        self.problem, self.tasks = problem, range(problem.num_tasks)
+        self.devices, self.home = range(problem.num_devices), list(homes(problem))
+        self.times = [list(map(exact, row)) for row in problem.times]
+        self.release = list(map(exact, problem.release))
+        self.edges = list(zip(problem.source, problem.target, problem.data, strict=True))
+        self.limits = [
+            {r: exact(c[j]) for r, c in problem.platform.capacity.items() if c[j] < math.inf}
+            for j in self.devices
+        ]
+        self.peak = [
+            {
+                r: max((self.need(i, j, r) for i in self.tasks if self.home[i] == j), default=0)
+                for r in self.limits[j]
+            }
+            for j in self.devices
+        ]
+        self.spans = {}  # task: (when it takes its needs, start, finish)
+
+    def need(self, task, j, resource):
+        return exact(need(self.problem, task, resource)) if self.times[task][j] else 0
+
+    def room(self, task, j, resource):
+        """What is left of device `j` if `task` is kept there too."""
+        problem, here = self.problem, {task, *(i for i in self.tasks if self.home[i] == j)}
+        kept = sum(exact(problem.keeps[resource][i]) for i in here if resource in problem.keeps)
+        kept += sum(exact(s.keeps.get(resource, 0)) for s in problem.shared if here & {*s.tasks})
+        return self.limits[j][resource] - kept
+
+    def may_go(self, task, j):
+        return self.times[task][j] < math.inf and all(
+            max(self.need(task, j, r), self.peak[j][r]) <= self.room(task, j, r)
+            for r in self.limits[j]
+        )
+
+    def fits(self, task, j, others):
+        return ("cores" in self.limits[j] or not others) and all(
+            sum(self.need(i, j, r) for i in [task, *others]) <= self.room(task, j, r)
+            for r in self.limits[j]
+        )
+
+    def parents(self, task):
+        return [parent for parent, child, _ in self.edges if child == task]
+
+    def arrival(self, task, j):
+        delay = self.problem.platform.delay
+        inputs = [(a, data) for a, b, data in self.edges if b == task]
+        moments = (self.spans[a][2] + exact(float(delay(x, self.home[a], j))) for a, x in inputs)
+        return max([self.release[task], *moments])
+
+    def note_peak(self, j, together):
+        for r in self.limits[j]:
+            self.peak[j][r] = max(self.peak[j][r], sum(self.need(i, j, r) for i in together))
+
+
+class Plan(Rules):
+    def legal(self):
+        ready = [
+            i for i in self.tasks if i not in self.spans and {*self.parents(i)} <= {*self.spans}
+        ]
+        return [(i, j) for i in ready for j in self.devices if self.may_go(i, j)]
+
+    def crowds(self, j, start, finish):
+        there = {i: span for i, span in self.spans.items() if self.home[i] == j}
+        moments = [start, *(a for _, a, _ in there.values() if start < a < finish)]
+        return [[i for i, (_, a, b) in there.items() if a <= t < b] for t in moments]
+
+    def step(self, action):
+        task, j = action
+        time, start = self.times[task][j], self.arrival(task, j)
+        if time:
+            for start in sorted({start, *(b for _, _, b in self.spans.values() if b > start)}):  # noqa: B020
+                crowds = self.crowds(j, start, start + time)
+                if all(self.fits(task, j, others) for others in crowds):
+                    break
+            for others in crowds:
+                self.note_peak(j, [task, *others])
+        self.home[task], self.spans[task] = j, (start, start, start + time)
+
+
+class Dispatch(Rules):
+    def __init__(self, problem):
+        super().__init__(problem)
+        self.now, self.over = 0, set()
+        self.move_on(wait=False)
+
+    def running(self, j=None):
+        return [i for i in self.spans.keys() - self.over if j in (None, self.home[i])]
+
+    def pairs(self):
+        ready = [
+            i
+            for i in self.tasks
+            if i not in self.spans
+            and {*self.parents(i)} <= self.over
+            and self.release[i] <= self.now
+        ]
+        return [
+            (i, j)
+            for i in ready
+            for j in self.devices
+            if self.may_go(i, j) and self.fits(i, j, self.running(j))
+        ]
+
+    def legal(self):
+        return [None] * bool(self.running()) + self.pairs()
+
+    def step(self, action):
+        if action:
+            task, j = action
+            start = max(self.now, self.arrival(task, j))
+            self.note_peak(j, [task, *self.running(j)])
+            self.home[task], self.spans[task] = j, (self.now, start, start + self.times[task][j])
+        self.move_on(wait=action is None)
+
+    def move_on(self, wait):
+        while (wait or not self.pairs()) and len(self.over) < len(self.tasks):
+            free = [
+                i for i in self.tasks if i not in self.spans and {*self.parents(i)} <= self.over
+            ]
+            releases = [self.release[i] for i in free if self.release[i] > self.now]
+            self.now, wait = min([*releases, *(self.spans[i][2] for i in self.running())]), False
+            self.over |= {i for i in self.running() if self.spans[i][2] <= self.now}

@@ -1,0 +1,157 @@
+"""The compiled methods on problems with resources and releases."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from jaxsched import InputError, InputWarning, Noise, evaluate, schedule, use_ops
+from jaxsched.env.packing import Sizes
+from jaxsched.problem.jobs import OBJECTIVES
+from jaxsched.solvers import decode
+from jaxsched.solvers.online import JOB_RULES, RULE_NAMES, choice
+from jaxsched.solvers.search import chains
+from tests.resource_problems import brute_force, independent, resource_problem
+
+
+@pytest.fixture(autouse=True)
+def one_bucket(monkeypatch):
+    """So that problems with and without each feature share their compilations."""
+    usual = decode.bucket
+
+    def bucket(problem, objective="makespan"):
+        if Sizes.of(problem).tasks > 16 or problem.name == "plain":
+            return usual(problem, objective)
+        sizes = {"max_tasks": 16, "max_devices": 4, "max_edges": 64, "max_resources": 3}
+        return replace(usual(problem, objective), **sizes, max_keeps=4, arrivals=True)
+
+    for module in (decode, chains, choice):
+        monkeypatch.setattr(module, "bucket", bucket)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_every_method_passes_the_checker(objective):
+    """`schedule` runs the checker itself."""
+    for seed in range(40):
+        problem = resource_problem(seed, tasks=(4, 14))
+        found = {
+            method: schedule(problem, method, iterations=200, objective=objective).cost()
+            for method in ("heft", "policy", "random-heft", "search")
+        }
+        assert found["search"] <= min(found["heft"], found["policy"]) + 1e-9, seed
+        assert found["random-heft"] <= found["heft"]
+
+
+@pytest.mark.parametrize("form", ["auto", pytest.param("dense", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_the_search_finds_small_optima(objective, form):
+    ratios = []
+    for seed in range(40):
+        problem = resource_problem(seed, tasks=(4, 5), devices=(1, 2), shortest=1)
+        with use_ops(form):
+            found = schedule(problem, policy="none", iterations=2000, objective=objective)
+        ratios.append(found.cost() / brute_force(problem)[objective])
+    assert min(ratios) > 1 - 1e-9 and np.mean(np.array(ratios) < 1 + 1e-6) >= 0.95
+
+
+def test_the_search_swaps_what_fills_two_devices():
+    keeps, classes = {"memory": 3}, {"classes": ["a", "b"]}
+    problem = independent([1, 1], {"memory": 4}, 2, keeps=keeps)
+    problem = problem.replace(
+        class_times=[[5, 6], [1, 9]], platform=problem.platform.replace(**classes)
+    )
+    assert schedule(problem, policy="none", iterations=400).makespan == 6
+
+
+def stream(seed, late_tasks=4, scale=1.0, late=12.0, capacity=None):
+    """Two jobs that come early, and one that comes `late`, which the arguments vary."""
+    rng, sizes = np.random.default_rng(seed), [5, 5, late_tasks]
+    job = np.repeat(range(3), sizes)
+    times = rng.uniform(1, 9, (16, 2))[: len(job)] * np.where(job == 2, scale, 1)[:, None]
+    cores = rng.integers(1, 4, 16)[: len(job)]
+    child = np.flatnonzero(np.diff(job) == 0)[::2] + 1
+    problem = independent(times[:, 0], capacity or {}, 2, needs={"cores": cores})
+    return problem.replace(
+        class_times=times,
+        platform=problem.platform.replace(classes=["a", "b"]),
+        source=child - 1,
+        target=child,
+        data=times[child, 0] / 3,
+        release=np.array([0, 2, late])[job],
+        job=list(map(str, job)),
+        name="" if capacity else "plain",
+    )
+
+
+def first_traces(problem, methods, **options):
+    traces = {}
+
+    def keep(label, _, trace):
+        traces[label] = trace()
+
+    evaluate(problem, methods, Noise(), draws=1, check=True, on_result=keep, **options)
+    return traces
+
+
+@pytest.mark.parametrize(
+    ("methods", "capacity", "objective"),
+    [
+        (("policy", "critical-path", *JOB_RULES), {"cores": 4}, "mean-completion"),
+        pytest.param(("policy", *RULE_NAMES), None, "makespan", marks=pytest.mark.slow),
+    ],
+)
+def test_no_online_method_sees_a_job_before_it_arrives(methods, capacity, objective):
+    def early(seed, **late_job):
+        problem = stream(seed, capacity=capacity, **late_job)
+        traces = first_traces(problem, methods, objective=objective).items()
+        return {
+            name: sorted(
+                (a.task, a.device, a.assigned) for a in trace.attempts if a.assigned < 11.99
+            )
+            for name, trace in traces
+        }
+
+    for seed in range(8):
+        usual = early(seed)
+        assert all(len(attempts) >= 3 for attempts in usual.values())
+        for other in ({"scale": 300.0}, {"late_tasks": 6, "scale": 0.01}, {"late": 500.0}):
+            for name, attempts in early(seed, **other).items():
+                assert np.array(attempts) == pytest.approx(np.array(usual[name]), abs=1e-3), name
+
+
+def test_the_rules_equal_their_twins_on_the_host():
+    for seed in range(20):
+        problem = stream(seed, capacity={"cores": 4})
+        problem = problem.replace(data=0 * problem.data)
+        for name, trace in first_traces(problem, JOB_RULES).items():
+            finish = trace.columns.finish[np.argsort(trace.columns.task)]
+            assert finish == pytest.approx(schedule(problem, name).finish, abs=1e-3), (name, seed)
+
+
+def test_evaluate_compares_by_the_objective():
+    problem = independent([4, 1], {"cores": 2}, needs={"cores": 2})
+    methods = evaluate(problem, ["sjf", "heft"], objective="mean-completion").summary()["methods"]
+    assert [(m["mean_completion"], m["mean_makespan"]) for m in methods.values()] == [
+        (3, 5),
+        (4.5, 5),
+    ]
+    assert methods["sjf"]["ratio_to_heft"] == pytest.approx(3 / 4.5)
+
+
+def test_a_plan_is_replayed_with_what_it_keeps_under_noise():
+    noise = Noise(cv=0.3, failures=1)
+    for seed in range(25):
+        problem = resource_problem(seed, tasks=(4, 14), releases=False)
+        found = evaluate(problem, ["heft"], noise, draws=4, check=True)
+        assert np.isfinite(found.makespans["heft"]).all()
+
+
+def test_a_method_that_cannot_honour_a_problem_refuses_by_name():
+    shared = stream(0, capacity={"cores": 4})
+    with pytest.raises(InputError, match=r"'dmdas' runs one task at a time.*sjf"):
+        evaluate(shared, ["sjf", "dmdas"])
+    linked = shared.replace(source=[0], target=[12], data=[0])
+    with pytest.raises(InputError, match="'t0' would show it 't12'"):
+        evaluate(linked, ["critical-path"])
+    with pytest.warns(InputWarning, match="a plan knows each job before it arrives.*: heft"):
+        evaluate(shared, ["sjf", "heft"])

@@ -110,7 +110,7 @@ class Env:
 
     @classmethod
     def holding(cls, sizes: Sizes, **options: Any) -> "Env":
-        limits = {"max_resources": sizes.resources, "max_keeps": sizes.keeps}
+        limits: dict[str, Any] = {"max_resources": sizes.resources, "max_keeps": sizes.keeps}
         return cls(*sizes[:3], **limits | {"arrivals": sizes.arrivals} | options)
 
     @property

@@ -35,16 +35,18 @@ class Sizes(NamedTuple):
     def held_by(cls, params: Params) -> "Sizes":
         """Of one problem's `params`, or of a batch's."""
         table = params.resources
-        limits = (table.needs.shape[-1], table.keeps.shape[-1]) if table else (0, 0)
+        resources, keeps = (table.needs.shape[-1], table.keeps.shape[-1]) if table else (0, 0)
         tasks, devices = params.times.shape[-2:]
-        return cls(tasks, devices, params.source.shape[-1], *limits, params.jobs is not None)
+        return cls(
+            tasks, devices, params.source.shape[-1], resources, keeps, params.jobs is not None
+        )
 
     @classmethod
     def of(cls, problem: Problem) -> "Sizes":
         table = problem.resources
-        limits = (len(table.names), table.keeps.shape[1]) if table else (0, 0)
+        resources, keeps = (len(table.names), table.keeps.shape[1]) if table else (0, 0)
         counts = problem.num_tasks, problem.num_devices, problem.num_edges
-        return cls(*counts, *limits, problem.has_releases)
+        return cls(*counts, resources, keeps, problem.has_releases)
 
 
 def pack_on_host(problem: Problem, sizes: Sizes) -> Params:

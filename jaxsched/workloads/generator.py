@@ -24,6 +24,7 @@ from jaxsched.workloads.spec import ALLOWED, RESOURCES, STREAM, WHOLE_NUMBERS, W
 from jaxsched.workloads.streams import end_to_end, released
 
 OF_EACH_JOB = "tasks", "depth", "degree"  # the other settings are drawn once for a stream
+Arrays = tuple[Array, Array, Array, Array, Array, Array]  # the arguments of `assemble`
 
 
 @jax.tree_util.register_static
@@ -85,7 +86,7 @@ class Generator:
         load = jnp.where(drawn["jobs"] > 1, drawn["load"], jnp.inf)
         return released(jax.random.fold_in(key, 13), params, job, load)
 
-    def _stream(self, key: Array) -> tuple[Array, tuple[Array, ...], Array]:
+    def _stream(self, key: Array) -> tuple[Array, Arrays, Array]:
         """Like `_graph`, for several end to end; and each task's job."""
         most, n = self._most("jobs"), self._graph_sizes[0]
         keys = jax.random.split(jax.random.fold_in(key, 10), most)
@@ -97,8 +98,8 @@ class Generator:
         task, job, exists = end_to_end(jnp.arange(most) * n, counts, most * n)
         times = jnp.where(exists[:, None], take(times.reshape(most * n, -1), task), jnp.inf)
         first, real = (jnp.cumsum(counts) - counts)[:, None], real & wanted[:, None]
-        edges = real * (first + source), real * (first + target), data, real
-        return choice[0], (times, *map(jnp.ravel, edges), classes[0]), job
+        source, target = (jnp.ravel(real * (first + ends)) for ends in (source, target))
+        return choice[0], (times, source, target, data.ravel(), real.ravel(), classes[0]), job
 
     def _sharing(self, key: Array, choice: Array) -> dict[str, Array]:
         names = [*STREAM, *RESOURCES]
@@ -106,10 +107,8 @@ class Generator:
             choice, names, jax.random.uniform(jax.random.fold_in(key, 11), (len(names),))
         )
 
-    def _graph(
-        self, key: Array, platform_key: Array | None = None
-    ) -> tuple[Array, tuple[Array, ...]]:
-        """An index in `_choices`, and the arguments of `assemble`."""
+    def _graph(self, key: Array, platform_key: Array | None = None) -> tuple[Array, Arrays]:
+        """An index in `_choices`, and a graph."""
         n, k, room = self._graph_sizes
         shapes = [
             (len(ALLOWED) + 1,),

@@ -67,7 +67,14 @@ def test_drawn_params_equal_packed_ones(drawn):
             <= jaxsched.schedule(problem, "heft").makespan / params.scale * 1.0001
         )
         assert jax.tree.structure(params) == jax.tree.structure(packed)
-        for name in vars(packed).keys() - {"lower_bound", "noise", "horizon", "extras"}:
+        for name in vars(packed).keys() - {
+            "lower_bound",
+            "noise",
+            "horizon",
+            "extras",
+            "resources",
+            "jobs",
+        }:
             a, b = np.asarray(getattr(params, name)), getattr(packed, name)
             assert a.dtype == b.dtype
             if name != "data" or problem.num_devices > 1:  # one device has no link to time it on

@@ -116,7 +116,7 @@ def run(options: Options) -> int:
     if arrivals:
         if ".." in "".join(arrivals.values()):
             raise InputError("for a stream of given graphs, --jobs and --load take one number each")
-        settings = {"load": 1.0} | {name: _span(name, text) for name, text in arrivals.items()}
+        settings: Any = {"load": 1.0} | {name: _span(name, text) for name, text in arrivals.items()}
         problem = stream(problem, seed=options.seed, **settings)
     for note in problem.notes:
         say(f"note: {note}")

@@ -16,8 +16,7 @@ from jaxsched.env.times import from_bits, to_bits
 
 MOST_SEGMENTS = 1024  # of a profile in a batch
 LOOKBACK = 1024  # segments before a device's latest start, beyond which no task is fitted in
-# (task, its `[k]` arrivals, times and penalties) -> (new timeline, device, start)
-Placed = tuple[Any, Array, Array]
+Placed = tuple[Any, Array, Array]  # the new timeline, and the task's device and start
 
 
 class Gaps(NamedTuple):
@@ -48,12 +47,12 @@ class Segments(NamedTuple):
 
     Attributes:
         table: `[k * g, 1 + r]` each segment's beginning as bits, and its use.
-        count: `[k]` how many each device has.
+        lengths: `[k]` how many each device has.
         latest: `[k]` the segment of each device's latest start.
     """
 
     table: Array
-    count: Array
+    lengths: Array
     latest: Array
 
     @classmethod
@@ -62,7 +61,7 @@ class Segments(NamedTuple):
         return cls(jnp.zeros((devices * segments, 1 + resources), jnp.int32), zeros + 1, zeros)
 
     def first_row(self, device: Array) -> Array:
-        return device * (len(self.table) // len(self.count))
+        return device * (len(self.table) // len(self.lengths))
 
     def begin(self, row: Array) -> Array:
         return from_bits(take(self.table, row, 0))
@@ -72,7 +71,7 @@ class Segments(NamedTuple):
         base = self.first_row(device)
         low, end = (
             base + jnp.maximum(take(self.latest, device) - LOOKBACK, 0),
-            base + take(self.count, device),
+            base + take(self.lengths, device),
         )
         ready = jnp.maximum(arrival, self.begin(low))
 
@@ -85,7 +84,7 @@ class Segments(NamedTuple):
             start, _, row = carry
             return (row < end) & (self.begin(row) * (1 + TIE) < start + time)
 
-        def look(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def look(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             start, first, row = carry
             full = _any([take(self.table, row, 1 + r) > most[r] for r in range(len(most))])
             return (
@@ -104,7 +103,7 @@ class Segments(NamedTuple):
         """With the task in it; and the span of its rows."""
         (start, first, after), base = fit, self.first_row(device)
         end, finish, takes_room = (
-            base + take(self.count, device),
+            base + take(self.lengths, device),
             start + time,
             (time > 0) & (after > first),
         )
@@ -127,7 +126,7 @@ class Segments(NamedTuple):
                 table, to_bits(moment).reshape(1, 1), at, allow_negative_indices=False
             )
         latest = jnp.maximum(take(self.latest, device), takes_room * (low - base))
-        count = put(self.count, device, end - base + added)
+        count = put(self.lengths, device, end - base + added)
         return (
             Segments(table, count, put(self.latest, device, latest)),
             low,

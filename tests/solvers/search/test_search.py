@@ -109,7 +109,9 @@ def test_ctrl_c_keeps_the_best_so_far():
 def test_the_accelerators_batched_path(monkeypatch):
     start = jaxsched.schedule(heft_paper(), "heft")
     # With no padding, a CPU gets through the dense passes far sooner.
-    monkeypatch.setattr(chains, "bucket", lambda problem: jaxsched.Env.fitting([problem]))
+    monkeypatch.setattr(
+        chains, "bucket", lambda problem, objective: jaxsched.Env.fitting([problem])
+    )
     with jaxsched.use_ops("dense"):
         assert improve(start, Budget(iterations=20_000), 0).makespan == 73
 

@@ -31,7 +31,11 @@ def overrides(
     """What the user's options say about the hardware, the weakest first."""
     sources = [] if platform is None else [read_platform(platform)]
     # The capacity comes last, so that it also overrides that of a `Platform`.
-    return [*sources, Hardware.of(devices, bandwidth, latency), Hardware.of(None, capacity=capacity)]
+    return [
+        *sources,
+        Hardware.of(devices, bandwidth, latency),
+        Hardware.of(None, capacity=capacity),
+    ]
 
 
 def build(

@@ -50,6 +50,7 @@ def test_a_false_makespan_is_a_fault(cli, tiny, check):
         "feasible": False,
         "makespan": None,
         "lower_bound": None,
+        "mean_completion": None,
         "faults": ["the makespan is given as 6, but it is 7"],
         "notes": [],
     }

@@ -2,7 +2,7 @@
 
 import time as clock
 from functools import partial
-from math import isfinite
+from math import inf, isfinite
 from numbers import Integral
 from os import PathLike
 from typing import Any, NamedTuple
@@ -14,12 +14,13 @@ from jax import Array, lax
 
 from jaxsched.agent.policy import Policy
 from jaxsched.env.core import Env
-from jaxsched.env.dynamics import live
+from jaxsched.env.dynamics import live, sharing
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import on_platform
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import suggestion
+from jaxsched.problem.jobs import objective_name
 from jaxsched.problem.noise import Noise
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.rule import Rule
@@ -54,6 +55,8 @@ class Dispatcher:
         policy: Policy | str | PathLike[str] | None = None,
         method: str = "policy",
         cv: float | tuple[float, ...] = 0.3,
+        *,
+        objective: str = "makespan",
     ) -> None:
         Noise(cv=cv).validate_for(problem)
         self.problem, self._places = problem, {task: i for i, task in enumerate(problem.ids)}
@@ -64,18 +67,25 @@ class Dispatcher:
         self._left, self._time = problem.num_tasks, 0.0
         self._origin: tuple[float, float] | None = None  # of the wall clock and the caller's
         with jax.default_device(_host()), on_platform(_host().platform):
-            rule, env = online_rule(problem, method, policy)
-            params = env.pack(problem)
+            rule, env = online_rule(problem, method, policy, objective_name(objective))
+            params = rule.prepare(env.pack(problem))
+            self._releases = np.asarray(params.release)[: problem.num_tasks]
             self._scale, self._fixed = float(params.scale), jax.device_put((rule, params))
             by_device = np.array(cv, np.float32, ndmin=1).take(params.device_class, mode="clip")
             self._carry = _begin(*self._fixed, by_device)
-            event = np.zeros(3, np.float32)
+            event = np.zeros(4, np.float32)
             self._react = _react.lower(env, *self._fixed, self._carry, event).compile()
 
     @property
     def done(self) -> bool:
         """Whether every task has finished."""
         return not self._left
+
+    @property
+    def next_release(self) -> float:
+        """When to call `start` again, or `inf`. Releases count from the first call."""
+        releases = self.problem.release + (self._origin[1] if self._origin else 0)
+        return float(releases[self.problem.release > self._time].min(initial=inf))
 
     @property
     def stranded(self) -> list[str]:
@@ -106,7 +116,7 @@ class Dispatcher:
             raise InputError(f"task {task!r} is running on {names[at]!r}, not {names[reporter]!r}")
         moment = self._moment(time)
         self._finished[index], self._left = True, self._left - 1
-        return self._report(FINISHED, self._running.pop(index), moment)
+        return self._report(FINISHED, self._running.pop(index), moment, index)
 
     def lost(self, device: int | str, time: float | None = None) -> list[Assignment]:
         """The device is gone until `restored`. Its task is handed out again."""
@@ -139,10 +149,15 @@ class Dispatcher:
         self._time = max(self._time, since)
         return self._time
 
-    def _report(self, kind: int, device: int, moment: float) -> list[Assignment]:
-        event = np.array([kind, device, moment / self._scale], np.float32)
-        self._carry, tasks = self._react(*self._fixed, self._carry, event)
-        started = {task: at for at, task in enumerate(np.asarray(tasks).tolist()) if task >= 0}
+    def _report(self, kind: int, device: int, moment: float, task: int = 0) -> list[Assignment]:
+        now = moment / self._scale
+        if self.problem.has_releases:  # rounding must not hold a release back
+            now = self._releases[self.problem.release <= moment].max(initial=now)
+        event = np.array([kind, device, task, now], np.float32)
+        self._carry, chosen = self._react(*self._fixed, self._carry, event)
+        places = np.flatnonzero((chosen := np.asarray(chosen)) >= 0)
+        pairs = places.tolist(), chosen[places].tolist()
+        started = dict(zip(*(pairs[::-1] if self._fixed[1].is_plain else pairs), strict=True))
         self._running |= started
         return [Assignment(self.problem.ids[task], at) for task, at in started.items()]
 
@@ -157,7 +172,8 @@ def _host() -> Any:
 
 @jax.jit
 def _begin(rule: Rule, params: Params, cv: Array) -> tuple[Any, LiveState]:
-    state = live.initial(jax.random.key(0), params, cv, on_assignment=True)
+    initial = live.initial if params.is_plain else sharing.initial
+    state = initial(jax.random.key(0), params, cv, on_assignment=True)
     return rule.begin(params), state.replace(key=None)
 
 
@@ -165,19 +181,29 @@ def _begin(rule: Rule, params: Params, cv: Array) -> tuple[Any, LiveState]:
 def _react(
     env: Env, rule: Rule, params: Params, carry: tuple[Any, LiveState], event: Array
 ) -> tuple[tuple[Any, LiveState], Array]:
-    """Take in an event, then decide until the rule waits. `[k]` the tasks to start, or -1."""
-    kind, device = event[:2].astype(jnp.int32)
-    state = carry[1].replace(time=event[2])
-    state = live.finish(state, params, device, kind == FINISHED)
-    state = live.fail(state, params, device, jnp.bool_(True), kind == LOST)
-    state = live.restore(state, device, kind == RESTORED)
+    """Take in an event, and decide until the rule waits: a task a device, or a device a task."""
+    kind, device, task = event[:3].astype(jnp.int32)
+    state: Any = live.restore(carry[1].replace(time=event[3]), device, kind == RESTORED)
+    if params.is_plain:
+        state = live.finish(state, params, device, kind == FINISHED)
+        state = live.estimate(
+            live.fail(state, params, device, jnp.bool_(True), kind == LOST), params
+        )
+    else:
+        ended = (kind == FINISHED) & (jnp.arange(len(state.over)) == task)
+        state = sharing.finish(state, params, ended, state.time)
+        state = sharing.settle(sharing.fail(state, device, jnp.bool_(True), kind == LOST), params)
+    assign, settle = (
+        (live.assign, live.estimate) if params.is_plain else (sharing.assign, sharing.settle)
+    )
 
-    def decide(loop: tuple[Any, LiveState, Array]) -> tuple[Any, LiveState, Array]:
-        state = live.estimate(loop[1], params)
-        memory, action = rule.decide(loop[0], state, params)
-        state = live.assign(state, params, *env.pair(action), action > 0)
+    def decide(loop: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+        memory, action = rule.decide(*loop[:2], params)
+        state = settle(assign(loop[1], params, *env.pair(action), action > 0), params)
         return memory, state, (action > 0) & live.has_choice(state, params)
 
     first = carry[0], state, live.has_choice(state, params)
     memory, after, _ = lax.while_loop(lambda loop: loop[2], decide, first)
-    return (memory, after), jnp.where(state.running < 0, after.running, -1)
+    if params.is_plain:
+        return (memory, after), jnp.where(state.running < 0, after.running, -1)
+    return (memory, after), jnp.where(state.device < 0, after.device, -1)

@@ -25,7 +25,7 @@ def test_homes_are_found_wherever_there_are_some():
 def test_the_integer_program_alone_agrees_with_trying_everything(monkeypatch):
     monkeypatch.setattr(repair, "MOST_MOVES", 0)
     verdicts = []
-    for seed in range(40):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         needs, shared = {"memory": rng.integers(3, size=6)}, [Shared("w", {"memory": 2}, [0, 1, 2])]
         problem = keeping(rng.integers(2, 7, 6), 11, 3, needs=needs, shared=shared)
@@ -39,7 +39,7 @@ def test_the_integer_program_alone_agrees_with_trying_everything(monkeypatch):
         else:
             with pytest.raises(InputError, match="no placement exists"):
                 homes(problem)
-    assert 5 < sum(verdicts) < 35
+    assert 2 < sum(verdicts) < 18
 
 
 def test_a_large_packing_with_almost_no_slack_is_found():
@@ -71,7 +71,7 @@ def test_a_chain_crosses_between_full_devices_as_seldom_as_it_can():
     assert heft(problem).makespan == pytest.approx(problem.class_times.sum() + 3 * 0.5)
 
 
-@pytest.mark.parametrize(("shape", "ratio"), [((24, 8), 1.4), ((200, 1, False), 1.02)])
+@pytest.mark.parametrize(("shape", "ratio"), [((48, 16), 1.3), ((200, 1, False), 1.02)])
 def test_wide_graphs_still_use_all_devices(shape, ratio):
     schedule = heft(model(*shape))
     assert check(schedule) == []

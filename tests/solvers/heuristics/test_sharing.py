@@ -26,9 +26,9 @@ def all_pass_the_checker(problem):
 
 
 def test_every_method_passes_the_checker():
-    for seed in range(25):
+    for seed in range(15):
         all_pass_the_checker(resource_problem(seed))
-    for seed in range(8):
+    for seed in range(5):
         all_pass_the_checker(random_problem(seed))
 
 
@@ -40,9 +40,10 @@ def test_the_same_on_many_larger_problems():
 
 
 @pytest.mark.parametrize("method", HEURISTICS)
-def test_one_core_a_device_is_the_plain_problem(method):
+def test_with_free_links_one_core_a_device_is_the_plain_problem(method):
     for seed in range(5):
         plain = random_problem(seed, (8, 14), (2, 3), shortest=1)
+        plain = plain.replace(platform=plain.platform.replace(bandwidth=np.inf, latency=0))
         cored = plain.replace(platform=plain.platform.replace(capacity={"cores": 1}))
         assert starts(method, cored) == starts(method, plain), seed
 

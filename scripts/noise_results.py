@@ -39,6 +39,7 @@ class Options:
     draws: int = 200
     policy: str | None = None
     """A run folder or a policy file, in place of the shipped policy."""
+    opponents: tuple[str, ...] = ("heft", *OPPONENTS)
 
 
 def generated(workload: Workload, count: int) -> list[Problem]:
@@ -53,7 +54,7 @@ def print_row(*cells: str) -> None:
 def main(options: Options) -> None:
     prepare_backend()
     methods = {"policy": f"policy:{options.policy}" if options.policy else "policy"}
-    methods |= {name: name for name in ("heft", *OPPONENTS)}
+    methods |= {name: name for name in options.opponents}
 
     def compare(scenario: str, name: str, problems: Sequence[Problem]) -> None:
         found = jaxsched.evaluate(problems, methods, draws=options.draws, **SCENARIOS[scenario])

@@ -24,8 +24,8 @@ from jaxsched.problem.jobs import OBJECTIVES, objective_name
 from jaxsched.problem.noise import Noise
 from jaxsched.report.comparison import Comparison
 from jaxsched.solvers.exact.optimal import optimal_expected_makespan
-from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
-from jaxsched.solvers.online.choice import online_rule, require_online
+from jaxsched.solvers.online import RULE_NAMES, method_name, require_online, usual_methods
+from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import final_states
 
 OPTIMAL = "optimal"

@@ -10,6 +10,7 @@ from jaxsched.solvers import METHODS
 OPPONENTS = "critical-path", "dmdas", "stealing", "replan"
 JOB_RULES = "fifo", "fair-share", "sjf", "tetris"
 RULE_NAMES = *OPPONENTS, *JOB_RULES
+ONE_AT_A_TIME = "dmdas", "stealing", "replan"
 SHIPPED_DISPATCH_POLICY = Path(__file__).parent / "shipped.safetensors"
 
 
@@ -33,3 +34,23 @@ def method_name(method: str, *others: str) -> str:
     if name not in known:
         raise InputError(f"unknown method {method!r}: {suggestion(name, known)}")
     return name
+
+
+def require_online(name: str, problem: Problem) -> None:
+    """That a rule can honour the problem's resources, and keep from seeing jobs ahead of time."""
+    if problem.resources and name in ONE_AT_A_TIME:
+        able = ", ".join(other for other in RULE_NAMES if other not in ONE_AT_A_TIME)
+        raise InputError(
+            f"the method {name!r} runs one task at a time on a device, and cannot honour the "
+            f"capacities of {problem.name or 'this problem'}; policy and {able} can"
+        )
+    if problem.has_releases:
+        arrival = problem.jobs.arrival[problem.jobs.index]
+        if (ahead := arrival[problem.source] < arrival[problem.target]).any():
+            parent, child = (
+                problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target)
+            )
+            raise InputError(
+                f"the method {name!r} ranks a task by all that follows it, so {parent!r} would "
+                f"show it {child!r}, whose job arrives later; put the two into one job"
+            )

@@ -10,7 +10,7 @@ from jaxsched.env.core import Env
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.decode import bucket, env_for
-from jaxsched.solvers.online import RULE_NAMES, SHIPPED_DISPATCH_POLICY, method_name
+from jaxsched.solvers.online import RULE_NAMES, SHIPPED_DISPATCH_POLICY, method_name, require_online
 from jaxsched.solvers.online.jobs import FairShare, Fifo, ShortestJobFirst, Tetris
 from jaxsched.solvers.online.learned import Learned
 from jaxsched.solvers.online.queues import Dmdas, WorkStealing
@@ -50,26 +50,6 @@ def online_rule(
             return Learned(policy.variables, policy.architecture, objective), env
     plan = solvers.schedule(problem, name, policy, objective=objective, **options)
     return Replay.of(plan, env), env
-
-
-def require_online(name: str, problem: Problem) -> None:
-    """That a rule can honour the problem's resources, and keep from seeing jobs ahead of time."""
-    if problem.resources and not RULES.get(name, Rule).honours_resources:
-        able = ", ".join(other for other, rule in RULES.items() if rule.honours_resources)
-        raise InputError(
-            f"the method {name!r} runs one task at a time on a device, and cannot honour the "
-            f"capacities of {problem.name or 'this problem'}; policy and {able} can"
-        )
-    if problem.has_releases:
-        arrival = problem.jobs.arrival[problem.jobs.index]
-        if (ahead := arrival[problem.source] < arrival[problem.target]).any():
-            parent, child = (
-                problem.ids[e[ahead.argmax()]] for e in (problem.source, problem.target)
-            )
-            raise InputError(
-                f"the method {name!r} ranks a task by all that follows it, so {parent!r} would "
-                f"show it {child!r}, whose job arrives later; put the two into one job"
-            )
 
 
 @cache

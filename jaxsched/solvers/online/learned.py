@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -34,6 +35,10 @@ class Learned(Rule):
             graph.demand.sum(axis=0),
             network.encode(self.variables, network.graph(params)),
         )
+
+    def resume(self, state: LiveState, params: Params) -> Any:
+        graph, _, encoding = self.begin(params)
+        return graph, jnp.where(state.device[:, None] < 0, graph.demand, 0).sum(axis=0), encoding
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         (graph, demand, encoding), (env, network) = memory, self._parts(params)

@@ -1,58 +1,105 @@
 """Rules that keep a queue of ready tasks for each device, sorted by upward rank."""
 
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array, lax
 
 from jaxsched.env import bits
 from jaxsched.env.dynamics.live import LOST, LiveState
-from jaxsched.env.ops import batch_max, take
+from jaxsched.env.dynamics.pairs import pair
+from jaxsched.env.ops import batch_max, put, take
 from jaxsched.env.params import Params
-from jaxsched.env.times import first_least
+from jaxsched.env.times import at_most, first_least
 from jaxsched.env.view import view_of
 from jaxsched.solvers.online.rule import Rule, first_of, give
 
+BETA = 1.0  # StarPU's default weight of a transfer's time, against 1 for the finish
+
+
+class Queues(NamedTuple):
+    """What `Dmdas` remembers. Tasks go by their `params.position`.
+
+    Attributes:
+        members: `[k, n / 32]` each device's tasks, as bits.
+        fetched: `[n]` when a queued task's data should be on its device.
+        stall: `[n]` for how long that device should have to wait for it.
+    """
+
+    members: Array
+    fetched: Array
+    stall: Array
+
 
 class Dmdas(Rule):
-    """StarPU's rule: a task that becomes ready joins the queue where it should finish first."""
+    """StarPU's rule: a ready task joins the queue with the least finish plus `BETA` transfer times.
 
-    honours_resources: ClassVar[bool] = False
+    Its data is sent there at once, if `prefetches`. Of a queue's tasks of highest rank, those whose
+    data has come go first.
+    """
+
+    prefetches: bool = struct.field(pytree_node=False, default=True, kw_only=True)
 
     def begin(self, params: Params) -> Any:
-        return jnp.zeros_like(params.runnable)
+        return Queues(
+            jnp.zeros_like(params.runnable), *jnp.zeros((2, len(params.order)), jnp.float32)
+        )
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
-        view, (queues, new) = view_of(state, params), _sorted_out(memory, state)
-        queued = bits.unpack_bits(queues, len(params.order)).T
+        view, (members, new) = view_of(state, params), _sorted_out(memory.members, state)
+        overlaps = ~view.on_assignment | self.prefetches
 
-        def held(tasks: Array) -> Array:
-            fetch = jnp.where(view.on_assignment, take(state.arrival, tasks), 0)
-            return view.durations(take(params.times, tasks)) + fetch
-
-        def push(nth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            queues, free = carry
-            place = bits.nth_member(new, nth)
+        def push(nth: Array, carry: tuple[Queues, Array]) -> tuple[Queues, Array]:
+            (queues, free), place = carry, bits.nth_member(new, nth)
             task = take(params.order, place)
-            finish = view.starts(take(state.arrival, task), free) + view.durations(
-                take(params.times, task)
+            fetched = view.starts(take(state.arrival, task), view.time)
+            transfer = fetched - view.time
+            stall = jnp.where(overlaps, jnp.maximum(fetched - free, 0), transfer)
+            finish = free + stall + view.durations(take(params.times, task))
+            device = first_least(finish + BETA * transfer)
+            active = (nth < bits.count(new)) & (take(finish, device) < jnp.inf)
+            there = active & (jnp.arange(len(free)) == device)
+            queues = Queues(
+                _joined(queues.members, place, there),
+                put(queues.fetched, place, take(fetched, device), active),
+                put(queues.stall, place, take(stall, device), active),
             )
-            there = (jnp.arange(len(free)) == first_least(finish)) & (finish < jnp.inf)
-            there &= nth < bits.count(new)
-            return _joined(queues, place, there), jnp.where(there, finish, free)
+            return queues, jnp.where(there, finish, free)
 
-        free = view.free + jnp.where(queued, held(params.order), 0).sum(axis=0)
-        queues, _ = lax.fori_loop(0, batch_max(bits.count(new)), push, (queues, free))
-        return queues, _own_work(queues, state, params)
+        queued = bits.unpack_bits(members, len(params.order)).T
+        lengths = view.durations(take(params.times, params.order)) + memory.stall[:, None]
+        first = memory._replace(members=members), view.free + jnp.where(queued, lengths, 0).sum(0)
+        queues, _ = lax.fori_loop(0, batch_max(bits.count(new)), push, first)
+
+        device = (state.idle & queues.members.any(axis=1)).argmax()
+        own = take(queues.members, device)
+        top, found = first_of(own, params)
+        tied = at_most(take(params.rank, top), take(params.rank, params.order))
+        at_hand = own & bits.pack_bits(tied & at_most(queues.fetched, view.time))
+        task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
+        return queues, give(params, task, device, found & take(state.idle, device))
+
+    def prefetched(self, memory: Any, state: LiveState, params: Params, action: Array) -> LiveState:
+        task, device = pair(action, *params.times.shape)
+        place = take(params.position, task)
+        sent = self.prefetches & state.on_assignment & (action > 0)
+        sent &= bits.contains(take(memory.members, device), place)
+        left = jnp.maximum(take(memory.fetched, place) - state.time, 0)
+        row = jnp.where(jnp.arange(len(state.free)) == device, left, take(state.arrival, task))
+        return state.replace(arrival=put(state.arrival, task, row, sent))
 
 
 class WorkStealing(Rule):
     """A task joins the queue of the device that freed it. One with no work robs the longest."""
 
-    honours_resources: ClassVar[bool] = False
-
     def begin(self, params: Params) -> Any:
         return jnp.zeros_like(params.runnable), jnp.full(params.device_class.shape, -1, jnp.int32)
+
+    def resume(self, state: LiveState, params: Params) -> Any:
+        there = state.device == jnp.arange(len(state.free))[:, None]
+        latest = jnp.where(there, state.given, -jnp.inf).argmax(axis=1).astype(jnp.int32)
+        return self.begin(params)[0], jnp.where(there.any(axis=1), latest, -1)
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         (queues, new), latest = _sorted_out(memory[0], state), memory[1]

@@ -1,6 +1,6 @@
 """Insertion HEFT, planned again from what is known before each decision."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -43,8 +43,6 @@ class Replan(Rule):
 
     Later placements move no earlier ones, so planning stops as soon as the answer is known.
     """
-
-    honours_resources: ClassVar[bool] = False
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         view, k = view_of(state, params), len(state.free)

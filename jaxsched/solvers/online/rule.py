@@ -18,10 +18,10 @@ class Rule(struct.PyTreeNode):
     """A pytree, so that one compilation serves any weights or plan."""
 
     needs_jobs: ClassVar[bool] = False
-    honours_resources: ClassVar[bool] = True
 
     # JAX 0.10 takes dataclasses of the same shape for equal, and `jit` would then mix rules up.
     kind: str = struct.field(pytree_node=False, default="", kw_only=True)
+    prefetches: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self).__name__)
@@ -33,6 +33,14 @@ class Rule(struct.PyTreeNode):
     def begin(self, params: Params) -> Any:
         """What the rule remembers at the start of an episode."""
         return None
+
+    def resume(self, state: LiveState, params: Params) -> Any:
+        """What it remembers when it takes over a run that has begun."""
+        return self.begin(params)
+
+    def prefetched(self, memory: Any, state: LiveState, params: Params, action: Array) -> LiveState:
+        """The state in which to take `action`, if the rule has had that task's data sent ahead."""
+        return state
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         """The new memory, and a Dispatch action."""

@@ -27,10 +27,14 @@ def episode(rule: Rule, env: Env, key: Array, params: Params) -> LiveState:
 
     def advance(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         memory, action = rule.decide(*carry, params)
-        return memory, env.step(carry[1], action, params)[0]
+        return memory, env.step(rule.prefetched(memory, carry[1], params, action), action, params)[
+            0
+        ]
 
     first: tuple[Any, Any] = rule.begin(params), env.reset(key, params)[0]
-    return loop(lambda _, carry: ~carry[1].done, advance, first, env.max_steps, params.is_small)[1]
+    last = loop(lambda _, carry: ~carry[1].done, advance, first, env.max_steps, params.is_small)[1]
+    # Data that leaves before its assignment fits only a trace of transfers on finish.
+    return last.replace(on_assignment=jnp.bool_(False)) if rule.prefetches else last
 
 
 def final_states(rule: Rule, env: Env, params: Params, key: Array, draws: int) -> Iterator[Any]:

@@ -66,20 +66,19 @@ def plain_critical_path(problem):
 
 def plain_dmdas(problem):
     twin = reference.Dispatch(problem)
-    rank, home = ranks(twin), {}
+    rank, home, held = ranks(twin), {}, {}
     while legal := twin.legal():
         free = [
             twin.finish[twin.running[j]] if j in twin.running else twin.now for j in range(twin.k)
         ]
         for task, j in home.items():
-            free[j] += 0 if task in twin.device else twin.times[task][j]
+            free[j] += 0 if task in twin.device else held[task]
         new = {task for task, _ in twin.pairs(twin.ended, range(twin.k))} - set(home)
         for task in sorted(new, key=rank.get, reverse=True):
-            ends = [
-                max(free[j], twin.arrival(task, j)) + twin.times[task][j] for j in range(twin.k)
-            ]
-            home[task] = int(np.argmin(ends))
-            free[home[task]] = min(ends)
+            arrivals = [max(twin.arrival(task, j), twin.now) for j in range(twin.k)]
+            ends = np.maximum(free, arrivals) + twin.times[task]
+            j = home[task] = int(np.argmin(ends + arrivals))
+            held[task], free[j] = ends[j] - free[j], ends[j]
         own = [pair for pair in legal if pair and home[pair[0]] == pair[1]]
         twin.step(min(own, key=lambda pair: (pair[1], -rank[pair[0]]), default=None))
     return twin.makespan()
@@ -103,6 +102,21 @@ def test_at_mean_times_a_rule_equals_its_plain_version(method, plain):
     problems = [untied(seed) for seed in range(10)]
     found = evaluate(problems, [method], Noise()).makespans[method][0, :, 0]
     np.testing.assert_allclose(found, list(map(plain, problems)), rtol=1e-5)
+
+
+def test_dmdas_prefetches_weighs_transfers_and_prefers_data_that_has_come():
+    inf = math.inf
+    # The 4 s of t2's data pass while t1 runs. Without prefetch, the run would take 5 + 4 + 1.
+    overlap = make_problem([[1, inf], [inf, 5], [inf, 1]], [(0, 2, 4)])
+    # t1 would end at 5 on the other device and at 6 here, but the transfer counts twice.
+    weighed = make_problem([[1, inf], [5, 1]], [(0, 1, 3)])
+    # At 2, t2 and t3 are queued with one rank, and only the data of t3 has come.
+    tied = make_problem([[1, inf], [inf, 2], [inf, 1], [inf, 1]], [(0, 2, 2), (0, 3, 0.5)])
+    options = {"transfers": "on_assignment", "check": True}
+    found = evaluate([overlap, weighed, tied], ["dmdas"], Noise(), **options).makespans["dmdas"]
+    np.testing.assert_allclose(found[0, :, 0], [6, 6, 4], rtol=1e-5)
+    noise = Noise(cv=0.5, stragglers=1.0, failures=3.0)
+    assert evaluate(list(map(untied, range(3))), ["dmdas"], noise, **options).completed.all()
 
 
 def test_no_two_rules_can_share_a_compilation():

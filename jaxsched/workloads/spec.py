@@ -149,7 +149,9 @@ class Workload(Ranges):
         for name, switch in (("load", "jobs"), ("capacity", "resources"), ("needs", "resources")):
             is_off = self.range_of(switch)[1] == getattr(Workload, switch)
             if is_off and getattr(self, name) != getattr(Workload, name):
-                raise InputError(f"{name} needs {switch} above {getattr(Workload, switch)}")
+                raise InputError(
+                    f"{name} has no effect unless {switch} is above {getattr(Workload, switch)}"
+                )
         require_within_limit("tasks", self.range_of("jobs")[1] * self.range_of("tasks")[1])
         if not 0 < self.weight < inf:
             raise InputError(f"weight is {self.weight}; it must be above 0")

@@ -17,6 +17,7 @@ from jaxsched.agent.episode import play
 from jaxsched.solvers.online import OPPONENTS
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import episode
+from jaxsched.solvers.search.completion import anneal_completion
 from jaxsched.solvers.search.moves import Chain, anneal
 from jaxsched.solvers.search.passes import Solution, two_way
 from jaxsched.workloads.spec import ALL_FAMILIES
@@ -25,6 +26,8 @@ from jaxsched.wrappers import core_state
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 BATCH, TRIALS = 4096, 8
 SMALL, LARGE = Env(128, 8, 512, max_gaps=32), Env(16_384, 16, 65_536, max_gaps=32)
+CLUSTER = Env(64, 4, 256, max_resources=2, max_keeps=1, objective="mean-completion")
+SHARING = {"tasks": 10, "jobs": 5, "resources": 2, "keeps": 0.5}
 TWO_TASKS = jaxsched.from_arrays([[1, 2], [2, 1]], [(0, 1)])
 Program = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -52,9 +55,9 @@ def config_of(name: str) -> Config:
     return jaxsched.load_sweep(path).config if is_sweep else jaxsched.load_config(path)
 
 
-def steps(mode: str) -> Program:
+def steps(mode: str, **sharing: Any) -> Program:
     """Whole episodes on 50 tasks and 4 devices. Each step reads the mask and the state vector."""
-    generator = Generator(Workload(tasks=50, devices=4))
+    generator = Generator(Workload(**{"tasks": 50, "devices": 4} | sharing))
     env = generator.env(mode=mode)
 
     def run(key: Array, params: Params, salts: Array) -> Array:
@@ -128,14 +131,14 @@ def evaluation(method: str) -> Program:
     return jax.vmap(run, (None, 0, None)), (shapes(rule), keys(BATCH), params)
 
 
-def search(size: Env) -> Program:
+def search(size: Env, kernel: Any = anneal) -> Program:
     params = shapes(size.pack(TWO_TASKS))
     graph = jax.eval_shape(partial(two_way, dense=params.is_small), params)
     whole, time, tasks, times = params.num_tasks, params.scale, params.order, params.rank
-    solution = Solution(whole, tasks, tasks, times, times, time, time)
+    solution = Solution(whole, tasks, tasks, times, times, time, time, time)
     critical, seed = jax.ShapeDtypeStruct(tasks.shape, bool), jax.ShapeDtypeStruct((), jnp.uint32)
     chains = shapes(Chain(solution, solution, critical, seed), BATCH if params.is_small else 64)
-    return jax.vmap(anneal, (None, 0, None, None)), (graph, chains, whole, time)
+    return jax.vmap(kernel, (None, 0, None, None)), (graph, chains, whole, time)
 
 
 def _floats(tree: Any) -> Any:
@@ -144,7 +147,8 @@ def _floats(tree: Any) -> Any:
 
 def _trainer(config: Config) -> tuple[Trainer, Any]:
     source: Any = Generator(*config.workloads)
-    parts = jaxsched.build(config.policy, source.env(**asdict(config.env)))
+    env = source.env(**asdict(config.env), objective=config.objective or "makespan")
+    parts = jaxsched.build(config.policy, env)
     if config.fixed_graphs:
         source = Pool(shapes(jax.eval_shape(source, keys()), config.fixed_graphs))
     if config.noise:
@@ -154,6 +158,10 @@ def _trainer(config: Config) -> tuple[Trainer, Any]:
 
 CASES = {
     **{f"step-{mode}": Case(partial(steps, mode)) for mode in ("plan", "dispatch")},
+    **{
+        f"step-{mode}-sharing": Case(partial(steps, mode, **SHARING))
+        for mode in ("plan", "dispatch")
+    },
     **{f"generate-{family}": Case(partial(generate, family)) for family in ALL_FAMILIES},
     **{
         f"update-{name}": Case(partial(update, name))
@@ -170,5 +178,6 @@ CASES = {
         for method in ("policy", "heft", *OPPONENTS)
     },
     "search": Case(partial(search, SMALL), 1),  # its number of passes is an argument
+    "search-sharing": Case(partial(search, CLUSTER, anneal_completion), 1),
     "search-large": Case(partial(search, LARGE), None),
 }

@@ -16,6 +16,7 @@ from jaxsched.wrappers import AutoReset
 from tests.accelerators.data_flow import slow_operations
 
 ENV = partial(Env, 128, 8, 512)
+CLUSTER = partial(ENV, max_resources=2, max_keeps=2, objective="mean-completion")
 
 
 def lowered(function, arguments, platform="tpu"):
@@ -40,8 +41,10 @@ def step_of(env, noisy=False):
         (Shortlist(ENV("plan")), False),
         (Shortlist(ENV("dispatch")), False),
         (Shortlist(ENV("dispatch", transfers="either")), True),
+        (Shortlist(CLUSTER("plan")), False),
+        (Shortlist(CLUSTER("dispatch")), True),
     ],
-    ids=["affinity", "auto-reset", "plan", "dispatch", "noise"],
+    ids=["affinity", "auto-reset", "plan", "dispatch", "noise", "plan-sharing", "dispatch-sharing"],
 )
 def test_a_step_has_no_gather_scatter_or_flow_that_depends_on_data(env, noisy):
     with on_platform("tpu"):
@@ -72,8 +75,11 @@ PROGRAMS = {
 } | {"generators": partial(cases.generate, *ALL_FAMILIES)}
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+SLOW = [pytest.param(f"update-{name}", marks=pytest.mark.slow) for name in ("resources", "streams")]
+
+
+@pytest.mark.parametrize("name", [*PROGRAMS, *SLOW])
 def test_an_update_or_a_generator_has_no_scatter(name):
     with on_platform("tpu"):
-        text = lowered(*PROGRAMS[name]()).as_text()
+        text = lowered(*(PROGRAMS.get(name) or cases.CASES[name].build)()).as_text()
     assert text.count("stablehlo.while") and text.count("stablehlo.scatter") == 0

@@ -1,0 +1,93 @@
+"""Drawn resources and streams, held against the problems that they unpack to."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxsched
+from jaxsched import Generator, InputError, Streams, Workload, stream, unpack
+from jaxsched.workloads.amounts import resource_names
+from tests.resource_problems import independent, packs
+
+KEYS = jax.random.split(jax.random.key(0), 60)
+
+
+def drawn(source, names=("cores",)):
+    batch = jax.device_get(jax.jit(jax.vmap(source))(KEYS))
+    each = [jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in range(len(KEYS))]
+    return [(params, unpack(params, resources=names)) for params in each]
+
+
+def core_seconds(problem):
+    return problem.class_times[:, 0] @ problem.needs["cores"]
+
+
+def pool():
+    chain = independent([2, 3, 4], {"cores": 8}, needs={"cores": [2, 4, 6]}, release=[5, 7, 0])
+    chain = chain.replace(source=[1, 0], target=[2, 1], data=[1, 2])
+    return [chain, independent([9, 1], {"cores": 8}, needs={"cores": [8, 1]})]
+
+
+def test_a_generator_draws_what_its_workloads_say():
+    sizes = {"tasks": (2, 5), "devices": 2, "classes": 1}
+    amounts = {"resources": 1, "capacity": 10, "needs": 0.6, "keeps": 0.8}
+    generator = Generator(Workload(jobs=(3, 4), load=0.5, **sizes, **amounts), Workload(**sizes))
+    problems, moments = drawn(generator, resource_names(1, has_keeps=True)), []
+    for params, problem in problems:
+        plan, scale = jaxsched.schedule(problem, "sjf"), params.scale * (1 - 1e-4)
+        assert 0 < params.lower_bound * scale <= plan.makespan
+        assert 0 < params.jobs.lower_bound * scale <= plan.mean_completion
+        if not problem.has_releases:
+            assert problem.resources is None and problem.num_tasks <= 5
+            continue
+        jobs = problem.jobs
+        assert len(jobs) in (3, 4) and set(np.bincount(jobs.index)) <= {2, 3, 4, 5}
+        assert (jobs.index[problem.source] == jobs.index[problem.target]).all()
+        assert set(problem.needs["cores"]) <= {1, 2, 3, 4, 5, 6}
+        assert packs(problem, params.resources.home[: problem.num_tasks].tolist())
+        moments += list(jobs.arrival / (core_seconds(problem) / 20 / 0.5))
+    assert 15 < sum(problem.has_releases for _, problem in problems) < 45
+    assert 0.9 < max(moments) <= 1.001 and np.mean(moments) == pytest.approx(0.5, abs=0.1)
+
+
+def test_streams_are_made_of_the_pools_jobs():
+    seen = set()
+    for _, problem in drawn(Streams.of(pool(), jobs=(2, 3), load=2)):
+        assert len(problem.jobs) in (2, 3)
+        assert problem.jobs.arrival.max() <= core_seconds(problem) / 8 / 2
+        for job, arrival in enumerate(problem.jobs.arrival):
+            own = problem.jobs.index == job
+            columns = problem.class_times[:, 0], problem.needs["cores"], problem.release - arrival
+            rows = np.round([column[own] for column in columns], 3).T
+            seen.add((*map(tuple, rows), own[problem.source].sum()))
+    assert seen == {((2, 2, 0), (3, 4, 2), (4, 6, 0), 2), ((9, 8, 0), 0), ((1, 1, 0), 0)}
+
+
+def test_a_stream_on_the_host_has_the_load_asked_for():
+    problem = stream(pool(), load=2, jobs=600, seed=1)
+    span = core_seconds(problem) / 8 / 2
+    assert len(problem.jobs) == 600 and 0.98 * span < problem.jobs.arrival.max() <= span
+    assert problem.jobs.arrival.mean() == pytest.approx(span / 2, rel=0.08)
+    assert problem.num_edges == 2 * (np.bincount(problem.jobs.index) == 3).sum()
+    once = stream(pool(), load=2)
+    assert once.ids == ("0/t0", "0/t1", "0/t2", "1/t0", "1/t1") and len(once.jobs) == 3
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Workload(load=2), "load has no effect unless jobs is above 1"),
+        (lambda: Workload(needs=0.2), "unless resources is above 0"),
+        (lambda: Generator(Workload()).env(objective="mean-completion"), "draws jobs"),
+        (lambda: stream(pool(), load=0), "load is 0"),
+        (lambda: stream([*pool(), independent([1], {"cores": 4})], 1), "one platform"),
+        (lambda: stream(pool()[0].replace(job="a a b".split()), 1, 2), "'t1' -> 't2' joins two"),
+        (
+            lambda: Streams.of([independent([1, 1], {"memory": 3}, 2, keeps={"memory": 2})], 2, 1),
+            "keeps",
+        ),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused(make, cause):
+    with pytest.raises(InputError, match=cause):
+        make()

@@ -52,49 +52,65 @@ class Sizes(NamedTuple):
 def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
     """`Params` of NumPy arrays. Nothing is compiled."""
     _require_room(problem, sizes)
-    (n, k, e), (tasks, devices, edges) = Sizes.of(problem)[:3], sizes[:3]
-    platform, scale = problem.platform, _scale(problem)
+    tasks, scale = sizes.tasks, time_scale(problem.class_times)
     if not 1 / LONGEST < scale < LONGEST:
         raise InputError(f"times of about {scale:.0e} do not fit float32: choose another unit")
-    ranks = upward_ranks(problem)
-    order = np.concatenate([priority_order(ranks, problem.depth), np.arange(n, tasks)])
-    position = np.argsort(order)
-    by_source = np.lexsort((problem.target, position[problem.source]))
-    num_children = np.bincount(problem.source, minlength=tasks)
-    slowest = (1 / platform.bandwidth).max()
-
-    times = _padded(problem.times / scale, tasks, devices, fill=np.inf)
-    fields: dict[str, Any] = {
-        "times": times,
-        "source": _padded(problem.source[by_source], edges),
-        "target": _padded(problem.target[by_source], edges),
-        "data": _padded(problem.data[by_source] * slowest / scale, edges),
-        "latency": _padded(platform.latency / scale, devices, devices),
-        "slowness": _padded(1 / platform.bandwidth / (slowest or 1), devices, devices),
-        "device_class": _padded(platform.class_index, devices, fill=-1),
-        "first_edge": _padded(np.cumsum(num_children[order])[position] - num_children, tasks),
-        "num_children": _padded(num_children, tasks),
-        "num_parents": _padded(np.bincount(problem.target, minlength=n), tasks),
-        "rank": _padded(ranks / scale, tasks),
-        "order": _padded(order, tasks),
-        "position": _padded(position, tasks),
-        "runnable": pack_bits(np.isfinite(times[order].T)),
-        "num_tasks": _padded(n),
-        "num_devices": _padded(k),
-        "num_edges": _padded(e),
-        "lower_bound": _padded(lower_bound(problem) / scale),
-        "scale": _padded(scale),
-    }
+    graph = problem.times, (problem.source, problem.target, problem.data)
+    ranks, bound = upward_ranks(problem), lower_bound(problem)
+    fields = pack_graph(problem.platform, *graph, ranks, problem.depth, scale, bound, sizes)
     if sizes.resources:
         fields["resources"] = _pack_resources(problem, sizes)
     if sizes.arrivals:
         fields["jobs"] = Jobs(
-            _padded(problem.release / scale, tasks),
-            _padded(problem.jobs.index, tasks, fill=tasks),
-            _padded(problem.jobs.arrival / scale, tasks, fill=np.inf),
-            _padded(lower_bound(problem, "mean-completion") / scale),
+            padded(problem.release / scale, tasks),
+            padded(problem.jobs.index, tasks, fill=tasks),
+            padded(problem.jobs.arrival / scale, tasks, fill=np.inf),
+            padded(lower_bound(problem, "mean-completion") / scale),
         )
     return Params(**fields)
+
+
+def pack_graph(
+    platform: Platform,
+    times: np.ndarray,
+    edge_list: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ranks: np.ndarray,
+    depth: np.ndarray,
+    scale: float,
+    bound: float,
+    sizes: Sizes,
+) -> dict[str, Any]:
+    """The fields of `Params` that a plain problem has."""
+    (source, target, data), (tasks, devices, edges) = edge_list, sizes[:3]
+    (n, k), e = times.shape, len(source)
+    order = np.concatenate([priority_order(ranks, depth), np.arange(n, tasks)])
+    position = np.argsort(order)
+    by_source = np.lexsort((target, position[source]))
+    num_children = np.bincount(source, minlength=tasks)
+    slowest = (1 / platform.bandwidth).max()
+
+    times = padded(times / scale, tasks, devices, fill=np.inf)
+    return {
+        "times": times,
+        "source": padded(source[by_source], edges),
+        "target": padded(target[by_source], edges),
+        "data": padded(data[by_source] * slowest / scale, edges),
+        "latency": padded(platform.latency / scale, devices, devices),
+        "slowness": padded(1 / platform.bandwidth / (slowest or 1), devices, devices),
+        "device_class": padded(platform.class_index, devices, fill=-1),
+        "first_edge": padded(np.cumsum(num_children[order])[position] - num_children, tasks),
+        "num_children": padded(num_children, tasks),
+        "num_parents": padded(np.bincount(target, minlength=n), tasks),
+        "rank": padded(ranks / scale, tasks),
+        "order": padded(order, tasks),
+        "position": padded(position, tasks),
+        "runnable": pack_bits(np.isfinite(times[order].T)),
+        "num_tasks": padded(n),
+        "num_devices": padded(k),
+        "num_edges": padded(e),
+        "lower_bound": padded(bound / scale),
+        "scale": padded(scale),
+    }
 
 
 def _require_room(problem: Problem, sizes: Sizes) -> None:
@@ -107,7 +123,7 @@ def _require_room(problem: Problem, sizes: Sizes) -> None:
         raise InputError(f"{problem} has releases: make the environment with arrivals=True")
 
 
-def _padded(values: Any, *shape: int, fill: float = 0) -> Any:
+def padded(values: Any, *shape: int, fill: float = 0) -> Any:
     values = np.asarray(values)
     if values.dtype.kind == "f":
         values = np.where(values < np.inf, np.minimum(values, LONGEST) + 0.0, np.inf)  # no -0.0
@@ -124,19 +140,18 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
         home = homes(problem) if table.keeps.size else home
     things, cores = sizes.tasks * sizes.keeps, problem.platform.capacity.get(CORES, np.ones(0))
     return Resources(
-        _padded(table.needs, sizes.tasks, sizes.resources),
-        _padded(table.least, sizes.devices, sizes.resources),
-        _padded(table.capacity, sizes.devices, sizes.resources),
-        _padded(table.sizes, things + 1, sizes.resources),
-        _padded(table.keeps, sizes.tasks, sizes.keeps, fill=things),
-        _padded(home, sizes.tasks),
-        _padded(np.where(np.isfinite(cores), cores, 1.0), sizes.devices, fill=1),
+        padded(table.needs, sizes.tasks, sizes.resources),
+        padded(table.least, sizes.devices, sizes.resources),
+        padded(table.capacity, sizes.devices, sizes.resources),
+        padded(table.sizes, things + 1, sizes.resources),
+        padded(table.keeps, sizes.tasks, sizes.keeps, fill=things),
+        padded(home, sizes.tasks),
+        padded(np.where(np.isfinite(cores), cores, 1.0), sizes.devices, fill=1),
     )
 
 
-def _scale(problem: Problem) -> float:
+def time_scale(times: np.ndarray) -> float:
     """The mean best time; where that is 0, the longest time, so that it follows the unit."""
-    times = problem.class_times
     return float(times.min(axis=1).mean() or times[np.isfinite(times)].max() or 1.0)
 
 

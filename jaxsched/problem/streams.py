@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jaxsched.problem.bounds.work import best_prices
 from jaxsched.problem.errors import InputError, require_within_limit
 from jaxsched.problem.graph import Problem
+from jaxsched.problem.platform import Platform
 from jaxsched.problem.resources import CORES, Shared
 from jaxsched.problem.topology import group_edges
 
@@ -45,14 +46,14 @@ def joined(problems: Problem | Sequence[Problem]) -> Problem:
         raise InputError("a stream needs at least one problem")
     first = problems[0]
     for other in problems[1:]:
-        if _hardware(other) != _hardware(first):
+        if not same_hardware(other.platform, first.platform):
             raise InputError(
                 f"{first.name!r} and {other.name!r} differ in their devices, links or capacities, "
                 "and a stream runs on one platform"
             )
     if len(problems) == 1:
         return first
-    return _of_parts([(p, np.arange(p.num_tasks), np.arange(p.num_edges)) for p in problems])
+    return of_parts([(p, np.arange(p.num_tasks), np.arange(p.num_edges)) for p in problems])
 
 
 def copies(problem: Problem, jobs: NDArray) -> Problem:
@@ -66,12 +67,12 @@ def copies(problem: Problem, jobs: NDArray) -> Problem:
         group_edges(a, count) for a in (index[by_depth], index[problem.source])
     )
     require_within_limit("tasks", int(np.diff(t)[jobs].sum()))
-    return _of_parts(
+    return of_parts(
         [(problem, by_depth[tasks[t[j] : t[j + 1]]], edges[e[j] : e[j + 1]]) for j in jobs]
     )
 
 
-def _of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
+def of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
     """Each part is a problem, some of its tasks, and the edges between those."""
     ids: list[str] = []
     labels: list[str] = []
@@ -109,10 +110,14 @@ def _of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
     )
 
 
-def _hardware(problem: Problem) -> tuple[object, ...]:
-    own = problem.platform
-    capacity = {name: each.tolist() for name, each in own.capacity.items()}
-    return own.classes, own.bandwidth.tolist(), own.latency.tolist(), capacity
+def same_hardware(one: Platform, other: Platform) -> bool:
+    """Whether two platforms differ at most in their devices' names."""
+
+    def facts(own: Platform) -> tuple[object, ...]:
+        capacity = {name: each.tolist() for name, each in own.capacity.items()}
+        return own.classes, own.bandwidth.tolist(), own.latency.tolist(), capacity
+
+    return one is other or facts(one) == facts(other)
 
 
 def _shared_out(problem: Problem) -> float:

@@ -83,7 +83,7 @@ def test_its_policy_schedules_evaluates_and_dispatches(trained):
     methods, noise = [f"policy:{trained[0]}"], jaxsched.Noise()
     found = jaxsched.evaluate(problem, methods, noise, draws=1, network=CONFIG.policy.network)
     assert found.makespans[methods[0]].item() == pytest.approx(12)
-    assert [device for _, device in jaxsched.Dispatcher(problem, policy).start(0)] == [1]
+    assert [device for _, device in jaxsched.Dispatcher(problem, policy, wait=True).start(0)] == [1]
 
 
 def test_a_stored_file_imports_nothing(trained, tmp_path):

@@ -168,7 +168,7 @@ def _placer(placing: Placing, seed: int) -> tuple[str, Callable[[Problem], Any]]
 
         method = placing.method or "policy"
         return f"{method}, live", lambda problem: partial(
-            Dispatcher, problem, placing.load(placing.policy), method
+            Dispatcher, problem, placing.load(placing.policy), method, wait=True
         )
     if placing.method and method_name(placing.method) in OPPONENTS:
         raise InputError(f"the method {placing.method} decides while the program runs: add --live")

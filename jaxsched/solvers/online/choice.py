@@ -40,7 +40,7 @@ def online_rule(
         require_online(name, problem)
         return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
-        policy = _shipped() if policy is None else policy
+        policy = shipped_policy() if policy is None else policy
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
             require_online(name, problem)
@@ -53,5 +53,5 @@ def online_rule(
 
 
 @cache
-def _shipped() -> Policy:
+def shipped_policy() -> Policy:
     return load_policy(SHIPPED_DISPATCH_POLICY)

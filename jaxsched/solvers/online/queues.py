@@ -50,11 +50,19 @@ class Dmdas(Rule):
         view, (members, new) = view_of(state, params), _sorted_out(memory.members, state)
         overlaps = ~view.on_assignment | self.prefetches
 
+        def became_ready(task: Array, place: Array) -> Array:
+            """A rule is asked only once there is a choice, but StarPU would have pushed it then."""
+            inputs = params.edge_mask & (params.target == task)
+            moment = jnp.where(inputs, take(state.finish, params.source), 0).max()
+            is_again = take(memory.fetched, place) > 0  # its device has failed
+            return jnp.where(is_again, view.time, jnp.maximum(moment, take(params.release, task)))
+
         def push(nth: Array, carry: tuple[Queues, Array]) -> tuple[Queues, Array]:
             (queues, free), place = carry, bits.nth_member(new, nth)
             task = take(params.order, place)
-            fetched = view.starts(take(state.arrival, task), view.time)
-            transfer = fetched - view.time
+            arrival, pushed = take(state.arrival, task), became_ready(task, place)
+            fetched = view.starts(arrival, pushed)
+            transfer = jnp.where(view.on_assignment, arrival, fetched - pushed)
             stall = jnp.where(overlaps, jnp.maximum(fetched - free, 0), transfer)
             finish = free + stall + view.durations(take(params.times, task))
             device = first_least(finish + BETA * transfer)

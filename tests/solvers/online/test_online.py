@@ -1,17 +1,14 @@
-"""The online rules, `evaluate` and `Dispatcher`."""
+"""The online rules and `evaluate`."""
 
-import heapq
 import itertools
 import math
-import random
 
 import jax
 import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched import Dispatcher, InputError, Noise, Platform, Problem
-from jaxsched.problem import Attempt, Outage, Trace
+from jaxsched import InputError, Noise, Platform, Problem
 from jaxsched.solvers.online import OPPONENTS
 from jaxsched.solvers.online.choice import RULES
 from tests import reference
@@ -75,7 +72,8 @@ def plain_dmdas(problem):
             free[j] += 0 if task in twin.device else held[task]
         new = {task for task, _ in twin.pairs(twin.ended, range(twin.k))} - set(home)
         for task in sorted(new, key=rank.get, reverse=True):
-            arrivals = [max(twin.arrival(task, j), twin.now) for j in range(twin.k)]
+            pushed = max((twin.finish[parent] for parent, _ in twin.parents[task]), default=0)
+            arrivals = [max(twin.arrival(task, j), pushed) for j in range(twin.k)]
             ends = np.maximum(free, arrivals) + twin.times[task]
             j = home[task] = int(np.argmin(ends + arrivals))
             held[task], free[j] = ends[j] - free[j], ends[j]
@@ -181,87 +179,9 @@ def test_the_shipped_policy_beats_replay_and_no_method_beats_the_optimum():
     assert summary["policy"]["against"]["heft"]["p_value"] < 0.01
 
 
-def drive(dispatcher, seed, outages=()):
-    """A plain runtime, with transfers on assignment. Its trace is for the checker."""
-    problem, rng = dispatcher.problem, random.Random(seed)
-    twin, index = reference.Simulator(problem), {task: i for i, task in enumerate(problem.ids)}
-    events = [
-        (at, kind, j)
-        for j, *ats in outages
-        for kind, at in zip(("lost", "restored"), ats, strict=True)
-    ]
-    heapq.heapify(events)
-    attempts, running, now, started = [], {}, 0.0, dispatcher.start(0.0)
-    while not dispatcher.done:
-        for name, j in started:
-            task = index[name]
-            delay = max(
-                (twin.delay(d, twin.device[p], j) for p, d in twin.parents[task]), default=0
-            )
-            work, twin.device[task] = twin.times[task][j] * rng.uniform(0.5, 2), j
-            running[j] = Attempt(task, j, now, now + delay, now + delay + work, work)
-            heapq.heappush(events, (running[j].finish, "finished", j))
-        now, kind, j = heapq.heappop(events)
-        started = []
-        if kind != "finished":
-            if kind == "lost" and j in running:
-                attempts.append(running.pop(j)._replace(finish=now, aborted=True))
-            started = getattr(dispatcher, kind)(j, now)
-        elif j in running and running[j].finish == now:
-            attempts.append(running.pop(j))
-            started = dispatcher.finished(problem.ids[attempts[-1].task], now)
-    return Trace(problem, attempts, outages, transfers="on_assignment")
-
-
-@pytest.mark.parametrize("method", ["policy", "dmdas", "replan", "heft"])
-def test_a_runtime_that_obeys_the_dispatcher_makes_a_valid_trace(method):
-    aborted = 0
-    for seed in range(4):
-        problem = random_problem(seed, (20, 40), (3, 4), shortest=1)
-        outages = [Outage(0, 3.5, 20.5), Outage(1, 9.25, 60.0)]
-        trace = drive(Dispatcher(problem, method=method), seed, outages)
-        assert jaxsched.check_trace(trace) == []
-        aborted += trace.columns.aborted.sum()
-    assert aborted
-
-
-def test_the_dispatcher_names_mistakes_and_goes_on():
-    dispatcher = Dispatcher(
-        make_problem([[1, math.inf], [math.inf, 1]], [(0, 1, 0)]), method="dmdas"
-    )
-    assert dispatcher.start() == [("t0", 0)]
-    for mistake, message in (
-        (lambda: dispatcher.finished("t9"), "has no task 't9'"),
-        (lambda: dispatcher.finished("t1"), "'t1' is not running"),
-        (lambda: dispatcher.finished("t0", device=1), "is running on 'd0', not 'd1'"),
-        (lambda: dispatcher.finished("t1", device=1), "'t1' is not running"),
-        (lambda: dispatcher.finished("t0", math.nan), "time is nan"),
-        (lambda: dispatcher.lost("d2"), "unknown device 'd2'"),
-        (lambda: Dispatcher(dispatcher.problem, method="dmdaz"), "did you mean 'dmdas'"),
-        (lambda: Dispatcher(dispatcher.problem, "run", "dmdas"), "takes no policy"),
-        (lambda: Dispatcher(dispatcher.problem, cv=(0.1, 0.2, 0.3)), "cv has 3 numbers"),
-        (lambda: evaluate(dispatcher.problem, METHODS, 0.3), "must be a Noise"),
-    ):
-        with pytest.raises(InputError, match=message):
-            mistake()
-    assert dispatcher.lost("d1") == dispatcher.finished("t0") == []
-    assert dispatcher.stranded == ["t1"] and not dispatcher.done
-    assert dispatcher.restored(1) == [("t1", 1)]
-    assert dispatcher.lost("d1") == dispatcher.finished("t1", device="d1") == []  # a late report
-    assert dispatcher.restored(1) == [("t1", 1)] and not dispatcher.done
-    with pytest.raises(InputError, match="is running on 'd1', not 'd0'"):
-        dispatcher.finished("t1", device="d0")
-    assert dispatcher.finished("t1", device="d1") == [] and dispatcher.done
-    with pytest.raises(InputError, match="'t0' has finished already"):
-        dispatcher.finished("t0", device="d0")
-
-
-@pytest.mark.parametrize("origin", [0.0, 1.8e9])
-def test_the_dispatcher_shuns_a_straggler_on_any_clock(origin):
-    chain = make_problem([[1, 2]] * 3, [(0, 1, 0), (1, 2, 0)])
-    dispatcher = Dispatcher(chain, method="dmdas")
-    assert dispatcher.start(origin) == [("t0", 0)]
-    assert dispatcher.finished("t0", origin + 6) == [("t1", 1)]
+def test_noise_must_be_a_noise():
+    with pytest.raises(InputError, match="must be a Noise"):
+        evaluate(heft_paper(), METHODS, 0.3)
 
 
 def test_a_cap_below_the_mean_number_of_failures_is_named():

@@ -83,8 +83,8 @@ class _Chart(Frame):
                     size=6.5,
                     color=SLOWED_INK,
                     va="top",
-                    bbox={"color": SLOWED_COLOUR, "pad": 0.3},  # legible on an outage too
-                    zorder=1.8,
+                    bbox={"color": SLOWED_COLOUR, "pad": 0.3},  # legible on an outage or a bar too
+                    zorder=4,
                 )
         return self._draw_bands(spans, SLOWED_COLOUR, 1, "slowed")
 

@@ -56,6 +56,7 @@ def test_resnet50_has_its_known_4_billion_multiply_adds(shared, tmp_path):
     (tmp_path / "p").write_text("classes: {x: {flops: 2, memory_bandwidth: .inf}}")
     problem = jaxsched.load(shared / "instances/onnx/light_resnet50.onnx", platform=tmp_path / "p")
     assert problem.times.sum() == pytest.approx(4.1e9, rel=0.02)
+    assert problem.keeps["memory"].sum() == pytest.approx(4 * 25.6e6, rel=0.01)  # its parameters
 
 
 def test_the_small_files_have_their_expected_values(shared):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxsched import InputError
+from jaxsched.problem import retime
 from jaxsched.runtime import Buffer, Program, execute, neighbourhood, one_to_one
 
 
@@ -81,6 +82,15 @@ def test_times_pins_and_repeated_names():
     problem = program.problem(2, times={"a": 3, "a#2": 4}, pinned=True)
     assert problem.ids == ("a", "a#2", "a#2#2", "b(1)")
     np.testing.assert_allclose(problem.times, [[np.inf, 3], [4, 4], [3, np.inf], [0.002] * 2], 1e-3)
+
+
+def test_pinning_keeps_the_capacity_and_the_runtime_refuses_shared_devices():
+    program = Program()
+    program.submit("a", never, flops=1e9, home=1)
+    problem = program.problem(2, pinned=True, capacity="cores=3")
+    assert problem.platform.capacity["cores"].tolist() == [3, 3]
+    with pytest.raises(InputError, match="one task at a time"):
+        execute(program, retime(problem, [1], [0], [1]))
 
 
 def test_a_program_runs_again_from_the_same_data():

@@ -1,0 +1,186 @@
+"""Where a schedule's time goes: the chain that ends at its makespan, and each task's slack."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Schedule
+from jaxsched.problem.checker import TOLERANCE
+from jaxsched.problem.contention import turn_order
+from jaxsched.problem.slack import FLOAT64_ROUNDING
+from jaxsched.problem.topology import group_edges
+from jaxsched.report.analysis import arrivals
+
+CAUSES = "running", "transfer", "contention", "device", "resource", "release", "idle"
+
+
+class Span(NamedTuple):
+    """A stretch of the chain, in which the task `id` runs or waits.
+
+    Attributes:
+        cause: one of `CAUSES`.
+        device: the name of the task's device.
+        waits_for: the task whose data is on its way, or those that are ahead in the queue.
+        resource: the one that is short, if the cause is `resource`.
+    """
+
+    id: str
+    cause: str
+    seconds: float
+    start: float
+    device: str
+    waits_for: tuple[str, ...] = ()
+    resource: str | None = None
+
+
+class Handovers(NamedTuple):
+    """Pairs of tasks on one device, of which `after` takes over room that `before` held.
+
+    Attributes:
+        resource: an index into the problem's resources; -1 on a device that runs one task at a time.
+    """
+
+    before: NDArray[np.int64]
+    after: NDArray[np.int64]
+    resource: NDArray[np.int64]
+
+
+def chain(
+    schedule: Schedule, arrive: NDArray | None = None, tolerance: float = TOLERANCE
+) -> list[Span]:
+    """Spans from time 0 to the makespan, with no gap. `arrive` is for contended transfers."""
+    problem, names = schedule.problem, schedule.problem.platform.names
+    resources = dict(enumerate(problem.resources.names if problem.resources else ()))
+    extent = schedule.makespan - schedule.start.min()
+    margin = max(tolerance * extent, FLOAT64_ROUNDING * schedule.makespan)
+    spans, end = [], schedule.makespan
+    for task, cause, begin, others, short in _walk_back(schedule, arrive, margin):
+        # What only rounding explains goes to the span before.
+        if cause == "running" or end - begin > margin:
+            begin = min(begin, end)
+            place, ids = names[schedule.device[task]], tuple(problem.ids[i] for i in others)
+            spans.append(
+                Span(problem.ids[task], cause, end - begin, begin, place, ids, resources.get(short))
+            )
+            end = begin
+    spans[-1] = spans[-1]._replace(start=0.0, seconds=spans[-1].seconds + end)
+    return spans[::-1]
+
+
+def split(spans: list[Span]) -> dict[str, float]:
+    """The time of each cause that has any."""
+    totals = dict.fromkeys(CAUSES, 0.0)
+    for span in spans:
+        totals[span.cause] += span.seconds
+    return {cause: total for cause, total in totals.items() if total > 0}
+
+
+def slack(schedule: Schedule, arrive: NDArray | None = None) -> NDArray[np.float64]:
+    """`[n]` how much later each task could finish, in the same order, for the same makespan."""
+    problem, start, finish = schedule.problem, schedule.start, schedule.finish
+    turns = handovers(schedule)
+    before = np.concatenate([problem.source, turns.before])
+    after = np.concatenate([problem.target, turns.after])
+    free_from = np.concatenate([arrivals(schedule) if arrive is None else arrive, finish[turns.before]])
+    gap = np.maximum(start[after] - free_from, 0)
+    arcs = np.argsort(-np.argsort(turn_order(schedule))[before], kind="stable")
+    spare = (schedule.makespan - finish).tolist()
+    for i, j, between in zip(*(a[arcs].tolist() for a in (before, after, gap)), strict=True):
+        spare[i] = min(spare[i], between + spare[j])
+    found = np.array(spare)
+    return np.where(found > TOLERANCE * (schedule.makespan - start.min()), found, 0.0)
+
+
+def handovers(schedule: Schedule) -> Handovers:
+    """A task takes the room that has been free longest. Any timing that keeps these pairs fits."""
+    problem, device, resources = schedule.problem, schedule.device, schedule.problem.resources
+    order = turn_order(schedule)
+    turn, order = np.argsort(order), order[schedule.finish[order] > schedule.start[order]]
+    by_device, offsets = group_edges(device[order], problem.num_devices)
+    kept = resources.kept(device) if resources else np.empty(0)
+    found = []
+    for j, (low, high) in enumerate(pairwise(offsets)):
+        queue = order[by_device[low:high]]
+        if not resources or resources.least[j].any():
+            found.append((queue[:-1], queue[1:], np.full(len(queue[1:]), -1)))
+            continue
+        for r, held in enumerate(resources.held(queue, j).T):
+            users, room = queue[held > 0], resources.capacity[j, r] - kept[j, r]
+            before, after = _first_in_first_out(held[held > 0], schedule.finish[users], room)
+            found.append((users[before], users[after], np.full(len(before), r)))
+    before, after, resource = map(np.concatenate, zip(*found, strict=True))
+    forwards = turn[before] < turn[after]
+    return Handovers(before[forwards], after[forwards], resource[forwards])
+
+
+def _first_in_first_out(held: NDArray, finish: NDArray, room: float) -> tuple[NDArray, NDArray]:
+    """Lay what is taken and what is given back along one line each, and pair what overlaps."""
+    by_finish = np.argsort(finish, kind="stable")
+    taken, given = np.cumsum(held) - room, np.cumsum(held[by_finish])
+    cuts = np.unique(np.concatenate([[0], taken, given]).clip(0, max(taken.max(initial=0), 0)))
+    rounding = 1e-11 * room + 1e-13 * given.max(initial=0)
+    middles = ((cuts[:-1] + cuts[1:]) / 2)[np.diff(cuts) > rounding]
+    giver = given.searchsorted(middles).clip(max=len(held) - 1)
+    return by_finish[giver], taken.searchsorted(middles)
+
+
+def _walk_back(
+    schedule: Schedule, arrive: NDArray | None, margin: float
+) -> Iterator[tuple[int, str, float, list[int], int]]:
+    """Each span's task, cause, beginning, what it waits for and short resource, the last first.
+
+    The walk follows each task's last input. If the queue ahead of a task began only after the task
+    was ready, the delay lies with the queue's first task, and the walk goes on from there.
+    """
+    problem, start, finish = schedule.problem, schedule.start, schedule.finish
+    alone, turns = arrivals(schedule), handovers(schedule)
+    arrive = alone if arrive is None else arrive
+    last_input = _latest(problem.target, arrive, problem.num_tasks)
+    last_turn = _latest(turns.after, finish[turns.before], problem.num_tasks)
+
+    def ready(task: int) -> float:
+        edge = last_input[task]
+        return float(max(problem.release[task], arrive[edge] if edge >= 0 else 0))
+
+    def ahead(task: int) -> int:
+        return int(turns.before[last_turn[task]]) if last_turn[task] >= 0 else -1
+
+    task = int(np.lexsort((problem.depth, finish))[-1])
+    while True:
+        yield task, "running", float(start[task]), [], -1
+        while start[task] > (since := ready(task)) + margin:
+            head = ahead(task)
+            if head < 0 or finish[head] <= since + margin:
+                yield task, "idle", since, [], -1
+                break
+            yield task, "idle", float(finish[head]), [], -1
+            queue, short = [head], int(turns.resource[last_turn[task]])
+            while start[head] > since + margin and (earlier := ahead(head)) >= 0:
+                if finish[earlier] < start[head] - margin:
+                    break
+                queue.append(head := earlier)
+            cause = "device" if short < 0 else "resource"
+            yield task, cause, max(since, float(start[head])), queue[::-1], short
+            if start[head] <= since + margin:
+                break
+            task = head
+        edge = last_input[task]
+        if edge < 0 or problem.release[task] > arrive[edge] + margin:
+            yield task, "release" if problem.release[task] else "idle", 0.0, [], -1
+            return
+        parent = int(problem.source[edge])
+        yield task, "contention", float(alone[edge]), [parent], -1
+        yield task, "transfer", float(finish[parent]), [parent], -1
+        task = parent
+
+
+def _latest(owner: NDArray, moment: NDArray, count: int) -> list[int]:
+    """For each of `count` owners, the index of its latest moment, or -1."""
+    latest, index = np.full(count, -np.inf), np.full(count, -1)
+    np.maximum.at(latest, owner, moment)
+    last = np.flatnonzero(moment == latest[owner])
+    index[owner[last]] = last
+    return index.tolist()

@@ -1,0 +1,1 @@
+"""A search for a schedule that is good when transfers share links."""

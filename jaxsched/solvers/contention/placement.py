@@ -1,0 +1,67 @@
+"""List scheduling that books each transfer on its up link and its down link."""
+
+from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Problem, Schedule
+from jaxsched.problem.links import link_bandwidths
+from jaxsched.problem.topology import group_edges
+from jaxsched.solvers.heuristics.placement import Placement
+from jaxsched.solvers.heuristics.timeline import Timeline
+
+
+def place_with_links(problem: Problem, order: NDArray, price: float) -> Schedule:
+    """Give each task of `order` the device of least finish plus `price` times its transfers' time.
+
+    The price stands for what a transfer takes from those that come later.
+    """
+    placement = _LinkedPlacement(problem)
+    for task in order.tolist():
+        placement.place_at_price(task, price)
+    return placement.schedule("")
+
+
+class _LinkedPlacement(Placement):
+    """A link carries one transfer at a time here, which estimates sharing at far less cost."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._incoming, self._first_incoming = group_edges(problem.target, problem.num_tasks)
+        self._up, self._down = link_bandwidths(problem.platform).reshape(2, -1).tolist()
+        self._up_links = [Timeline() for _ in self._up]
+        self._down_links = [Timeline() for _ in self._down]
+        self._estimates = np.zeros(problem.num_devices)
+
+    def arrivals(self, task: int) -> NDArray[np.float64]:
+        return np.maximum(super().arrivals(task), self._estimates)
+
+    def place_at_price(self, task: int, price: float) -> None:
+        problem, platform = self._problem, self._problem.platform
+        edges = self._incoming[self._first_incoming[task] : self._first_incoming[task + 1]]
+        edges = edges[np.argsort(self._finish[problem.source[edges]], kind="stable")]
+        parents, data = problem.source[edges], problem.data[edges]
+        senders = self._device[parents]
+        sending = data[:, None] / platform.bandwidth[senders]
+        inputs = list(zip(*(a.tolist() for a in (self._finish[parents], data, senders)), strict=True))
+        estimates = [0.0] * problem.num_devices
+        for (depart, size, i), times in zip(inputs, sending.tolist(), strict=True):
+            depart = self._up_links[i].earliest_start(depart, size / self._up[i])
+            for j, time in enumerate(times):
+                if 0 < time < inf:
+                    begin = max(depart, estimates[j])
+                    estimates[j] = time + self._down_links[j].earliest_start(begin, time)
+        self._estimates = np.array(estimates)
+        self.place(task, (price * sending.sum(axis=0)).tolist())
+        j = int(self._device[task])
+        for (depart, size, i), time in zip(inputs, sending[:, j].tolist(), strict=True):
+            if time > 0:
+                depart = _book(self._up_links[i], depart, size / self._up[i])
+                _book(self._down_links[j], depart, size / self._down[j])
+
+
+def _book(link: Timeline, ready: float, duration: float) -> float:
+    start = link.earliest_start(ready, duration)
+    link.occupy(start, start + duration)
+    return start

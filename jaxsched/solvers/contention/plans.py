@@ -1,0 +1,66 @@
+"""Judge plans by replaying them, and keep the best."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Problem, Schedule
+from jaxsched.problem.contention import Replay, turn_order
+from jaxsched.problem.jobs import Objective
+from jaxsched.problem.queues import InTurn, NonDelay, Queues
+
+MOST_SETTLING_REPLAYS = 8
+
+
+class Plan(NamedTuple):
+    """A schedule with its contended times, and `[e]` when each edge's data arrives."""
+
+    schedule: Schedule
+    arrive: NDArray[np.float64]
+
+    @property
+    def cost(self) -> float:
+        return self.schedule.cost()
+
+
+class Plans:
+    """Attributes:
+    best: the best so far. A replay of its schedule gives the same times.
+    """
+
+    best: Plan
+
+    def __init__(self, problem: Problem, objective: Objective, first: Schedule) -> None:
+        self.problem, self._objective, self._replay = problem, objective, Replay(problem)
+        self.best = self._settled(self.run(first.device, turn_order(first), InTurn))
+
+    def run(self, device: NDArray, order: NDArray, rule: type[Queues] = NonDelay) -> Plan:
+        start, finish, arrive = self._replay.run(device, order, rule)
+        return Plan(Schedule(self.problem, device, start, finish, objective=self._objective), arrive)
+
+    def offer(self, plan: Plan) -> None:
+        if plan.cost < self.best.cost and (plan := self._settled(plan)).cost < self.best.cost:
+            self.best = plan
+
+    def try_schedule(self, schedule: Schedule, rule: type[Queues] = NonDelay) -> Plan:
+        """Its times only give an order, so they may be for other links."""
+        plan = self.run(schedule.device, turn_order(schedule), rule)
+        self.offer(plan)
+        return plan
+
+    def _settled(self, plan: Plan) -> Plan:
+        """Where tasks run side by side, late inputs change the order, and so the next replay."""
+        for _ in range(MOST_SETTLING_REPLAYS if self.problem.resources else 0):
+            before = plan.schedule
+            plan = self.run(before.device, turn_order(before), InTurn)
+            if np.array_equal(plan.schedule.start, before.start):
+                break
+        return plan
+
+
+def under_contention(schedule: Schedule) -> Schedule:
+    """With its contended times, in a form that a further replay leaves as it is."""
+    timed = Plans(schedule.problem, schedule.objective, schedule).best.schedule
+    return replace(schedule, start=timed.start, finish=timed.finish)

@@ -1,0 +1,91 @@
+"""Start from list schedules that heed the links and from a method's own, and then anneal."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxsched import solvers
+from jaxsched.problem import InputError, Problem, Schedule, check
+from jaxsched.problem.contention import turn_order
+from jaxsched.problem.jobs import objective_name
+from jaxsched.problem.priority import priority_order, upward_ranks
+from jaxsched.problem.queues import InTurn
+from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.contention.annealing import anneal
+from jaxsched.solvers.contention.placement import place_with_links
+from jaxsched.solvers.contention.plans import Plans
+
+PRICES = 2.0, 1.0, 4.0, 0.5, 8.0, 0.0  # of a transfer's time, the most promising first
+SHARE = 0.12  # of the seconds, for each run of the method
+MILD = 1.1  # up to this slowdown, the method gains more from the time than annealing does
+
+
+def schedule_under_contention(
+    problem: Problem,
+    method: str | None = None,
+    policy: Any = None,
+    *,
+    seconds: float | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    objective: str = "makespan",
+    on_best: Callable[[float, float], Any] | None = None,
+) -> Schedule:
+    """A checked schedule whose times are those of its replay on shared links.
+
+    The arguments are those of `schedule`. `method` makes the plans that the search starts from.
+    """
+    aim, budget = objective_name(objective), Budget(seconds, iterations, on_best)
+    solve = partial(
+        solvers.schedule, method=method, policy=policy, iterations=iterations, seed=seed
+    )
+
+    def planned(links: Problem, share: float) -> Schedule:
+        time = budget.seconds and max(min(share * budget.seconds, budget.seconds_left), 0)
+        found = solve(links, seconds=time)
+        budget.compile_seconds += found.compile_seconds
+        budget.interrupted |= found.interrupted
+        return found
+
+    uses_links = problem.data.any() and np.isfinite(problem.platform.bandwidth).any()
+    first = planned(problem, SHARE if uses_links else 1)
+    plans = Plans(problem, aim, first)
+    slowdown = plans.best.cost / (first.cost(aim) or 1)
+    good_enough = first.lower_bound * (1 + 1e-9) if aim == "makespan" else 0.0
+
+    def worth() -> bool:
+        budget.report(plans.best.cost)
+        return bool(uses_links) and not budget.spent and plans.best.cost > good_enough
+
+    with budget.catching_interrupt():
+        ranked = priority_order(upward_ranks(problem), problem.depth)
+        orders = [ranked] if aim == "makespan" else [turn_order(first), ranked]
+        for price, order in ((price, order) for price in PRICES for order in orders):
+            # The first gains so much that it is made even when the time is gone.
+            gains_most = price == PRICES[0] and order is orders[0] and slowdown > MILD
+            if worth() or (gains_most and not budget.interrupted):
+                with suppress(InputError):  # what tasks keep left this order no placement
+                    plans.try_schedule(place_with_links(problem, order, price))
+        if worth():
+            plans.try_schedule(first)
+        # Slower links make the method, which knows nothing of sharing, send less.
+        for factor, share in ((1, 0.4), (1.5, SHARE)) if slowdown < MILD else ((2, SHARE), (4, SHARE)):
+            if worth():
+                links = problem.platform.replace(bandwidth=problem.platform.bandwidth / factor)
+                plans.try_schedule(found := planned(problem.replace(platform=links), share))
+                plans.try_schedule(found, InTurn)
+        if worth():
+            anneal(plans, budget, seed, good_enough)
+    best = plans.best.schedule
+    if faults := check(best):
+        raise RuntimeError(f"the search under contention made an infeasible schedule: {faults[0]}")
+    return replace(
+        best,
+        method=f"{first.method} under contention",
+        compile_seconds=budget.compile_seconds,
+        interrupted=budget.interrupted,
+    )

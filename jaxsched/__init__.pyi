@@ -30,12 +30,16 @@ from .problem import Trace as Trace
 from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
+from .problem.contention import contended as contended
 from .problem.noise import Noise as Noise
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace
 from .solvers import schedule as schedule
+from .solvers.contention.search import schedule_under_contention as schedule_under_contention
 from .solvers.decode import to_schedule as to_schedule
 from .solvers.evaluation import evaluate as evaluate
+from .solvers.what_if.curve import device_curve as device_curve
+from .solvers.what_if.estimates import explain as explain
 from .solvers.online.dispatcher import Dispatcher as Dispatcher
 from .training.algorithms.ppo import Trainer as Trainer
 from .training.algorithms.recipe import Hyperparameters as Hyperparameters

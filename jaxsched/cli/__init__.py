@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a scheduling policy",
     "schedule": "make a schedule for each graph file",
     "check": "verify anyone's schedule, or a trace",
+    "explain": "say why a schedule takes that long, and what would help",
     "evaluate": "compare methods on the same random draws",
     "sweep": "run many trainings, and rank them",
     "generate": "write a problem file",
@@ -40,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python flushes again on its way out, and would complain of the same pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
-    if status == INTERRUPTED and arguments is None and sys.argv[1:2] == ["schedule"]:
+    if status == INTERRUPTED and arguments is None and sys.argv[1:2] in (["schedule"], ["explain"]):
         os._exit(status)  # Python would wait for a compilation that nobody needs any more
     return status
 

@@ -54,9 +54,7 @@ def chain(
     """Spans from time 0 to the makespan, with no gap. `arrive` is for contended transfers."""
     problem, names = schedule.problem, schedule.problem.platform.names
     resources = dict(enumerate(problem.resources.names if problem.resources else ()))
-    extent = schedule.makespan - schedule.start.min()
-    margin = max(tolerance * extent, FLOAT64_ROUNDING * schedule.makespan)
-    spans, end = [], schedule.makespan
+    spans, end, margin = [], schedule.makespan, _margin(schedule, tolerance)
     for task, cause, begin, others, short in _walk_back(schedule, arrive, margin):
         # What only rounding explains goes to the span before.
         if cause == "running" or end - begin > margin:
@@ -78,7 +76,7 @@ def split(spans: list[Span]) -> dict[str, float]:
     return {cause: total for cause, total in totals.items() if total > 0}
 
 
-def slack(schedule: Schedule, arrive: NDArray | None = None) -> NDArray[np.float64]:
+def slack(schedule: Schedule, arrive: NDArray | None = None, tolerance: float = TOLERANCE) -> NDArray[np.float64]:
     """`[n]` how much later each task could finish, in the same order, for the same makespan."""
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
     turns = handovers(schedule)
@@ -91,7 +89,7 @@ def slack(schedule: Schedule, arrive: NDArray | None = None) -> NDArray[np.float
     for i, j, between in zip(*(a[arcs].tolist() for a in (before, after, gap)), strict=True):
         spare[i] = min(spare[i], between + spare[j])
     found = np.array(spare)
-    return np.where(found > TOLERANCE * (schedule.makespan - start.min()), found, 0.0)
+    return np.where(found > _margin(schedule, tolerance), found, 0.0)
 
 
 def handovers(schedule: Schedule) -> Handovers:
@@ -114,6 +112,12 @@ def handovers(schedule: Schedule) -> Handovers:
     before, after, resource = map(np.concatenate, zip(*found, strict=True))
     forwards = turn[before] < turn[after]
     return Handovers(before[forwards], after[forwards], resource[forwards])
+
+
+def _margin(schedule: Schedule, tolerance: float) -> float:
+    """Moments that are this close are one."""
+    extent = schedule.makespan - float(schedule.start.min())
+    return max(tolerance * extent, FLOAT64_ROUNDING * schedule.makespan)
 
 
 def _first_in_first_out(held: NDArray, finish: NDArray, room: float) -> tuple[NDArray, NDArray]:

@@ -3,6 +3,7 @@
 import os
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from jaxsched.formats.files import write_atomically
 from jaxsched.formats.schedules.schedule_csv import schedule_to_csv
@@ -64,12 +65,12 @@ def require_writable(path: Path) -> None:
 
 
 def encode(
-    schedule: Schedule, path: Path, file: str | None = None, seconds: float | None = None
+    schedule: Schedule, path: Path, file: str | None = None, seconds: float | None = None, **more: Any
 ) -> bytes:
-    """What `path` should hold. `file` and `seconds` are fields of the JSON form."""
+    """What `path` should hold. `file`, `seconds` and `more` are fields of the JSON form."""
     match EXTENSIONS[extension_of(path)]:
         case "json":
-            return f"{schedule_to_json(schedule, file, seconds)}\n".encode()
+            return f"{schedule_to_json(schedule, file, seconds, **more)}\n".encode()
         case "csv":
             return schedule_to_csv(schedule)
         case "trace":

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from jaxsched.problem import InputWarning
@@ -27,6 +27,19 @@ def warnings_as_lines() -> Iterator[None]:
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {_one_line(str(message))}")
         yield
+
+
+@contextmanager
+def transient_status() -> Iterator[Callable[[str], None]]:
+    """A line of progress that replaces the last and is gone at the end. Only a terminal gets it."""
+    from rich.console import Console
+    from rich.text import Text
+
+    if not (console := Console(stderr=True)).is_terminal:
+        yield lambda _: None
+        return
+    with console.status("") as status:
+        yield lambda message: status.update(Text(printable(message)))
 
 
 def _one_line(message: str) -> str:

@@ -11,7 +11,7 @@ from jaxsched.problem import InputError, Schedule
 
 
 def schedule_to_json(
-    schedule: Schedule, file: str | None = None, seconds: float | None = None
+    schedule: Schedule, file: str | None = None, seconds: float | None = None, **more: Any
 ) -> str:
     problem = schedule.problem
     columns = schedule.device.tolist(), schedule.start.tolist(), schedule.finish.tolist()
@@ -23,6 +23,7 @@ def schedule_to_json(
             "lower_bound": schedule.lower_bound,
             "seconds": seconds,
             "compile_seconds": schedule.compile_seconds,
+            **more,
             "devices": problem.platform.names,
             "notes": problem.notes,
             "tasks": [

@@ -1,6 +1,9 @@
 """Names and numbers as people read them."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from rich.cells import cell_len
 
 from jaxsched.problem import Problem
 from jaxsched.problem.errors import counted as counted
@@ -36,3 +39,14 @@ def sizes(problem: Problem, separator: str) -> str:
 
 def note_lines(problem: Problem) -> list[str]:
     return [f"note: {printable(note)}" for note in problem.notes]
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """Lines of columns. `sides` has `<` for each that is flush left, and `>` for the others."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, side: str) -> str:
+        space = " " * (width - cell_len(cell))
+        return cell + space if side == "<" else space + cell
+
+    return ["  ".join(map(padded, row, widths, sides)).rstrip() for row in rows]

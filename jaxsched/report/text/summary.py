@@ -9,32 +9,35 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxsched.problem import Schedule
-from jaxsched.report.analysis import critical_path, device_use
+from jaxsched.report.analysis import device_use
+from jaxsched.report.contention import Contention
+from jaxsched.report.text.explanation_text import chain_lines
 from jaxsched.report.text.formatting import counted, note_lines, number, printable, shortened, sizes
 
 MOST_DEVICE_ROWS = 32
 WIDTH_IN_A_FILE = 120
 
 
-def summary(title: str, schedule: Schedule, heft_makespan: float, seconds: float) -> str:
+def summary(title: str, schedule: Schedule, heft_makespan: float, seconds: float, contention: Contention | None = None) -> str:
     """Lines for standard output, in colour if that is a terminal. Names are never markup."""
     problem, console = schedule.problem, Console(force_jupyter=False)
     if not console.is_terminal:
         console.width = WIDTH_IN_A_FILE
     with console.capture() as body:
-        console.print(Group(_figures(schedule, heft_makespan, seconds), "", _use(schedule), ""))
-    lines = [*body.get().splitlines(), _path(schedule), *note_lines(problem)]
+        console.print(Group(_figures(schedule, heft_makespan, seconds, contention), "", _use(schedule), ""))
+    lines = [*body.get().splitlines(), *chain_lines(schedule, contention), *note_lines(problem)]
     indented = (f"  {line}".rstrip() for line in lines)
     return "\n".join([f"{printable(title)}: {sizes(problem, ', ')}", *indented])
 
 
-def _figures(schedule: Schedule, heft_makespan: float, seconds: float) -> Table:
+def _figures(schedule: Schedule, heft_makespan: float, seconds: float, contention: Contention | None) -> Table:
     makespan, bound = schedule.makespan, schedule.lower_bound
     how = f"by {printable(schedule.method)}, in {seconds:.2f} s"
     if schedule.compile_seconds >= 0.05:
         how += f", after {schedule.compile_seconds:.1f} s of compiling"
     rows = (
         ("makespan", number(makespan), how),
+        *(contention.rows() if contention else ()),
         ("HEFT", number(heft_makespan), _against_heft(schedule, heft_makespan)),
         ("lower bound", number(bound), _against_bound(makespan, bound)),
     )
@@ -61,14 +64,6 @@ def _against_bound(makespan: float, bound: float) -> str:
         return "this schedule is optimal"
     gap = ceil(1000 * (1 - bound / makespan) - 1e-9) / 1000  # rounded down, it would be untrue
     return f"no schedule is more than {gap:.1%} shorter"
-
-
-def _path(schedule: Schedule) -> str:
-    path = critical_path(schedule)
-    names = [shortened(schedule.problem.ids[task], 24) for task in path]
-    if len(names) > 6:
-        names[3:-2] = [f"({len(names) - 5:,} more)"]
-    return f"critical path: {' > '.join(names)}"
 
 
 def _use(schedule: Schedule) -> Table:

@@ -12,14 +12,16 @@ from jaxsched.solvers.heuristics.placement import Placement
 from jaxsched.solvers.heuristics.timeline import Timeline
 
 
-def place_with_links(problem: Problem, order: NDArray, price: float) -> Schedule:
+def place_with_links(problem: Problem, order: NDArray, price: float) -> Schedule | None:
     """Give each task of `order` the device of least finish plus `price` times its transfers' time.
 
-    The price stands for what a transfer takes from those that come later.
+    The price stands for what a transfer takes from those that come later. The result is None
+    if what tasks keep leaves one of them no room.
     """
     placement = _LinkedPlacement(problem)
     for task in order.tolist():
-        placement.place_at_price(task, price)
+        if not placement.place_at_price(task, price):
+            return None
     return placement.schedule("")
 
 
@@ -37,7 +39,7 @@ class _LinkedPlacement(Placement):
     def arrivals(self, task: int) -> NDArray[np.float64]:
         return np.maximum(super().arrivals(task), self._estimates)
 
-    def place_at_price(self, task: int, price: float) -> None:
+    def place_at_price(self, task: int, price: float) -> bool:
         problem, platform = self._problem, self._problem.platform
         edges = self._incoming[self._first_incoming[task] : self._first_incoming[task + 1]]
         edges = edges[np.argsort(self._finish[problem.source[edges]], kind="stable")]
@@ -49,16 +51,18 @@ class _LinkedPlacement(Placement):
         for (depart, size, i), times in zip(inputs, sending.tolist(), strict=True):
             depart = self._up_links[i].earliest_start(depart, size / self._up[i])
             for j, time in enumerate(times):
-                if 0 < time < inf:
+                if time > 0:
                     begin = max(depart, estimates[j])
                     estimates[j] = time + self._down_links[j].earliest_start(begin, time)
         self._estimates = np.array(estimates)
-        self.place(task, (price * sending.sum(axis=0)).tolist())
+        if self.place(task, (price * sending.sum(axis=0)).tolist()) == inf:
+            return False
         j = int(self._device[task])
         for (depart, size, i), time in zip(inputs, sending[:, j].tolist(), strict=True):
             if time > 0:
                 depart = _book(self._up_links[i], depart, size / self._up[i])
                 _book(self._down_links[j], depart, size / self._down[j])
+        return True
 
 
 def _book(link: Timeline, ready: float, duration: float) -> float:

@@ -67,17 +67,18 @@ def schedule_under_contention(
         for price, order in ((price, order) for price in PRICES for order in orders):
             # The first gains so much that it is made even when the time is gone.
             gains_most = price == PRICES[0] and order is orders[0] and slowdown > MILD
-            if worth() or (gains_most and not budget.interrupted):
-                with suppress(InputError):  # what tasks keep left this order no placement
-                    plans.try_schedule(place_with_links(problem, order, price))
+            wanted = worth() or (gains_most and not budget.interrupted)
+            if wanted and (placed := place_with_links(problem, order, price)):
+                plans.try_schedule(placed)
         if worth():
             plans.try_schedule(first)
         # Slower links make the method, which knows nothing of sharing, send less.
         for factor, share in ((1, 0.4), (1.5, SHARE)) if slowdown < MILD else ((2, SHARE), (4, SHARE)):
             if worth():
                 links = problem.platform.replace(bandwidth=problem.platform.bandwidth / factor)
-                plans.try_schedule(found := planned(problem.replace(platform=links), share))
-                plans.try_schedule(found, InTurn)
+                with suppress(InputError):  # what tasks keep left this run no placement
+                    plans.try_schedule(found := planned(problem.replace(platform=links), share))
+                    plans.try_schedule(found, InTurn)
         if worth():
             anneal(plans, budget, seed, good_enough)
     best = plans.best.schedule

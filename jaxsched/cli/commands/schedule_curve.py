@@ -1,0 +1,86 @@
+"""`jaxsched schedule` with a range of devices or a deadline."""
+
+import json
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from jaxsched.cli.options.device_range import parse_range, range_for_deadline
+from jaxsched.cli.options.reading import ReadOptions
+from jaxsched.cli.output.messages import transient_status
+from jaxsched.formats.files import located
+from jaxsched.formats.schedules.schedule_json import schedule_to_json
+from jaxsched.problem import InputError, InputWarning, Problem
+from jaxsched.problem.errors import counted
+from jaxsched.report.device_curve import DeviceCurve
+from jaxsched.report.outputs import EXTENSIONS, extension_of
+from jaxsched.report.text.formatting import note_lines, printable
+from jaxsched.solvers.what_if.curve import doubling, spread, trace_curve
+from jaxsched.solvers.what_if.solver import Solver
+
+
+def require_curve_outputs(paths: list[Path]) -> None:
+    for path in paths:
+        if EXTENSIONS[extension_of(path)] == "trace":
+            raise InputError(f"{path}: a curve is written as .json, .csv, .svg or .png")
+
+
+def curve_of(file: Path, reading: ReadOptions, solver: Solver, deadline: float | None) -> DeviceCurve:
+    """The file is read again for each count, so that each is what `--devices` would give."""
+    given = parse_range(reading.devices)
+    # This first reading says what is wrong or odd in the file, once.
+    first = (replace(reading, devices=given.at(given.high)) if given else reading).load(file)
+    with located(file):
+        span = given or range_for_deadline(first, reading.devices is not None)
+
+    def problem_on(count: int) -> Problem:
+        if given and count == given.high:
+            return first
+        try:
+            with warnings.catch_warnings(action="ignore", category=InputWarning):
+                return replace(reading, devices=span.at(count)).load(file)
+        except InputError as error:
+            raise InputError(str(error).removeprefix(f"{file}: ")) from None
+
+    counts = spread(span.low, span.high) if given else doubling(span.high)
+    with located(file), transient_status() as status:
+        curve = trace_curve(
+            problem_on,
+            counts,
+            solver,
+            deadline,
+            only_fewest=not given,
+            on_start=lambda count: status(f"scheduling with --devices {span.at(count)}"),
+        )
+    return replace(curve, device_class=span.device_class)
+
+
+def curve_json(curve: DeviceCurve, file: Path) -> str:
+    """With the schedule that meets the deadline, if one does, so that `check` can read it."""
+    if curve.fewest and curve.fewest.schedule:
+        return schedule_to_json(curve.fewest.schedule, str(file), **curve.as_dict())
+    return json.dumps({"file": str(file), **curve.as_dict(), "notes": _problem(curve).notes})
+
+
+def curve_text(curve: DeviceCurve, file: Path) -> str:
+    problem = _problem(curve)
+    method = next(point.schedule.method for point in curve.points if point.schedule)
+    sizes = f"{counted(problem.num_tasks, 'task')}, {counted(problem.num_edges, 'edge')}"
+    lines = (f"  {line}".rstrip() for line in (*curve.lines(), *note_lines(problem)))
+    return "\n".join([f"{printable(str(file))}: {sizes}, by {method}", *lines])
+
+
+def encode_curve(curve: DeviceCurve, path: Path, file: Path) -> bytes:
+    match EXTENSIONS[extension_of(path)]:
+        case "json":
+            return f"{curve_json(curve, file)}\n".encode()
+        case "csv":
+            return curve.as_csv().encode()
+        case picture:
+            from jaxsched.report.plots.device_chart import device_chart  # slow to import
+
+            return device_chart(curve, picture, _problem(curve).name)
+
+
+def _problem(curve: DeviceCurve) -> Problem:
+    return next(point.schedule.problem for point in reversed(curve.points) if point.schedule)

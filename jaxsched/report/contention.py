@@ -1,0 +1,96 @@
+"""What shared links do to a schedule, as far as a quick replay can tell."""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxsched.problem import Schedule
+from jaxsched.problem.contention import Replay, link_bound, turn_order
+from jaxsched.report.text.formatting import counted, number
+
+NOTABLE = 1.1
+QUICK_WORK = 400_000  # about half a second
+
+
+@dataclass(frozen=True, eq=False)
+class Contention:
+    """A schedule and its replay on shared links.
+
+    Attributes:
+        replay: its times are `inf` from where the replay stopped, if it did.
+        arrive: `[e]` when each edge's data arrives in the replay.
+        asked: whether the figure is to be shown even if it is close to the plan's.
+    """
+
+    planned: Schedule
+    replay: Schedule
+    arrive: NDArray[np.float64]
+    asked: bool
+
+    @classmethod
+    def of(cls, schedule: Schedule, asked: bool = True) -> "Contention":
+        """Unless it is asked for, a replay that would take long is cut short."""
+        start, finish, arrive = Replay(schedule.problem).run(
+            schedule.device, turn_order(schedule), most_work=inf if asked else QUICK_WORK
+        )
+        return cls(schedule, replace(schedule, start=start, finish=finish), arrive, asked)
+
+    @property
+    def complete(self) -> bool:
+        return self.replay.makespan < inf
+
+    @property
+    def notable(self) -> bool:
+        plan, replay = self.planned, self.replay
+        return replay.makespan > NOTABLE * plan.makespan or replay.cost() > NOTABLE * plan.cost()
+
+    @property
+    def as_planned(self) -> bool:
+        return np.array_equal(self.planned.start, self.replay.start)
+
+    def fields(self) -> dict[str, Any]:
+        """For JSON."""
+        if not self.complete:
+            return {"contended_makespan_at_least": link_bound(self.planned)}
+        figures = {
+            "contended_makespan": self.replay.makespan,
+            "contended_mean_completion": self.replay.mean_completion,
+        }
+        return figures if self.asked or self.notable else {}
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        """For the summary: a name, a figure and a remark."""
+        if not self.complete:
+            return [("contended", *self._so_far())]
+        if not self.notable:
+            return []
+        remark = f"{self.comparison()}; --contention plans for that"
+        return [("contended", number(self.replay.makespan), remark)]
+
+    def comparison(self) -> str:
+        plan, replay = self.planned, self.replay
+        text = f"{_longer(replay.makespan, plan.makespan)} if transfers share links"
+        if plan.objective != "makespan":
+            text += f", with a mean completion of {number(replay.mean_completion)}"
+        return text
+
+    def _so_far(self) -> tuple[str, str]:
+        bound, rest = link_bound(self.planned), "check --contention replays it all"
+        if bound > NOTABLE * self.planned.makespan:
+            return f">= {number(bound)}", f"the busiest link alone takes that long; {rest}"
+        done = np.isfinite(self.replay.finish)
+        ends = (float(each.finish[done].sum()) for each in (self.replay, self.planned))
+        first = counted(int(done.sum()), "task")
+        return "?", f"on shared links, the first {first} take {_longer(*ends)}; {rest}"
+
+
+def _longer(value: float, planned: float) -> str:
+    ratio = value / planned if planned else 1.0
+    if abs(ratio - 1) < 5e-4:
+        return "no longer"
+    if ratio >= 2:
+        return f"{ratio:,.1f} times as long"
+    return f"{abs(ratio - 1):.1%} {'longer' if ratio > 1 else 'shorter'}"

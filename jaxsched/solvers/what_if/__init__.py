@@ -1,0 +1,1 @@
+"""Answers that come from scheduling again: what would help most, and how many devices."""

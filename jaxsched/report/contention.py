@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxsched.problem import Schedule
 from jaxsched.problem.contention import Replay, link_bound, turn_order
+from jaxsched.report.analysis import arrivals
 from jaxsched.report.text.formatting import counted, number
 
 NOTABLE = 1.1
@@ -33,6 +34,10 @@ class Contention:
     @classmethod
     def of(cls, schedule: Schedule, asked: bool = True) -> "Contention":
         """Unless it is asked for, a replay that would take long is cut short."""
+        problem, device = schedule.problem, schedule.device
+        links = problem.platform.bandwidth[device[problem.source], device[problem.target]]
+        if not asked and not (problem.data / links).any():
+            return cls(schedule, schedule, arrivals(schedule), asked)
         start, finish, arrive = Replay(schedule.problem).run(
             schedule.device, turn_order(schedule), most_work=inf if asked else QUICK_WORK
         )
@@ -44,8 +49,7 @@ class Contention:
 
     @property
     def notable(self) -> bool:
-        plan, replay = self.planned, self.replay
-        return replay.makespan > NOTABLE * plan.makespan or replay.cost() > NOTABLE * plan.cost()
+        return self.replay.cost() > NOTABLE * self.planned.cost()
 
     @property
     def as_planned(self) -> bool:
@@ -67,15 +71,19 @@ class Contention:
             return [("contended", *self._so_far())]
         if not self.notable:
             return []
-        remark = f"{self.comparison()}; --contention plans for that"
-        return [("contended", number(self.replay.makespan), remark)]
-
-    def comparison(self) -> str:
         plan, replay = self.planned, self.replay
-        text = f"{_longer(replay.makespan, plan.makespan)} if transfers share links"
-        if plan.objective != "makespan":
-            text += f", with a mean completion of {number(replay.mean_completion)}"
-        return text
+        measure = plan.objective.replace("-", " ")
+        longer = _longer(replay.cost(), plan.cost())
+        remark = f"the {measure} if transfers share links: {longer}; --contention plans for that"
+        return [("contended", number(replay.cost()), remark)]
+
+    def sentence(self) -> str:
+        plan, replay = self.planned, self.replay
+        text = f"makespan {number(replay.makespan)} ({_longer(replay.makespan, plan.makespan)})"
+        if len(plan.problem.jobs) > 1:
+            longer = _longer(replay.mean_completion, plan.mean_completion)
+            text += f", mean completion {number(replay.mean_completion)} ({longer})"
+        return f"if transfers share links: {text}"
 
     def _so_far(self) -> tuple[str, str]:
         bound, rest = link_bound(self.planned), "check --contention replays it all"

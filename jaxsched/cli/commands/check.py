@@ -26,6 +26,7 @@ from jaxsched.problem import (
     checker,
     trace_checker,
 )
+from jaxsched.report.contention import Contention
 from jaxsched.report.text.formatting import counted, note_lines, number, printable, sizes
 
 INFEASIBLE = 1
@@ -48,16 +49,19 @@ class Options:
     tolerance: Unset[float | None] = None
     """How far a time may be off, as a share of the schedule's length, and never by over half of
     its task. By default 1e-9; 1e-5 for a trace."""
+    contention: bool = False
+    """Also replay the schedule with transfers that share each device's up and down link."""
     json: bool = False
     """Print the verdict and every fault as one line of JSON."""
     reading: Reading = field(default_factory=ReadOptions)
 
 
 def run(options: Options) -> int:
-    if options.tolerance is not None and not 0 <= options.tolerance < 1:
-        raise InputError(f"--tolerance is {options.tolerance:g}; it must be at least 0 and below 1")
+    require_tolerance(options.tolerance)
     listing = read_listing(options.schedule, options.file)
-    problem = _on_the_schedules_devices(options.reading.load(options.file), listing, options)
+    if options.contention and isinstance(listing, TraceListing):
+        raise InputError(f"{options.schedule}: this is a trace; --contention replays a schedule")
+    problem = problem_for(listing, options.file, options.reading)
     schedule, faults = _verify(listing, problem, options.tolerance)
     if options.json:
         print(_as_json(options, problem, schedule, faults))
@@ -66,6 +70,11 @@ def run(options: Options) -> int:
     if faults and (hint := _hint(listing, problem, schedule, options)):
         say(f"hint: {hint}")
     return INFEASIBLE if faults else 0
+
+
+def require_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise InputError(f"--tolerance is {tolerance:g}; it must be at least 0 and below 1")
 
 
 def _verify(
@@ -81,16 +90,16 @@ def _implied_devices(listing: AnyListing) -> str | None:
     return implied_devices(listing.devices or [entry.device for entry in listing.entries])
 
 
-def _on_the_schedules_devices(problem: Problem, listing: AnyListing, options: Options) -> Problem:
+def problem_for(listing: AnyListing, file: Path, reading: ReadOptions) -> Problem:
     """A schedule may say what the devices are only where neither the graph nor an option does."""
-    devices = _implied_devices(listing)
+    problem, devices = reading.load(file), _implied_devices(listing)
     if devices is None or not any(note.startswith(NO_DEVICES) for note in problem.notes):
         return problem
     if devices.isdecimal() and len(problem.platform.class_names) > 1:
         return problem  # bare indices say nothing of classes
     try:
         with warnings.catch_warnings(action="ignore", category=InputWarning):  # said already
-            fitted = replace(options.reading, devices=devices).load(options.file)
+            fitted = replace(reading, devices=devices).load(file)
     except InputError:  # those devices cannot run this graph, which the faults will show
         return problem
     if len(fitted.platform.class_names) > len(problem.platform.class_names):
@@ -110,6 +119,8 @@ def _as_lines(
             yield f"  and {len(faults) - MOST_FAULTS_SHOWN:,} more: --json lists them all"
     else:
         yield f"{name}: feasible, {_figures(schedule)} ({sizes(problem, ', ')})"
+        if options.contention and isinstance(schedule, Schedule):
+            yield f"  {Contention.of(schedule).sentence()}"
     yield from (f"  {line}" for line in note_lines(problem))
 
 
@@ -137,10 +148,16 @@ def _as_json(options: Options, problem: Problem, schedule: Run | None, faults: l
         "makespan": feasible.makespan if feasible and feasible.makespan < inf else None,
         # A lucky run can beat any bound on mean times.
         "lower_bound": feasible.lower_bound if isinstance(feasible, Schedule) else None,
+        **(_contended(feasible) if options.contention else {}),
         "faults": faults,
         "notes": problem.notes,
     }
     return json.dumps(verdict)
+
+
+def _contended(run: Run | None) -> dict[str, float | None]:
+    unknown = dict.fromkeys(("contended_makespan", "contended_mean_completion"))
+    return Contention.of(run).fields() if isinstance(run, Schedule) else unknown
 
 
 def _hint(

@@ -1,44 +1,54 @@
 """`jaxsched schedule`: graph files in, schedules out."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 from tyro.conf import Positional, UseAppendAction, arg
 
 from jaxsched import solvers
-from jaxsched.cli import BAD_INPUT, INTERRUPTED
-from jaxsched.cli.backend import prepare_backend
+from jaxsched.cli import BAD_INPUT, INTERRUPTED, curves
+
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.options.destinations import plan_outputs
+from jaxsched.cli.options.device_range import parse_range
 from jaxsched.cli.options.network import NetworkOptions, OwnNetwork
 from jaxsched.cli.options.reading import Reading, ReadOptions
+from jaxsched.cli.options.solving import Method, ObjectiveName, PolicyPath, prepared
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.problem import InputError, Schedule
+from jaxsched.problem.contention import replayed
+from jaxsched.report.contention import Contention
 from jaxsched.report.outputs import encode
 from jaxsched.report.text.summary import summary
-from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.what_if.curve import require_deadline
+from jaxsched.solvers.solver import Solver
 
-Solver = Callable[..., Schedule]
-METHOD_HELP = f"One of {', '.join(solvers.METHODS)}. By default search."
+DEADLINE_MISSED = 1
 
 
 @dataclass(frozen=True)
 class Options:
-    """Make a schedule for each graph file."""
+    """Make a schedule for each graph file.
+
+    With a range, as in --devices 2..32 or --devices cpu:4,gpu:1..8, it gives the makespan for each
+    number of devices, and --out writes that curve.
+    """
 
     files: Annotated[Positional[tuple[Path, ...]], arg(metavar="FILE...", help_behavior_hint="")]
     """Graph files, in any format that jaxsched reads."""
-    method: Annotated[Unset[str | None], arg(metavar="NAME", help=METHOD_HELP)] = None
-    policy: Annotated[Unset[str | None], arg(metavar="DIR")] = None
-    """A run folder or a policy file, in place of the shipped policy; `none` for no policy."""
+    method: Method = None
+    objective: ObjectiveName = "makespan"
+    contention: bool = False
+    """Plan for transfers that share each device's up and down link."""
+    deadline: Unset[float | None] = None
+    """Find the fewest devices that meet it. Exits 1 if none do."""
+    policy: PolicyPath = None
     seconds: Unset[float | None] = None
-    """The time for each file, compiling apart. By default 2. Ctrl-C prints the best so far."""
+    """The time for each schedule, compiling apart. By default 2. Ctrl-C prints the best so far."""
     iterations: Unset[int | None] = None
     """A number of passes or samples. With this and no --seconds, a seed's result repeats."""
     seed: int = 0
@@ -52,69 +62,74 @@ class Options:
     reading: Reading = field(default_factory=ReadOptions)
 
 
+class Result(NamedTuple):
+    """One file's: what to print, what each of its outputs is to hold, and the exit status."""
+
+    text: str
+    contents: list[bytes]
+    status: int
+
+
 def run(options: Options) -> int:
     if not options.files:
         raise InputError("name at least one graph file, as in: jaxsched schedule graph.json")
-    method = solvers.choose_method(options.method, options.policy)
+    limits = options.seconds, options.iterations, options.seed
+    solver = Solver(options.method, options.policy, *limits, options.objective, options.contention)
     other_inputs = [path for path in (options.reading.platform, options.reading.times) if path]
     outputs = plan_outputs(options.files, options.out, other_inputs)
-    solve = _solver(method, options)
-    failures = 0
+    require_deadline(options.deadline)
+    if as_curve := bool(parse_range(options.reading.devices)) or options.deadline is not None:
+        curves.require_curve_outputs(outputs[0])
+    solver = prepared(solver, options.own)
+    failures = status = 0
     for file, paths in zip(options.files, outputs, strict=True):
         try:
-            schedule, result = _schedule_file(file, paths, solve, options)
+            result = (_curve if as_curve else _schedule)(file, paths, solver, options)
+            for path, content in zip(paths, result.contents, strict=True):
+                write_atomically(path, content)
+                say(f"wrote {path}")
         except InputError as error:
             report_error(error)
             failures += 1
             continue
         spaced = not options.json and len(options.files) > 1
-        print(result, end="\n\n" if spaced else "\n", flush=True)
-        if schedule.interrupted:
-            say("interrupted: that is the best schedule so far")
+        print(result.text, end="\n\n" if spaced else "\n", flush=True)
+        if (status := max(status, result.status)) == INTERRUPTED:
+            say(f"interrupted: that is the {'curve' if as_curve else 'best schedule'} so far")
             return INTERRUPTED
     if failures and len(options.files) > 1:
         verb = "was" if failures == 1 else "were"
         say(f"error: {failures} of {len(options.files)} files {verb} not scheduled")
-    return BAD_INPUT if failures else 0
+    return BAD_INPUT if failures else status
 
 
-def _solver(method: str, options: Options) -> Solver:
-    """The policy is loaded once for all files, and JAX only if the method needs it."""
-    Budget(options.seconds, options.iterations)  # refuses bad values once, not for each file
-    policy: Any = options.policy
-    if method in solvers.COMPILED_METHODS:
-        prepare_backend()
-    if method in solvers.POLICY_METHODS:
-        policy = options.own.load(policy)
-    elif policy and policy != solvers.NO_POLICY:
-        say(f"warning: the method {method} does not use --policy")
-    return partial(
-        solvers.schedule,
-        method=method,
-        policy=policy,
-        seconds=options.seconds,
-        iterations=options.iterations,
-        seed=options.seed,
-    )
-
-
-def _schedule_file(
-    file: Path, paths: list[Path], solve: Solver, options: Options
-) -> tuple[Schedule, str]:
-    """Write the file's outputs, and return its schedule with what to print for it."""
+def _schedule(file: Path, paths: list[Path], solver: Solver, options: Options) -> Result:
     problem = options.reading.load(file)
     began, reported = time.perf_counter(), list[float]()
     with located(file):
-        schedule = solve(problem, on_best=lambda _, makespan: reported.append(makespan))
+        schedule = solver(problem, on_best=lambda _, cost: reported.append(cost))
     seconds = time.perf_counter() - began - schedule.compile_seconds
-    contents = [encode(schedule, path, str(file), seconds) for path in paths]
-    for path, content in zip(paths, contents, strict=True):
-        write_atomically(path, content)
-        say(f"wrote {path}")
+    contention = Contention.of(schedule, asked=options.contention)
+    more = contention.fields()
+    contents = [encode(schedule, path, str(file), seconds, **more) for path in paths]
     if options.json:
-        return schedule, schedule_to_json(schedule, str(file), seconds)
-    if schedule.method not in ("search", "random-heft"):  # those report HEFT's first
-        reported = [
-            (schedule if schedule.method == "heft" else solvers.schedule(problem, "heft")).makespan
-        ]
-    return schedule, summary(str(file), schedule, reported[0], seconds)
+        text = schedule_to_json(schedule, str(file), seconds, **more)
+    else:
+        text = summary(str(file), schedule, _heft(schedule, reported, solver), seconds, contention)
+    return Result(text, contents, INTERRUPTED if schedule.interrupted else 0)
+
+
+def _heft(schedule: Schedule, reported: list[float], solver: Solver) -> float:
+    """HEFT's makespan, on the links that the schedule was made for."""
+    if schedule.method in ("search", "random-heft") and schedule.objective == "makespan":
+        return reported[0]
+    heft = schedule if schedule.method == "heft" else solvers.schedule(schedule.problem, "heft")
+    return (replayed(heft)[0] if solver.contention else heft).makespan
+
+
+def _curve(file: Path, paths: list[Path], solver: Solver, options: Options) -> Result:
+    curve = curves.curve_of(file, options.reading, solver, options.deadline)
+    contents = [curves.encode_curve(curve, path, file) for path in paths]
+    text = (curves.curve_json if options.json else curves.curve_text)(curve, file)
+    missed = options.deadline is not None and curve.fewest is None
+    return Result(text, contents, INTERRUPTED if curve.interrupted else DEADLINE_MISSED * missed)

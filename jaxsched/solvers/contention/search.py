@@ -41,7 +41,7 @@ def schedule_under_contention(
     """
     aim, budget = objective_name(objective), Budget(seconds, iterations, on_best)
     solve = partial(
-        solvers.schedule, method=method, policy=policy, iterations=iterations, seed=seed
+        solvers.schedule, method=method, policy=policy, iterations=iterations, seed=seed, objective=aim
     )
 
     def planned(links: Problem, share: float) -> Schedule:

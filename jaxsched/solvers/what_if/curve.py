@@ -11,7 +11,7 @@ from jaxsched.problem import InputError, Problem, Schedule, lower_bound
 from jaxsched.problem.jobs import objective_name
 from jaxsched.report.contention import Contention
 from jaxsched.report.device_curve import ROUNDING, DeviceCurve, Point
-from jaxsched.solvers.what_if.solver import Solver
+from jaxsched.solvers.solver import Solver
 
 MOST_POINTS = 32
 
@@ -35,6 +35,11 @@ def device_curve(
         InputError: if no count has a schedule.
     """
     return trace_curve(problem_on, counts, Solver(**settings), deadline)
+
+
+def require_deadline(deadline: float | None) -> None:
+    if deadline is not None and not 0 <= deadline < inf:
+        raise InputError(f"the deadline is {deadline:g}; it must be a finite number, 0 or more")
 
 
 def spread(low: int, high: int) -> list[int]:
@@ -62,8 +67,7 @@ def trace_curve(
     wanted, objective = sorted(set(map(int, counts))), objective_name(solver.objective)
     if not wanted:
         raise InputError("there are no numbers of devices to try")
-    if deadline is not None and not 0 <= deadline < inf:
-        raise InputError(f"the deadline is {deadline:g}; it must be a finite number, 0 or more")
+    require_deadline(deadline)
     points: dict[int, Point] = {}
 
     def meets(count: int) -> bool:

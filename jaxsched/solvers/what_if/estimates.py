@@ -9,7 +9,7 @@ from jaxsched.problem import InputError, Problem, Schedule
 from jaxsched.problem.contention import require_feasible
 from jaxsched.report.explanation import Estimate, Explanation
 from jaxsched.solvers.what_if.changes import Change, changes
-from jaxsched.solvers.what_if.solver import Solver
+from jaxsched.solvers.solver import Solver
 
 SECONDS = 1.0  # for each estimate
 

@@ -29,8 +29,8 @@ class Solver:
 
     def __post_init__(self) -> None:
         """Bad settings are refused once, and never taken for a variant that has no schedule."""
-        budget = Budget(self.seconds, self.iterations)
-        solvers.require_settings(solvers.choose_method(self.method, self.policy), budget, self.seed)
+        solvers.choose_method(self.method, self.policy)
+        Budget(self.seconds, self.iterations)
         objective_name(self.objective)
 
     def __call__(
@@ -44,6 +44,7 @@ class Solver:
             seconds=self.seconds,
             iterations=self.iterations,
             seed=self.seed,
+            objective=self.objective,
             on_best=on_best,
         )
 

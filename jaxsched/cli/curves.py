@@ -16,7 +16,7 @@ from jaxsched.report.device_curve import DeviceCurve
 from jaxsched.report.outputs import EXTENSIONS, extension_of
 from jaxsched.report.text.formatting import note_lines, printable
 from jaxsched.solvers.what_if.curve import doubling, spread, trace_curve
-from jaxsched.solvers.what_if.solver import Solver
+from jaxsched.solvers.solver import Solver
 
 
 def require_curve_outputs(paths: list[Path]) -> None:

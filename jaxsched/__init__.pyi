@@ -38,9 +38,9 @@ from .solvers import schedule as schedule
 from .solvers.contention.search import schedule_under_contention as schedule_under_contention
 from .solvers.decode import to_schedule as to_schedule
 from .solvers.evaluation import evaluate as evaluate
+from .solvers.online.dispatcher import Dispatcher as Dispatcher
 from .solvers.what_if.curve import device_curve as device_curve
 from .solvers.what_if.estimates import explain as explain
-from .solvers.online.dispatcher import Dispatcher as Dispatcher
 from .training.algorithms.ppo import Trainer as Trainer
 from .training.algorithms.recipe import Hyperparameters as Hyperparameters
 from .training.algorithms.recipe import Recipe as Recipe

@@ -13,6 +13,7 @@ RELEASED = {
         check_trace evaluate from_arrays from_jax from_networkx heft load load_config
         load_schedule load_sweep load_trace lower_bound run_sweep run_training save
         save_schedule save_trace schedule stack to_schedule to_trace unpack with_noise
+        contended device_curve explain schedule_under_contention
     """,
     "jaxsched.wrappers": """
         AutoReset CustomFeatures CustomReward EpisodeStatistics FlatObservation Shortlist

@@ -15,8 +15,8 @@ from jaxsched.problem.errors import counted
 from jaxsched.report.device_curve import DeviceCurve
 from jaxsched.report.outputs import EXTENSIONS, extension_of
 from jaxsched.report.text.formatting import note_lines, printable
-from jaxsched.solvers.what_if.curve import doubling, spread, trace_curve
 from jaxsched.solvers.solver import Solver
+from jaxsched.solvers.what_if.curve import doubling, spread, trace_curve
 
 
 def require_curve_outputs(paths: list[Path]) -> None:
@@ -25,7 +25,9 @@ def require_curve_outputs(paths: list[Path]) -> None:
             raise InputError(f"{path}: a curve is written as .json, .csv, .svg or .png")
 
 
-def curve_of(file: Path, reading: ReadOptions, solver: Solver, deadline: float | None) -> DeviceCurve:
+def curve_of(
+    file: Path, reading: ReadOptions, solver: Solver, deadline: float | None
+) -> DeviceCurve:
     """The file is read again for each count, so that each is what `--devices` would give."""
     given = parse_range(reading.devices)
     # This first reading says what is wrong or odd in the file, once.

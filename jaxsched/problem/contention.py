@@ -20,7 +20,7 @@ WORK_OF_AN_EVENT = 4  # in rates computed
 
 
 class Timing(NamedTuple):
-    """`[n]` starts and finishes, and `[e]` arrivals; `inf` for those that a replay did not reach."""
+    """`[n]` starts and finishes, and `[e]` arrivals; `inf` where a replay did not get to."""
 
     start: NDArray[np.float64]
     finish: NDArray[np.float64]
@@ -45,7 +45,7 @@ def require_feasible(schedule: Schedule) -> None:
 
 
 def replayed(schedule: Schedule) -> tuple[Schedule, NDArray[np.float64]]:
-    """`contended` for a schedule that is known to be feasible, and when each edge's data arrives."""
+    """`contended` for a schedule known to be feasible, and when each edge's data arrives."""
     timing = Replay(schedule.problem).run(schedule.device, turn_order(schedule))
     return replace(schedule, start=timing.start, finish=timing.finish), timing.arrive
 

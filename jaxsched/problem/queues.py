@@ -52,7 +52,7 @@ class Queues(ABC):
 
 
 class InTurn(Queues):
-    """Tasks take their room in order, each once it fits, and hold it while their inputs are late."""
+    """Tasks take their room in order, each once it fits, and hold it while an input is late."""
 
     def __init__(self, problem: Problem, device: NDArray, order: NDArray) -> None:
         super().__init__(problem, device, order)

@@ -40,7 +40,7 @@ class Handovers(NamedTuple):
     """Pairs of tasks on one device, of which `after` takes over room that `before` held.
 
     Attributes:
-        resource: an index into the problem's resources; -1 on a device that runs one task at a time.
+        resource: an index into the problem's resources; -1 where tasks run one at a time.
     """
 
     before: NDArray[np.int64]
@@ -76,13 +76,17 @@ def split(spans: list[Span]) -> dict[str, float]:
     return {cause: total for cause, total in totals.items() if total > 0}
 
 
-def slack(schedule: Schedule, arrive: NDArray | None = None, tolerance: float = TOLERANCE) -> NDArray[np.float64]:
+def slack(
+    schedule: Schedule, arrive: NDArray | None = None, tolerance: float = TOLERANCE
+) -> NDArray[np.float64]:
     """`[n]` how much later each task could finish, in the same order, for the same makespan."""
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
     turns = handovers(schedule)
     before = np.concatenate([problem.source, turns.before])
     after = np.concatenate([problem.target, turns.after])
-    free_from = np.concatenate([arrivals(schedule) if arrive is None else arrive, finish[turns.before]])
+    free_from = np.concatenate(
+        [arrivals(schedule) if arrive is None else arrive, finish[turns.before]]
+    )
     gap = np.maximum(start[after] - free_from, 0)
     arcs = np.argsort(-np.argsort(turn_order(schedule))[before], kind="stable")
     spare = (schedule.makespan - finish).tolist()

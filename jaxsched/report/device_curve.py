@@ -115,7 +115,11 @@ class DeviceCurve:
     def verdict(self) -> str | None:
         if self.deadline is None:
             return None
-        goal, fewest, last = f"the deadline of {number(self.deadline)}", self.fewest, self.points[-1]
+        goal, fewest, last = (
+            f"the deadline of {number(self.deadline)}",
+            self.fewest,
+            self.points[-1],
+        )
         if fewest is None:
             proof = "; no schedule can" * self._ruled_out(last)
             return f"up to {counted(last.devices, self.noun)}, none meets {goal}{proof}"

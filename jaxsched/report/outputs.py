@@ -65,7 +65,11 @@ def require_writable(path: Path) -> None:
 
 
 def encode(
-    schedule: Schedule, path: Path, file: str | None = None, seconds: float | None = None, **more: Any
+    schedule: Schedule,
+    path: Path,
+    file: str | None = None,
+    seconds: float | None = None,
+    **more: Any,
 ) -> bytes:
     """What `path` should hold. `file`, `seconds` and `more` are fields of the JSON form."""
     match EXTENSIONS[extension_of(path)]:

@@ -64,6 +64,7 @@ def schedule(
     seconds: float | None = None,
     iterations: int | None = None,
     seed: int = 0,
+    objective: str = "makespan",
     on_best: Callable[[float, float], Any] | None = None,
 ) -> Schedule:
     """A checked schedule. Ctrl-C ends a long method, which then returns its best so far.
@@ -99,7 +100,13 @@ def schedule(
     if faults := check(result):
         raise RuntimeError(f"{name} made an infeasible schedule: {faults[0]}")
     stopped = result.interrupted or budget.interrupted
-    return replace(result, method=name, compile_seconds=budget.compile_seconds, interrupted=stopped)
+    return replace(
+        result,
+        objective=objective,
+        method=name,
+        compile_seconds=budget.compile_seconds,
+        interrupted=stopped,
+    )
 
 
 def _search(name: str, problem: Problem, policy: Any, budget: Budget, seed: int) -> Schedule:

@@ -27,8 +27,8 @@ from jaxsched.problem.jobs import objective_name
 from jaxsched.report.explanation import Explanation
 from jaxsched.report.text.explanation_text import estimate_lines, why_lines
 from jaxsched.report.text.formatting import note_lines, number, printable, sizes
-from jaxsched.solvers.what_if.estimates import SECONDS, with_estimates
 from jaxsched.solvers.solver import Solver
+from jaxsched.solvers.what_if.estimates import SECONDS, with_estimates
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -9,7 +10,6 @@ from tyro.conf import Positional, UseAppendAction, arg
 
 from jaxsched import solvers
 from jaxsched.cli import BAD_INPUT, INTERRUPTED, curves
-
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.options.destinations import plan_outputs
 from jaxsched.cli.options.device_range import parse_range
@@ -19,12 +19,12 @@ from jaxsched.cli.options.solving import Method, ObjectiveName, PolicyPath, prep
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.formats.schedules.schedule_json import schedule_to_json
+from jaxsched.formats.syntax.quantities import duration
 from jaxsched.problem import InputError, Schedule
 from jaxsched.problem.contention import replayed
 from jaxsched.report.contention import Contention
 from jaxsched.report.outputs import encode
 from jaxsched.report.text.summary import summary
-from jaxsched.solvers.what_if.curve import require_deadline
 from jaxsched.solvers.solver import Solver
 
 DEADLINE_MISSED = 1
@@ -44,8 +44,8 @@ class Options:
     objective: ObjectiveName = "makespan"
     contention: bool = False
     """Plan for transfers that share each device's up and down link."""
-    deadline: Unset[float | None] = None
-    """Find the fewest devices that meet it. Exits 1 if none do."""
+    deadline: Annotated[Unset[str | None], arg(metavar="TIME")] = None
+    """Find the fewest devices that meet it: 2h, or a bare number. Exits 1 if none do."""
     policy: PolicyPath = None
     seconds: Unset[float | None] = None
     """The time for each schedule, compiling apart. By default 2. Ctrl-C prints the best so far."""
@@ -77,14 +77,15 @@ def run(options: Options) -> int:
     solver = Solver(options.method, options.policy, *limits, options.objective, options.contention)
     other_inputs = [path for path in (options.reading.platform, options.reading.times) if path]
     outputs = plan_outputs(options.files, options.out, other_inputs)
-    require_deadline(options.deadline)
-    if as_curve := bool(parse_range(options.reading.devices)) or options.deadline is not None:
+    deadline = None if options.deadline is None else duration(options.deadline, "--deadline")
+    if as_curve := bool(parse_range(options.reading.devices)) or deadline is not None:
         curves.require_curve_outputs(outputs[0])
+    work = partial(_curve, deadline=deadline) if as_curve else _schedule
     solver = prepared(solver, options.own)
     failures = status = 0
     for file, paths in zip(options.files, outputs, strict=True):
         try:
-            result = (_curve if as_curve else _schedule)(file, paths, solver, options)
+            result = work(file, paths, solver, options)
             for path, content in zip(paths, result.contents, strict=True):
                 write_atomically(path, content)
                 say(f"wrote {path}")
@@ -127,9 +128,11 @@ def _heft(schedule: Schedule, reported: list[float], solver: Solver) -> float:
     return (replayed(heft)[0] if solver.contention else heft).makespan
 
 
-def _curve(file: Path, paths: list[Path], solver: Solver, options: Options) -> Result:
-    curve = curves.curve_of(file, options.reading, solver, options.deadline)
+def _curve(
+    file: Path, paths: list[Path], solver: Solver, options: Options, deadline: float | None
+) -> Result:
+    curve = curves.curve_of(file, options.reading, solver, deadline)
     contents = [curves.encode_curve(curve, path, file) for path in paths]
     text = (curves.curve_json if options.json else curves.curve_text)(curve, file)
-    missed = options.deadline is not None and curve.fewest is None
+    missed = deadline is not None and curve.fewest is None
     return Result(text, contents, INTERRUPTED if curve.interrupted else DEADLINE_MISSED * missed)

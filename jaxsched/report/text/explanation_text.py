@@ -28,7 +28,8 @@ def chain_lines(schedule: Schedule, contention: Contention | None = None) -> lis
     names = [shortened(span.id, 24) for span in spans if span.cause == "running"]
     names = names if len(names) <= 6 else [*names[:3], f"({len(names) - 5:,} more)", *names[-2:]]
     shares = [
-        f"{CAUSE_NAMES[cause]} {time / schedule.makespan:.0%}" for cause, time in split(spans).items()
+        f"{CAUSE_NAMES[cause]} {time / schedule.makespan:.0%}"
+        for cause, time in split(spans).items()
     ]
     return [f"chain: {' > '.join(names)}", *[f"its time: {', '.join(shares)}"] * bool(shares)]
 

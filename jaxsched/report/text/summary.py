@@ -18,19 +18,29 @@ MOST_DEVICE_ROWS = 32
 WIDTH_IN_A_FILE = 120
 
 
-def summary(title: str, schedule: Schedule, heft_makespan: float, seconds: float, contention: Contention | None = None) -> str:
+def summary(
+    title: str,
+    schedule: Schedule,
+    heft_makespan: float,
+    seconds: float,
+    contention: Contention | None = None,
+) -> str:
     """Lines for standard output, in colour if that is a terminal. Names are never markup."""
     problem, console = schedule.problem, Console(force_jupyter=False)
     if not console.is_terminal:
         console.width = WIDTH_IN_A_FILE
     with console.capture() as body:
-        console.print(Group(_figures(schedule, heft_makespan, seconds, contention), "", _use(schedule), ""))
+        console.print(
+            Group(_figures(schedule, heft_makespan, seconds, contention), "", _use(schedule), "")
+        )
     lines = [*body.get().splitlines(), *chain_lines(schedule, contention), *note_lines(problem)]
     indented = (f"  {line}".rstrip() for line in lines)
     return "\n".join([f"{printable(title)}: {sizes(problem, ', ')}", *indented])
 
 
-def _figures(schedule: Schedule, heft_makespan: float, seconds: float, contention: Contention | None) -> Table:
+def _figures(
+    schedule: Schedule, heft_makespan: float, seconds: float, contention: Contention | None
+) -> Table:
     makespan, bound = schedule.makespan, schedule.lower_bound
     how = f"by {printable(schedule.method)}, in {seconds:.2f} s"
     if schedule.compile_seconds >= 0.05:

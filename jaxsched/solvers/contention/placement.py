@@ -46,7 +46,9 @@ class _LinkedPlacement(Placement):
         parents, data = problem.source[edges], problem.data[edges]
         senders = self._device[parents]
         sending = data[:, None] / platform.bandwidth[senders]
-        inputs = list(zip(*(a.tolist() for a in (self._finish[parents], data, senders)), strict=True))
+        inputs = list(
+            zip(*(a.tolist() for a in (self._finish[parents], data, senders)), strict=True)
+        )
         estimates = [0.0] * problem.num_devices
         for (depart, size, i), times in zip(inputs, sending.tolist(), strict=True):
             depart = self._up_links[i].earliest_start(depart, size / self._up[i])

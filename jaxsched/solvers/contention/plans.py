@@ -26,9 +26,7 @@ class Plan(NamedTuple):
 
 
 class Plans:
-    """Attributes:
-    best: the best so far. A replay of its schedule gives the same times.
-    """
+    """`best` is the best so far. A replay of its schedule gives the same times."""
 
     best: Plan
 
@@ -38,7 +36,9 @@ class Plans:
 
     def run(self, device: NDArray, order: NDArray, rule: type[Queues] = NonDelay) -> Plan:
         start, finish, arrive = self._replay.run(device, order, rule)
-        return Plan(Schedule(self.problem, device, start, finish, objective=self._objective), arrive)
+        return Plan(
+            Schedule(self.problem, device, start, finish, objective=self._objective), arrive
+        )
 
     def offer(self, plan: Plan) -> None:
         if plan.cost < self.best.cost and (plan := self._settled(plan)).cost < self.best.cost:

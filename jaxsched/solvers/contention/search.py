@@ -41,7 +41,12 @@ def schedule_under_contention(
     """
     aim, budget = objective_name(objective), Budget(seconds, iterations, on_best)
     solve = partial(
-        solvers.schedule, method=method, policy=policy, iterations=iterations, seed=seed, objective=aim
+        solvers.schedule,
+        method=method,
+        policy=policy,
+        iterations=iterations,
+        seed=seed,
+        objective=aim,
     )
 
     def planned(links: Problem, share: float) -> Schedule:
@@ -73,7 +78,9 @@ def schedule_under_contention(
         if worth():
             plans.try_schedule(first)
         # Slower links make the method, which knows nothing of sharing, send less.
-        for factor, share in ((1, 0.4), (1.5, SHARE)) if slowdown < MILD else ((2, SHARE), (4, SHARE)):
+        for factor, share in (
+            ((1, 0.4), (1.5, SHARE)) if slowdown < MILD else ((2, SHARE), (4, SHARE))
+        ):
             if worth():
                 links = problem.platform.replace(bandwidth=problem.platform.bandwidth / factor)
                 with suppress(InputError):  # what tasks keep left this run no placement

@@ -48,7 +48,9 @@ def changes(explanation: Explanation, pair: Problem | None = None) -> Iterator[C
     for task in np.argsort(-promise, kind="stable")[:FASTER_TASKS].tolist():
         if durations[task] > 0:
             name = problem.ids[task]
-            yield Change("task", name, f"{name} twice as fast", partial(_faster_task, problem, task))
+            yield Change(
+                "task", name, f"{name} twice as fast", partial(_faster_task, problem, task)
+            )
 
 
 def _added(problem: Problem, device_class: str) -> Problem:
@@ -76,7 +78,9 @@ def _added(problem: Problem, device_class: str) -> Problem:
 
 
 def _faster_links(problem: Problem) -> Problem:
-    return problem.replace(platform=problem.platform.replace(bandwidth=2 * problem.platform.bandwidth))
+    return problem.replace(
+        platform=problem.platform.replace(bandwidth=2 * problem.platform.bandwidth)
+    )
 
 
 def _larger(problem: Problem, resource: str) -> Problem:

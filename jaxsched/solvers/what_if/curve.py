@@ -37,11 +37,6 @@ def device_curve(
     return trace_curve(problem_on, counts, Solver(**settings), deadline)
 
 
-def require_deadline(deadline: float | None) -> None:
-    if deadline is not None and not 0 <= deadline < inf:
-        raise InputError(f"the deadline is {deadline:g}; it must be a finite number, 0 or more")
-
-
 def spread(low: int, high: int) -> list[int]:
     """Each count of a range, or `MOST_POINTS` of them, closer together at the low end."""
     if high - low < MOST_POINTS:
@@ -67,7 +62,8 @@ def trace_curve(
     wanted, objective = sorted(set(map(int, counts))), objective_name(solver.objective)
     if not wanted:
         raise InputError("there are no numbers of devices to try")
-    require_deadline(deadline)
+    if deadline is not None and not 0 <= deadline < inf:
+        raise InputError(f"the deadline is {deadline:g}; it must be a finite number, 0 or more")
     points: dict[int, Point] = {}
 
     def meets(count: int) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from jaxsched.problem import InputError, Problem, Schedule
 from jaxsched.problem.contention import require_feasible
 from jaxsched.report.explanation import Estimate, Explanation
-from jaxsched.solvers.what_if.changes import Change, changes
 from jaxsched.solvers.solver import Solver
+from jaxsched.solvers.what_if.changes import Change, changes
 
 SECONDS = 1.0  # for each estimate
 

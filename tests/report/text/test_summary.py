@@ -18,7 +18,10 @@ def test_the_figures(diamond):
         "HEFT 12.5 this schedule is 20.0% shorter",
     ]
     assert [line.split()[:3] for line in shown[6:8]] == [["cpu0", "3", "60%"], ["gpu0", "2", "40%"]]
-    assert shown[-1] == "critical path: a > c > e > d"
+    assert shown[-2:] == [
+        "chain: a > e > d",
+        "its time: running 50%, transfers 40%, waiting for a device 10%",
+    ]
     assert lines(diamond, heft=8)[2] == "HEFT 8 this schedule is 25.0% longer"
 
 

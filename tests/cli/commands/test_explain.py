@@ -1,0 +1,146 @@
+"""`explain`, ranges of devices, deadlines and contention, as commands."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+HEFT = "--method", "heft"
+
+
+def lines(outcome):
+    return [" ".join(line.split()) for line in outcome.out.splitlines()]
+
+
+@pytest.fixture
+def plan(cli, tiny):
+    cli("schedule", tiny, *HEFT, "--out", "plan.csv")
+    return tiny, "plan.csv"
+
+
+def test_explain_as_json(cli, plan):
+    status, out, err = cli("explain", *plan, *HEFT, "--json")
+    result = json.loads(out)
+    assert (status, err, result["makespan"]) == (0, "", 7)
+    assert [(each["id"], each["cause"], each["seconds"]) for each in result["chain"]] == [
+        ("load", "running", 2),
+        ("conv", "transfer", 3),
+        ("conv", "running", 1),
+        ("sum", "running", 1),
+    ]
+    assert result["slack"] == {"load": 0, "conv": 0, "sum": 0}
+    best = result["estimates"][1]
+    assert (best["kind"], best["value"], best["gain"]) == ("bandwidth", 5.5, 1 - 5.5 / 7)
+
+
+def test_explain_as_text(cli, plan):
+    shown = lines(cli("explain", *plan, *HEFT, "--all"))
+    assert shown[:3] == [
+        "plan.csv: makespan 7 (3 tasks, 2 edges, 2 devices)",
+        "running 4 57.1%",
+        "transfers 3 42.9%",
+    ]
+    assert {"2 3 conv waits for data from load", "0 sum", "twice the bandwidth 5.5 21.4%"} <= set(
+        shown
+    )
+    assert "no change 7" not in lines(cli("explain", *plan, "--no-estimates"))
+
+
+def test_a_second_device_gets_the_links_of_the_options(cli, fan):
+    """Four leaves at home would end at 41. The three sent away end at 1 + 2 / 0.25 + 30."""
+    options = *HEFT, "--devices", "1", "--bandwidth", "0.25"
+    cli("schedule", fan, *options, "--out", "plan.json")
+    best = json.loads(cli("explain", fan, "plan.json", *options, "--json").out)["estimates"][1]
+    assert (best["change"], best["value"]) == ("one more cpu", 39)
+
+
+def test_explain_refuses_an_infeasible_schedule(cli, tiny):
+    Path("bad.csv").write_text("id,device,start\nload,cpu0,0\nconv,gpu0,2\nsum,cpu0,9\n")
+    status, out, err = cli("explain", tiny, "bad.csv")
+    assert (status, out) == (2, "") and "bad.csv: the schedule is infeasible: task 'conv'" in err
+    verdict = json.loads(cli("check", tiny, "bad.csv", "--contention", "--json").out)
+    assert verdict["contended_makespan"] is None
+
+
+def test_contention_from_warning_to_plan(cli, fan):
+    """Five leaves leave the root's device, so their 2 each take 10 in place of 2."""
+    options = fan, *HEFT, "--devices", "6"
+    shown = lines(cli("schedule", *options, "--out", "plan.json"))
+    assert shown[2].startswith("contended 21 the makespan if transfers share links: 61.5% longer")
+    assert json.loads(Path("plan.json").read_text())["contended_makespan"] == 21
+    checked = cli("check", fan, "plan.json", "--contention")
+    assert lines(checked)[1] == "if transfers share links: makespan 21 (61.5% longer)"
+    assert "contended" not in cli("schedule", *options, "--bandwidth", "10").out
+    assert "contended" not in cli("check", fan, "plan.json", "--json").out
+
+    options += "--bandwidth", "0.5", "--contention", "--iterations", "50"
+    shown = lines(cli("schedule", *options, "--out", "better.json"))
+    assert shown[1].startswith("makespan 27 by heft under") and shown[2].startswith("HEFT 31")
+    again = fan, "better.json", "--bandwidth", "0.5", "--json"
+    assert json.loads(cli("check", *again, "--contention").out)["contended_makespan"] == 27
+    assert "add --contention" in cli("explain", *again, "--no-estimates").err
+    result = json.loads(cli("explain", *again, "--no-estimates", "--contention").out)
+    assert result["split"] == {"running": 11, "transfer": 4, "contention": 12}
+
+
+def test_a_long_replay_gives_way_to_a_bound(cli, fan, monkeypatch):
+    monkeypatch.setattr("jaxsched.report.contention.QUICK_WORK", 0)
+    options = fan, *HEFT, "--devices", "6", "--bandwidth", "0.25"
+    assert lines(cli("schedule", *options))[2].startswith("contended >= 41 the busiest link")
+    assert json.loads(cli("schedule", *options, "--json").out)["contended_makespan_at_least"] == 41
+
+
+def test_a_range_of_devices(cli, fan):
+    outputs = "--out", "c.svg", "--out", "c.csv", "--out", "c.json"
+    outcome = cli("schedule", fan, *HEFT, "--devices", "1..6", "--bandwidth", "inf", *outputs)
+    makespans = [61, 31, 21, 21, 21, 11]
+    assert [int(line.split()[1]) for line in lines(outcome)[2:8]] == makespans
+    assert [row["makespan"] for row in json.loads(Path("c.json").read_text())["curve"]] == makespans
+    assert Path("c.csv").read_text().splitlines()[2] == "2,31.0,31.0,31.0,"
+    assert {"devices", "lower bound"} <= set(ElementTree.parse("c.svg").getroot().itertext())
+
+
+def test_a_range_for_one_class_may_begin_with_none(cli, tiny):
+    result = json.loads(cli("schedule", tiny, *HEFT, "--devices", "cpu:1,gpu:0..2", "--json").out)
+    assert result["device_class"] == "gpu"
+    assert [(row["devices"], row["makespan"]) for row in result["curve"]] == [
+        (0, 12),
+        (1, 7),
+        (2, 7),
+    ]
+
+
+@pytest.mark.parametrize("devices", [(), ("--devices", "1..8"), ("--devices", "5")])
+def test_a_deadline_gives_the_fewest_devices_and_their_plan(cli, fan, devices):
+    outcome = cli("schedule", fan, *HEFT, *devices, "--deadline", "0.5min", "--out", "plan.json")
+    assert outcome.status == 0 and "meet the deadline of 30: 3 " in outcome.out
+    assert "devices were given" not in outcome.out
+    assert json.loads(Path("plan.json").read_text())["fewest_devices"] == 3
+    assert (
+        json.loads(cli("check", fan, "plan.json", "--devices", "3", "--json").out)["makespan"] == 23
+    )
+
+
+def test_a_deadline_that_nothing_meets(cli, fan):
+    status, out, _ = cli("schedule", fan, *HEFT, "--deadline", "10")
+    assert status == 1 and "none meets the deadline of 10; no schedule can" in out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--devices 8..2", "a range must rise"),
+        ("--devices 0..2", "from 1 or more"),
+        ("--devices 2..x", "write a range as in 2..32"),
+        ("--devices 2..600", "over the limit of 512 devices"),
+        ("--devices cpu:1..2,gpu:1..2", "only one class"),
+        ("--devices 1..2 --out a.trace", "a curve is written as"),
+        ("--deadline soon", "--deadline"),
+        ("--deadline 5", "as in --devices cpu:1,gpu:1..16"),
+        ("--objective speed", "unknown objective"),
+    ],
+)
+def test_bad_requests(cli, tiny, words, message):
+    status, out, err = cli("schedule", tiny, *HEFT, *words.split())
+    assert (status, out) == (2, "") and message in err

@@ -107,7 +107,7 @@ def retime(
     delays = platform.delay(problem.data, device[problem.source], device[problem.target])
     parent, delay, first = problem.source[edges].tolist(), delays[edges].tolist(), offsets.tolist()
     begins, ends, release = [0.0] * n, [0.0] * n, problem.release.tolist()
-    reserve = _side_by_side(problem.resources, device) if problem.resources else _in_turn(platform)
+    reserve = reservations(problem, device)
     for task, j, time in zip(
         *(a.tolist() for a in (order, device[order], duration[order])), strict=True
     ):
@@ -121,6 +121,13 @@ def retime(
 
 # (task, device, ready, duration) -> start
 Reserve = Callable[[int, int, float, float], float]
+
+
+def reservations(problem: Problem, device: NDArray) -> Reserve:
+    """Books each task that it is given on its device, at the earliest start that is left."""
+    if problem.resources:
+        return _side_by_side(problem.resources, device)
+    return _in_turn(problem.platform)
 
 
 def _in_turn(platform: Platform) -> Reserve:

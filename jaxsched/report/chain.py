@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxsched.problem import Schedule
 from jaxsched.problem.checker import TOLERANCE
 from jaxsched.problem.contention import turn_order
+from jaxsched.problem.schedule import reservations
 from jaxsched.problem.slack import FLOAT64_ROUNDING
 from jaxsched.problem.topology import group_edges
 from jaxsched.report.analysis import arrivals
@@ -79,25 +80,29 @@ def split(spans: list[Span]) -> dict[str, float]:
 def slack(
     schedule: Schedule, arrive: NDArray | None = None, tolerance: float = TOLERANCE
 ) -> NDArray[np.float64]:
-    """`[n]` how much later each task could finish, in the same order, for the same makespan."""
+    """`[n]` how much later each task could finish on its device, for the same makespan.
+
+    Tasks are placed again from the end, each as late as it can be, so all can be that late at once.
+    """
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
-    turns = handovers(schedule)
-    before = np.concatenate([problem.source, turns.before])
-    after = np.concatenate([problem.target, turns.after])
-    free_from = np.concatenate(
-        [arrivals(schedule) if arrive is None else arrive, finish[turns.before]]
-    )
-    gap = np.maximum(start[after] - free_from, 0)
-    arcs = np.argsort(-np.argsort(turn_order(schedule))[before], kind="stable")
-    spare = (schedule.makespan - finish).tolist()
-    for i, j, between in zip(*(a[arcs].tolist() for a in (before, after, gap)), strict=True):
-        spare[i] = min(spare[i], between + spare[j])
-    found = np.array(spare)
-    return np.where(found > _margin(schedule, tolerance), found, 0.0)
+    arrive = arrivals(schedule) if arrive is None else arrive
+    edges, offsets = group_edges(problem.source, problem.num_tasks)
+    child, first = problem.target[edges].tolist(), offsets.tolist()
+    delay = (arrive - finish[problem.source])[edges].tolist()
+    order = np.lexsort((problem.depth, start + finish, *[finish] * bool(problem.resources)))[::-1]
+    reserve = reservations(problem, schedule.device)
+    device, time = schedule.device.tolist(), (finish - start).tolist()
+    tail = [0.0] * problem.num_tasks  # from each task's latest finish to the makespan
+    for task in order.tolist():
+        outputs = range(first[task], first[task + 1])
+        after = max((delay[e] + time[child[e]] + tail[child[e]] for e in outputs), default=0.0)
+        tail[task] = reserve(task, device[task], after, time[task]) if time[task] > 0 else after
+    spare = schedule.makespan - finish - tail
+    return np.where(spare > _margin(schedule, tolerance), spare, 0.0)
 
 
-def handovers(schedule: Schedule) -> Handovers:
-    """A task takes the room that has been free longest. Any timing that keeps these pairs fits."""
+def _handovers(schedule: Schedule) -> Handovers:
+    """A task takes the room that has been free longest. So it waits only for the last of them."""
     problem, device, resources = schedule.problem, schedule.device, schedule.problem.resources
     order = turn_order(schedule)
     turn, order = np.argsort(order), order[schedule.finish[order] > schedule.start[order]]
@@ -144,7 +149,7 @@ def _walk_back(
     was ready, the delay lies with the queue's first task, and the walk goes on from there.
     """
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
-    alone, turns = arrivals(schedule), handovers(schedule)
+    alone, turns = arrivals(schedule), _handovers(schedule)
     arrive = alone if arrive is None else arrive
     last_input = _latest(problem.target, arrive, problem.num_tasks)
     last_turn = _latest(turns.after, finish[turns.before], problem.num_tasks)

@@ -70,7 +70,7 @@ def test_an_infeasible_schedule_is_refused():
 
 def test_replays_are_feasible_and_only_data_changes_them():
     slower = 0
-    for schedule in feasible_schedules(range(120), tasks=(2, 16)):
+    for schedule in feasible_schedules(range(80), tasks=(2, 16)):
         replay = contended(schedule)
         assert check(replay) == []
         assert (replay.start >= schedule.start - 1e-9).all()
@@ -78,7 +78,7 @@ def test_replays_are_feasible_and_only_data_changes_them():
         if not schedule.problem.data.any():
             np.testing.assert_allclose(replay.start, schedule.start, atol=1e-9)
         slower += replay.makespan > schedule.makespan + 1e-9
-    assert slower > 5
+    assert slower > 3
 
 
 def random_schedule(seed):

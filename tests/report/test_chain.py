@@ -13,6 +13,11 @@ from tests.reference import random_problem
 from tests.resource_problems import independent
 
 
+@pytest.fixture(scope="module")
+def schedules():
+    return list(feasible_schedules(range(120), tasks=(1, 20)))
+
+
 def spans(schedule):
     return [(span.id, span.cause, span.seconds, *span.waits_for) for span in chain(schedule)]
 
@@ -80,9 +85,9 @@ def test_a_schedule_of_no_time_has_a_chain():
     assert spans(in_order(independent([0], None), [0])) == [("t0", "running", 0)]
 
 
-def test_every_span_is_true_of_the_schedule():
+def test_every_span_is_true_of_the_schedule(schedules):
     seen = set()
-    for schedule in feasible_schedules(range(200), tasks=(1, 20)):
+    for schedule in schedules:
         found, place = chain(schedule), {name: i for i, name in enumerate(schedule.problem.ids)}
         assert sum(span.seconds for span in found) == pytest.approx(schedule.makespan)
         assert all(a.start + a.seconds == pytest.approx(b.start) for a, b in pairwise(found))
@@ -106,15 +111,15 @@ def test_every_span_is_true_of_the_schedule():
     assert seen == {"running", "transfer", "device", "resource", "release"}
 
 
-def test_all_tasks_can_use_their_slack_at_once():
+def test_all_tasks_can_use_their_slack_at_once(schedules):
     spare = 0
-    for schedule in feasible_schedules(range(200), tasks=(1, 20)):
+    for schedule in schedules:
         later = slack(schedule)
         latest = replace(schedule, start=schedule.start + later, finish=schedule.finish + later)
         assert check(latest) == []
         assert latest.makespan == pytest.approx(schedule.makespan)
         spare += later.any()
-    assert spare > 100
+    assert spare > 60
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -10,7 +10,7 @@ from jaxsched.report.contention import Contention
 from jaxsched.report.explanation import Explanation
 from jaxsched.report.text.formatting import aligned, counted, number, shortened
 
-MOST_SPANS = 16
+MOST_SPANS = 24
 CAUSE_NAMES = {
     "running": "running",
     "transfer": "transfers",

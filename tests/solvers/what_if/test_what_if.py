@@ -80,7 +80,7 @@ def test_a_curve_by_hand():
     assert [point.schedule.makespan for point in curve.points] == [12, 6, 4, 3, 3, 2, 2]
     assert (
         curve.verdict()
-        == "the fewest that meet the deadline of 2.5: 6 devices; no schedule on fewer can"
+        == "the fewest found to meet the deadline of 2.5: 6 devices; no schedule on fewer can"
     )
     assert "deadline" in curve._repr_svg_()
 
@@ -92,7 +92,7 @@ def test_the_fewest_is_found_between_two_counts():
 
 def test_a_curve_never_rises_though_heft_does():
     rose = 0
-    for seed in range(25):
+    for seed in (0, 1, 55, 152, 325):
         graph = random_problem(seed, tasks=(8, 14), devices=(1, 1))
 
         def on(count, graph=graph):

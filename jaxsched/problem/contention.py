@@ -13,7 +13,7 @@ from jaxsched.problem.errors import InputError
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.links import Network, link_bandwidths
 from jaxsched.problem.queues import InTurn, Queues
-from jaxsched.problem.schedule import Schedule
+from jaxsched.problem.schedule import Schedule, schedule_order
 from jaxsched.problem.topology import group_edges
 
 WORK_OF_AN_EVENT = 4  # in rates computed
@@ -51,9 +51,8 @@ def replayed(schedule: Schedule) -> tuple[Schedule, NDArray[np.float64]]:
 
 
 def turn_order(schedule: Schedule) -> NDArray[np.int64]:
-    """`[n]` the tasks in the order in which their devices take them, as `retime` has it."""
-    problem, start = schedule.problem, schedule.start
-    return np.lexsort((problem.depth, start + schedule.finish, *[start] * bool(problem.resources)))
+    """`[n]` the tasks in the order in which their devices take them."""
+    return schedule_order(schedule.problem, schedule.start, schedule.finish)
 
 
 def link_bound(schedule: Schedule) -> float:

@@ -49,7 +49,7 @@ class Contention:
 
     @property
     def notable(self) -> bool:
-        return self.replay.cost() > NOTABLE * self.planned.cost()
+        return self.complete and self.replay.cost() > NOTABLE * self.planned.cost()
 
     @property
     def as_planned(self) -> bool:

@@ -18,9 +18,9 @@ class Point(NamedTuple):
 
     Attributes:
         schedule: None if there is none, and `reason` then says why.
-        lower_bound: on the makespan.
-        contended: the makespan on shared links, where the schedule ignores them and a quick replay
-            finds it over 10% longer.
+        lower_bound: on the objective.
+        contended: the objective on shared links, where the schedule ignores them and a quick
+            replay finds it over 10% longer.
     """
 
     devices: int
@@ -70,7 +70,7 @@ class DeviceCurve:
                 "makespan": point.schedule and point.schedule.makespan,
                 "mean_completion": point.schedule and point.schedule.mean_completion,
                 "lower_bound": point.lower_bound,
-                "contended_makespan": point.contended,
+                "contended": point.contended,
                 "reason": point.reason,
             }
             for point in self.points
@@ -95,22 +95,21 @@ class DeviceCurve:
 
     def lines(self) -> Iterator[str]:
         costs = [point.schedule.cost() for point in self.points if point.schedule]
-        by_makespan = self.objective == "makespan"
         head = f"{self.noun}s", self.measure, "lower bound", "contended", "speed-up", ""
-        rows = [head]
+        rows: list[tuple[str, ...]] = [head]
         for devices, schedule, bound, reason, contended in self.points:
             cost = schedule.cost() if schedule else None
             figures = ("" if x is None else number(x) for x in (cost, bound, contended))
             ratio = f"{costs[0] / cost:.2f}" if cost else ""
             bar = "━" * round(BAR * cost / max(costs)) if cost else printable(reason or "")
-            rows.append((f"{devices:,}", *figures, ratio, bar))  # type: ignore[arg-type]
+            rows.append((f"{devices:,}", *figures, ratio, bar))
         contends = any(point.contended for point in self.points)
-        kept = [0, 1, *[2] * by_makespan, *[3] * contends, 4, 5]
+        kept = [0, 1, 2, *[3] * contends, 4, 5]
         yield from aligned([[row[i] for i in kept] for row in rows], ">" * (len(kept) - 1) + "<")
         if verdict := self.verdict():
             yield from ("", verdict)
         if contends:
-            yield "contended: the makespan if transfers share links; --contention plans for that"
+            yield f"contended: the {self.measure} if transfers share links; --contention plans for that"
 
     def verdict(self) -> str | None:
         if self.deadline is None:
@@ -132,7 +131,7 @@ class DeviceCurve:
         return verdict
 
     def _ruled_out(self, point: Point) -> bool:
-        bound = point.lower_bound if self.objective == "makespan" else None
+        bound = point.lower_bound
         return bound is not None and bound > (self.deadline or 0) * (1 + ROUNDING)
 
     def _repr_svg_(self) -> str:

@@ -15,7 +15,7 @@ from jaxsched.cli.commands.check import problem_for, require_tolerance
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.options.network import NetworkOptions, OwnNetwork
 from jaxsched.cli.options.reading import Reading, ReadOptions
-from jaxsched.cli.options.solving import Method, ObjectiveName, PolicyPath, prepared
+from jaxsched.cli.options.solving import Method, PolicyPath, prepared
 from jaxsched.cli.output.messages import say, transient_status
 from jaxsched.formats.files import located
 from jaxsched.formats.schedules.listing import verify
@@ -49,7 +49,8 @@ class Options:
     """How far a time may be off, as for `check`."""
     no_estimates: bool = False
     """Give only the chain and the slack, and schedule nothing."""
-    objective: ObjectiveName = "makespan"
+    objective: Annotated[Unset[str | None], arg(metavar="NAME")] = None
+    """What the estimates are of: makespan or mean-completion. By default, the schedule's."""
     method: Method = None
     policy: PolicyPath = None
     seconds: Unset[float | None] = None
@@ -65,8 +66,9 @@ class Options:
 def run(options: Options) -> int:
     unlimited = options.seconds is None and options.iterations is None
     limits = SECONDS if unlimited else options.seconds, options.iterations, options.seed
-    solver = Solver(options.method, options.policy, *limits, options.objective, options.contention)
-    schedule = replace(_read(options), objective=objective_name(options.objective))
+    schedule = _read(options)
+    schedule = replace(schedule, objective=objective_name(options.objective or schedule.objective))
+    solver = Solver(options.method, options.policy, *limits, schedule.objective, options.contention)
     if not options.no_estimates:
         solver = prepared(solver, options.own)
     explanation = Explanation.of(schedule, options.contention, options.tolerance)

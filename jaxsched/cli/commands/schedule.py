@@ -15,7 +15,7 @@ from jaxsched.cli.options.destinations import plan_outputs
 from jaxsched.cli.options.device_range import parse_range
 from jaxsched.cli.options.network import NetworkOptions, OwnNetwork
 from jaxsched.cli.options.reading import Reading, ReadOptions
-from jaxsched.cli.options.solving import Method, ObjectiveName, PolicyPath, prepared
+from jaxsched.cli.options.solving import Method, PolicyPath, prepared
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.formats.schedules.schedule_json import schedule_to_json
@@ -41,7 +41,8 @@ class Options:
     files: Annotated[Positional[tuple[Path, ...]], arg(metavar="FILE...", help_behavior_hint="")]
     """Graph files, in any format that jaxsched reads."""
     method: Method = None
-    objective: ObjectiveName = "makespan"
+    objective: Annotated[str, arg(metavar="NAME")] = "makespan"
+    """What to make small: makespan, or the mean-completion of the jobs."""
     contention: bool = False
     """Plan for transfers that share each device's up and down link."""
     deadline: Annotated[Unset[str | None], arg(metavar="TIME")] = None
@@ -121,11 +122,11 @@ def _schedule(file: Path, paths: list[Path], solver: Solver, options: Options) -
 
 
 def _heft(schedule: Schedule, reported: list[float], solver: Solver) -> float:
-    """HEFT's makespan, on the links that the schedule was made for."""
-    if schedule.method in ("search", "random-heft") and schedule.objective == "makespan":
+    """HEFT's value of the objective, on the links that the schedule was made for."""
+    if schedule.method in ("search", "random-heft"):
         return reported[0]
     heft = schedule if schedule.method == "heft" else solvers.schedule(schedule.problem, "heft")
-    return (replayed(heft)[0] if solver.contention else heft).makespan
+    return (replayed(heft)[0] if solver.contention else heft).cost(schedule.objective)
 
 
 def _curve(

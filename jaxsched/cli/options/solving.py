@@ -14,11 +14,9 @@ from jaxsched.solvers.solver import Solver
 
 METHOD_HELP = f"One of {', '.join(solvers.METHODS)}. By default search."
 POLICY_HELP = "A run folder or a policy file, in place of the shipped policy; `none` for no policy."
-OBJECTIVE_HELP = "What to make small: makespan, or mean-completion of the jobs."
 
 Method = Annotated[Unset[str | None], arg(metavar="NAME", help=METHOD_HELP)]
 PolicyPath = Annotated[Unset[str | None], arg(metavar="DIR", help=POLICY_HELP)]
-ObjectiveName = Annotated[str, arg(metavar="NAME", help=OBJECTIVE_HELP)]
 
 
 def prepared(solver: Solver, own: NetworkOptions) -> Solver:

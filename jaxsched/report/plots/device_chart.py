@@ -30,9 +30,8 @@ def _draw(curve: DeviceCurve, title: str) -> Figure:
 
     costs = [point.schedule.cost() if point.schedule else None for point in curve.points]
     line(curve.measure, costs, "o-", BLUE)
-    if curve.objective == "makespan":
-        line("lower bound", [point.lower_bound for point in curve.points], "--", canvas.FAINT_INK)
-        line("on shared links", [point.contended for point in curve.points], "s", PURPLE)
+    line("lower bound", [point.lower_bound for point in curve.points], "--", canvas.FAINT_INK)
+    line("on shared links", [point.contended for point in curve.points], "s", PURPLE)
     if curve.deadline is not None:
         legend.append(axes.axhline(curve.deadline, color=canvas.ACCENT, lw=1, label="deadline"))
     if (fewest := curve.fewest) and fewest.schedule:

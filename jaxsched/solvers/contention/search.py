@@ -12,7 +12,7 @@ from jaxsched import solvers
 from jaxsched.problem import InputError, Problem, Schedule, check
 from jaxsched.problem.contention import turn_order
 from jaxsched.problem.jobs import objective_name
-from jaxsched.problem.priority import priority_order, upward_ranks
+from jaxsched.problem.priority import TIE, priority_order, upward_ranks
 from jaxsched.problem.queues import InTurn
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.contention.annealing import anneal
@@ -59,8 +59,8 @@ def schedule_under_contention(
     uses_links = problem.data.any() and np.isfinite(problem.platform.bandwidth).any()
     first = planned(problem, SHARE if uses_links else 1)
     plans = Plans(problem, aim, first)
-    slowdown = plans.best.cost / (first.cost(aim) or 1)
-    good_enough = first.lower_bound * (1 + 1e-9) if aim == "makespan" else 0.0
+    slowdown = plans.best.cost / (first.cost() or 1)
+    good_enough = first.cost_bound * (1 + TIE)
 
     def worth() -> bool:
         budget.report(plans.best.cost)
@@ -94,6 +94,7 @@ def schedule_under_contention(
     return replace(
         best,
         method=f"{first.method} under contention",
+        proven_bound=first.proven_bound,
         compile_seconds=budget.compile_seconds,
         interrupted=budget.interrupted,
     )

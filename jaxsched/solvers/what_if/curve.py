@@ -68,7 +68,7 @@ def trace_curve(
 
     def meets(count: int) -> bool:
         on_start(count)
-        prunes = only_fewest and objective == "makespan" and count < wanted[-1]
+        prunes = only_fewest and count < wanted[-1]
         points[count] = point = _point(problem_on, count, solver, deadline if prunes else None)
         if point.schedule and point.schedule.interrupted:
             raise KeyboardInterrupt
@@ -101,12 +101,13 @@ def _point(
 ) -> Point:
     try:
         problem = problem_on(count)
-        if deadline is not None and (bound := lower_bound(problem)) > deadline * (1 + ROUNDING):
+        bound = lower_bound(problem, objective_name(solver.objective))
+        if deadline is not None and bound > deadline * (1 + ROUNDING):
             return Point(count, None, bound, "the lower bound misses the deadline")
         schedule = solver(problem)
     except InputError as error:  # such as too few devices for what the tasks keep
         return Point(count, None, reason=str(error))
-    return Point(count, schedule, schedule.lower_bound)
+    return Point(count, schedule, schedule.cost_bound)
 
 
 def _never_rising(points: list[Point], solver: Solver) -> Iterable[Point]:
@@ -116,8 +117,8 @@ def _never_rising(points: list[Point], solver: Solver) -> Iterable[Point]:
         if schedule := point.schedule:
             rises = fewer is not None and fewer.cost() < schedule.cost()
             fewer = schedule = solver.better_of(schedule, fewer) if fewer and rises else schedule
-            replay = None if solver.contention else Contention.of(schedule, asked=False)
-            contended = replay.fields().get("contended_makespan") if replay else None
-            bound = schedule.lower_bound
+            shared = None if solver.contention else Contention.of(schedule, asked=False)
+            contended = shared.replay.cost() if shared and shared.notable else None
+            bound = schedule.cost_bound
             point = point._replace(schedule=schedule, lower_bound=bound, contended=contended)
         yield point

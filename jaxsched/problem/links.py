@@ -46,7 +46,7 @@ class Network:
         self._bandwidth: list[float] = link_bandwidths(platform).tolist()
         # Dictionaries stand for sets, since their order repeats.
         self._users: list[dict[_Route, None]] = [{} for _ in self._bandwidth]
-        self._load = [0] * len(self._bandwidth)
+        self._load: dict[int, int] = {}  # the number of transfers on each link that has any
         self._routes: dict[tuple[int, int], _Route] = {}
         self._due: dict[_Route, float] = {}
         self._changed: list[int] = []
@@ -59,7 +59,7 @@ class Network:
         heappush(route.transfers, (route.sent + data, edge))
         for link in route.links:
             self._users[link][route] = None
-            self._load[link] += 1
+            self._load[link] = self._load.get(link, 0) + 1
         self._changed += route.links
 
     def deliver(self, now: float) -> list[int]:
@@ -77,6 +77,8 @@ class Network:
                 del self._due[route]
                 for link in route.links:
                     del self._users[link][route]
+                    if not self._load[link]:
+                        del self._load[link]
         return edges
 
     def share(self, now: float) -> float:
@@ -111,8 +113,11 @@ class Network:
     def _affected(self) -> dict[int, int]:
         """The load of each link that transfers connect with a changed one. No other rate moves."""
         loads, users = self._load, self._users
-        found = {link: loads[link] for link in self._changed if loads[link]}
+        found = {link: loads[link] for link in self._changed if link in loads}
         queue, self._changed = list(found), []
+        if len(self._due) > len(loads):  # nearly all are connected, so a walk would save nothing
+            self.work += 2 * len(self._due)
+            return dict(loads)
         for link in queue:
             self.work += len(users[link])
             for route in users[link]:
@@ -129,6 +134,5 @@ class Network:
             links.append(len(self._bandwidth))
             self._bandwidth.append(bandwidth)
             self._users.append({})
-            self._load.append(0)
         route = self._routes[sender, receiver] = _Route(tuple(links))
         return route

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxsched.problem import Schedule
 from jaxsched.problem.contention import Replay, link_bound, turn_order
-from jaxsched.report.analysis import arrivals
+from jaxsched.report.analysis import arrivals, shows_mean_completion
 from jaxsched.report.text.formatting import counted, number
 
 NOTABLE = 1.1
@@ -80,7 +80,7 @@ class Contention:
     def sentence(self) -> str:
         plan, replay = self.planned, self.replay
         text = f"makespan {number(replay.makespan)} ({_longer(replay.makespan, plan.makespan)})"
-        if len(plan.problem.jobs) > 1:
+        if shows_mean_completion(plan):
             longer = _longer(replay.mean_completion, plan.mean_completion)
             text += f", mean completion {number(replay.mean_completion)} ({longer})"
         return f"if transfers share links: {text}"

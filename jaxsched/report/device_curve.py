@@ -109,7 +109,7 @@ class DeviceCurve:
         if verdict := self.verdict():
             yield from ("", verdict)
         if contends:
-            yield f"contended: the {self.measure} if transfers share links; --contention plans for that"
+            yield "contended: if transfers share links; --contention plans for that"
 
     def verdict(self) -> str | None:
         if self.deadline is None:

@@ -39,8 +39,8 @@ class Solver:
         solve = schedule_under_contention if self.contention else solvers.schedule
         return solve(
             problem,
-            self.method,
-            self.policy,
+            method=self.method,
+            policy=self.policy,
             seconds=self.seconds,
             iterations=self.iterations,
             seed=self.seed,

@@ -11,7 +11,7 @@ import simgrid
 from simgrid import Actor, Comm, Engine, LinkInRoute, NetZone, Semaphore, this_actor
 
 SETTINGS = "network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:0"
-# With the default, lazy updates, 3.32 lets some transfers outrun their slowest link after a latency.
+# With its default lazy updates, 3.32 lets some transfers with a latency outrun their links.
 SETTINGS += ("network/optim:Full",)
 
 

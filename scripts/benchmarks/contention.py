@@ -30,17 +30,24 @@ def measure(repeats: int) -> dict[str, Any]:
 
 
 def gains(tasks: int, devices: int, communication: float) -> dict[str, float]:
-    """Ratios to the contended makespan of the search's plan, made in the same time."""
+    """Ratios to the contended makespan of the search's plan, with the same `seconds`."""
     workload = jaxsched.Workload(FAMILIES, tasks, devices, communication=communication)
     generator, rows = jax.jit(jaxsched.Generator(workload)), []
     for seed in range(GRAPHS):
         problem = jaxsched.unpack(generator(jax.random.key(seed)))
         plan = jaxsched.schedule(problem, seconds=SECONDS)
         usual = jaxsched.contended(plan).makespan
+        began = time.perf_counter()
         aware = jaxsched.schedule_under_contention(problem, seconds=SECONDS)
-        rows.append((usual / plan.makespan, jaxsched.contended(aware).makespan / usual))
-    slowdown, ratio = np.transpose(rows)
-    return {"slowdown": slowdown.mean(), "mean_ratio": ratio.mean(), "worst_ratio": ratio.max()}
+        took = time.perf_counter() - began - aware.compile_seconds
+        rows.append((usual / plan.makespan, jaxsched.contended(aware).makespan / usual, took))
+    slowdown, ratio, seconds = np.transpose(rows)
+    return {
+        "slowdown": slowdown.mean(),
+        "mean_ratio": ratio.mean(),
+        "worst_ratio": ratio.max(),
+        "seconds": seconds.mean(),
+    }
 
 
 def costs(tasks: int) -> dict[str, float]:

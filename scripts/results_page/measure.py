@@ -39,9 +39,9 @@ def machine() -> str:
     return f"{device}, {usable_cores()} cores, with Python {platform.python_version()}, {libraries}"
 
 
-def score(data: Path, suite: str, method: str) -> dict[str, float]:
+def score(data: Path, suite: str, method: str, seconds: float | None = None) -> dict[str, float]:
     """The mean ratio to each of the suite's references, and the number of `files`."""
-    options = ["--method", method, "--seconds", str(SUITES[suite])]
+    options = ["--method", method, "--seconds", str(seconds or SUITES[suite])]
     done = subprocess.run(
         [sys.executable, data / "tools/score.py", suite, "--", *options],
         env=os.environ | {"JAXSCHED": shlex.join([sys.executable, "-m", "jaxsched"])},

@@ -9,7 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxsched.problem import Schedule
-from jaxsched.report.analysis import critical_path, device_use, shows_mean_completion
+from jaxsched.report.analysis import device_use, shows_mean_completion
+from jaxsched.report.contention import Contention
+from jaxsched.report.text.explanation_text import chain_lines
 from jaxsched.report.text.formatting import (
     counted,
     note_lines,
@@ -25,7 +27,13 @@ MOST_DEVICE_ROWS = 32
 WIDTH_IN_A_FILE = 120
 
 
-def summary(title: str, schedule: Schedule, heft_cost: float, seconds: float) -> str:
+def summary(
+    title: str,
+    schedule: Schedule,
+    heft_cost: float,
+    seconds: float,
+    contention: Contention | None = None,
+) -> str:
     """Lines for standard output, in colour if that is a terminal. Names are never markup.
 
     `heft_cost` is HEFT's value of the schedule's objective.
@@ -34,15 +42,19 @@ def summary(title: str, schedule: Schedule, heft_cost: float, seconds: float) ->
     if not console.is_terminal:
         console.width = WIDTH_IN_A_FILE
     with console.capture() as body:
-        console.print(Group(_figures(schedule, heft_cost, seconds), "", _use(schedule), ""))
+        console.print(
+            Group(_figures(schedule, heft_cost, seconds, contention), "", _use(schedule), "")
+        )
         if by_resource := resource_use(problem, Stays.of(schedule)):
             console.print(Group(_resources(by_resource, problem.platform.names), ""))
-    lines = [*body.get().splitlines(), _path(schedule), *note_lines(problem)]
+    lines = [*body.get().splitlines(), *chain_lines(schedule, contention), *note_lines(problem)]
     indented = (f"  {line}".rstrip() for line in lines)
     return "\n".join([f"{printable(title)}: {sizes(problem, ', ')}", *indented])
 
 
-def _figures(schedule: Schedule, heft_cost: float, seconds: float) -> Table:
+def _figures(
+    schedule: Schedule, heft_cost: float, seconds: float, contention: Contention | None
+) -> Table:
     """The objective comes first, with what it is measured against."""
     cost, bound = schedule.cost(), schedule.cost_bound
     how = f"by {printable(schedule.method)}, in {seconds:.2f} s"
@@ -50,6 +62,7 @@ def _figures(schedule: Schedule, heft_cost: float, seconds: float) -> Table:
         how += f", after {schedule.compile_seconds:.1f} s of compiling"
     rows = [
         (schedule.objective.replace("-", " "), number(cost), how),
+        *(contention.rows() if contention else ()),
         ("HEFT", number(heft_cost), _against_heft(schedule, heft_cost)),
         ("lower bound", number(bound), _against_bound(cost, bound)),
     ]
@@ -82,14 +95,6 @@ def _against_bound(cost: float, bound: float) -> str:
         return "this schedule is optimal"
     gap = ceil(1000 * (1 - bound / cost) - 1e-9) / 1000  # rounded down, it would be untrue
     return f"no schedule is more than {gap:.1%} shorter"
-
-
-def _path(schedule: Schedule) -> str:
-    path = critical_path(schedule)
-    names = [shortened(schedule.problem.ids[task], 24) for task in path]
-    if len(names) > 6:
-        names[3:-2] = [f"({len(names) - 5:,} more)"]
-    return f"critical path: {' > '.join(names)}"
 
 
 def _use(schedule: Schedule) -> Table:

@@ -1,5 +1,6 @@
 """From a `Problem` to padded arrays on the host, and back."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from jaxsched.env.bits import pack_bits
 from jaxsched.env.jobs import Jobs
-from jaxsched.env.params import LONGEST, Params
+from jaxsched.env.params import LONGEST, TIE, Params
 from jaxsched.env.resources import MOST_UNITS, Resources
-from jaxsched.problem import InputError, Platform, Problem, Shared, lower_bound
+from jaxsched.problem import InputError, InputWarning, Platform, Problem, Shared, lower_bound
 from jaxsched.problem.packing import homes
 from jaxsched.problem.priority import priority_order, upward_ranks
 from jaxsched.problem.resources import CORES
+
+MOST_RELEASE = 2.5e4  # in mean task times; a later one gets a warning
 
 
 class Sizes(NamedTuple):
@@ -87,6 +90,12 @@ def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
     }
     if sizes.resources:
         fields["resources"] = _pack_resources(problem, sizes)
+    if (span := problem.release.max() / scale) > MOST_RELEASE:
+        message = (
+            f"{problem} has a release {span:.0e} mean task times from its start, where the "
+            f"simulator's float32 clock rounds times by {span * TIE:.0%} of such a task"
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
     if sizes.arrivals:
         fields["jobs"] = Jobs(
             _padded(problem.release / scale, tasks),

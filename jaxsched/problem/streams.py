@@ -38,6 +38,17 @@ def stream(
     )
 
 
+def from_first_arrival(problem: Problem) -> tuple[Problem, float]:
+    """The problem on a clock that starts with its first job, and that job's arrival.
+
+    Releases may be stamps from a log, beside which float32 would lose whole tasks.
+    """
+    origin = float(problem.jobs.arrival.min()) if problem.has_releases else 0.0
+    if not origin:
+        return problem, 0.0
+    return problem.replace(release=np.maximum(problem.release - origin, 0)), origin
+
+
 def joined(problems: Problem | Sequence[Problem]) -> Problem:
     """One problem with the jobs of all. Where there are several, ids get a number in front."""
     problems = [problems] if isinstance(problems, Problem) else list(problems)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,6 +99,18 @@ class Trace:
     def makespan(self) -> float:
         """When the last task finished; `inf` if the run is incomplete."""
         return self.end if self.complete else inf
+
+    def delayed(self, delay: float, problem: Problem) -> "Trace":
+        """The same run, so much later, as one of `problem`."""
+
+        def later(events: Sequence[Any], *names: str) -> list[Any]:
+            return [
+                e._replace(**{name: getattr(e, name) + delay for name in names}) for e in events
+            ]
+
+        attempts = later(self.attempts, "assigned", "start", "finish")
+        events = later(self.outages, "start", "end"), later(self.slowdowns, "start")
+        return Trace(problem, attempts, *events, self.transfers, self.complete)
 
     def __repr__(self) -> str:
         outcome = f"makespan {self.makespan:g}" if self.complete else "incomplete"

@@ -8,9 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxsched.problem import InputError, Problem, Schedule, check
+from jaxsched.problem import InputError, Problem, Schedule, check, retime
 from jaxsched.problem.errors import suggestion
 from jaxsched.problem.jobs import Objective, objective_name
+from jaxsched.problem.streams import from_first_arrival
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.heuristics.cluster import fair_share, fifo, sjf, tetris
 from jaxsched.solvers.heuristics.cpop import cpop
@@ -83,7 +84,9 @@ def schedule(
     name, budget = choose_method(method, policy), Budget(seconds, iterations, on_best)
     if not 0 <= seed < 2**31:
         raise InputError(f"seed is {seed}; it must be from 0 to {2**31 - 1:,}")
-    aim = objective_name(objective)
+    aim, whole = objective_name(objective), problem
+    problem, origin = from_first_arrival(whole)
+    budget.origin = origin if aim == "makespan" else 0.0
     if name in HEURISTICS:
         result = HEURISTICS[name](problem)
     elif name == "cpsat":
@@ -100,6 +103,12 @@ def schedule(
         result = decoder.improve(result, seed)
     else:
         result = _search(name, problem, policy, budget, seed, aim)
+    if origin:
+        timed = retime(whole, result.device, result.start, result.finish)
+        proven = result.proven_bound and result.proven_bound + budget.origin
+        result = replace(
+            result, problem=whole, start=timed.start, finish=timed.finish, proven_bound=proven
+        )
     if faults := check(result):
         raise RuntimeError(f"{name} made an infeasible schedule: {faults[0]}")
     stopped = result.interrupted or budget.interrupted

@@ -27,11 +27,13 @@ class Budget:
         used: the iterations so far. The method counts them.
         compile_seconds: the time so far inside `compiling`.
         on_best: told the seconds used and the objective's value, whenever a method improves.
+        origin: added to that value, for a method whose clock starts late.
     """
 
     seconds: float | None = None
     iterations: int | None = None
     on_best: Callable[[float, float], Any] | None = None
+    origin: float = 0.0
     used: int = 0
     compile_seconds: float = 0.0
     interrupted: bool = False
@@ -72,7 +74,7 @@ class Budget:
     def report(self, cost: float) -> None:
         if self.on_best and cost < self._reported:
             self._reported = cost
-            self.on_best(self.elapsed, cost)
+            self.on_best(self.elapsed, cost + self.origin)
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

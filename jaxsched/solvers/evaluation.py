@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from glob import glob
 from math import ceil, sqrt
 from operator import itemgetter
@@ -22,6 +23,7 @@ from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_tra
 from jaxsched.problem.errors import counted
 from jaxsched.problem.jobs import OBJECTIVES, objective_name
 from jaxsched.problem.noise import Noise
+from jaxsched.problem.streams import from_first_arrival
 from jaxsched.report.comparison import Comparison
 from jaxsched.solvers.exact.optimal import optimal_expected_makespan
 from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
@@ -109,7 +111,8 @@ def evaluate(
     options: dict[str, Any] = {"seconds": seconds, "seed": seed, "objective": aim}
     for index, problem in enumerate(problems):
         key = jax.random.fold_in(jax.random.key(seed), index)
-        bench = Bench(problem, noises[index], heft[index], key, draws, transfers, cap)
+        early, origin = from_first_arrival(problem)
+        bench = Bench(early, noises[index], heft[index] - origin, key, draws, transfers, cap)
         for label, found in results.items():
             method, policies = entries[label]
             first_trace = None
@@ -117,8 +120,10 @@ def evaluate(
                 # Under arrivals the shipped policy is the online one, as its rivals are.
                 is_online = method == "policy" and policy is None and problem.has_releases
                 if simulated or is_online or method not in solvers.METHODS:
-                    rule = online_rule(problem, method, policy, **options)
-                    found[:, run, index], first_trace = bench.play(*rule, check)
+                    rule = online_rule(early, method, policy, **options)
+                    found[:, run, index], trace = bench.play(*rule, check)
+                    found[0, run, index] += origin
+                    first_trace = partial(_delayed, trace, origin, problem)
                 else:
                     plan = solvers.schedule(problem, method, policy, **options)
                     found[:, run, index] = [[plan.cost(each)] for each in OBJECTIVES]
@@ -127,6 +132,10 @@ def evaluate(
     makespans, completions = ({label: both[i] for label, both in results.items()} for i in (0, 1))
     names = [problem.name for problem in problems]
     return Comparison(names, heft, makespans, exact, completions, heft_completions, aim)
+
+
+def _delayed(trace: Callable[[], Trace], delay: float, problem: Problem) -> Trace:
+    return trace().delayed(delay, problem)
 
 
 def _require_fair(entries: Mapping[str, Entry], problems: Sequence[Problem], aim: str) -> None:

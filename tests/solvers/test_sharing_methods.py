@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxsched import InputError, InputWarning, Noise, evaluate, schedule, use_ops
+from jaxsched import Env, InputError, InputWarning, Noise, check_trace, evaluate, schedule, use_ops
 from jaxsched.env.packing import Sizes
 from jaxsched.problem.jobs import OBJECTIVES
 from jaxsched.solvers import decode
@@ -155,3 +155,16 @@ def test_a_method_that_cannot_honour_a_problem_refuses_by_name():
         evaluate(linked, ["critical-path"])
     with pytest.warns(InputWarning, match="a plan knows each job before it arrives.*: heft"):
         evaluate(shared, ["sjf", "heft"])
+
+
+def test_releases_may_be_stamps_from_a_log():
+    problem, day = stream(3, capacity={"cores": 4}), 1.8e9
+    stamped = problem.replace(release=problem.release + day)
+    for method in ("policy", "search"):
+        plans = [schedule(each, method, iterations=200) for each in (problem, stamped)]
+        assert plans[1].finish - day == pytest.approx(plans[0].finish, abs=1e-4)
+    usual, late = (first_traces(each, ["fifo"])["fifo"] for each in (problem, stamped))
+    assert late.columns.finish - day == pytest.approx(usual.columns.finish, abs=1e-4)
+    assert check_trace(late) == [] and late.problem is stamped
+    with pytest.warns(InputWarning, match="float32 clock"):
+        Env.fitting([stamped]).pack(stamped)

@@ -49,3 +49,23 @@ def test_bad_requests(cli, tiny, words, message):
     result = cli("generate", *words)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_resources_and_streams(cli):
+    words = "--tasks", 4, "--jobs", 3, "--resources", 2, "--capacity", 8, "--keeps", 0.5
+    assert (
+        cli("generate", "tree", *words, "--devices", "cpu:2,gpu:1", "--out", "a.json").status == 0
+    )
+    drawn = jaxsched.load("a.json")
+    assert list(drawn.platform.capacity) == ["cores", "r2", "memory"]
+    assert drawn.platform.capacity["cores"].tolist() == [8, 8, 8] and list(drawn.keeps) == [
+        "memory"
+    ]
+    assert (drawn.num_tasks, len(drawn.jobs), len(set(drawn.release))) == (12, 3, 3)
+    Path("pool").mkdir()
+    for name in "ab":
+        Path(f"pool/{name}.dot").write_text(f"digraph {{ {name} [Weight=4] }}")
+    result = cli("generate", "pool", "--devices", 2, "--jobs", 50, "--load", 0.5)
+    tasks = json.loads(result.out)["tasks"]
+    assert {task["id"][-1] for task in tasks} == {"a", "b"} and len(tasks) == 50
+    assert 150 < max(task["release"] for task in tasks) < 50 * 4 / 2 / 0.5

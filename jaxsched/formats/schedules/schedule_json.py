@@ -12,7 +12,7 @@ from jaxsched.problem.jobs import OBJECTIVES
 
 
 def schedule_to_json(
-    schedule: Schedule, file: str | None = None, seconds: float | None = None
+    schedule: Schedule, file: str | None = None, seconds: float | None = None, **more: Any
 ) -> str:
     problem, by_makespan = schedule.problem, schedule.objective == "makespan"
     columns = schedule.device.tolist(), schedule.start.tolist(), schedule.finish.tolist()
@@ -27,6 +27,7 @@ def schedule_to_json(
             **({} if by_makespan else {"mean_completion_bound": schedule.cost_bound}),
             "seconds": seconds,
             "compile_seconds": schedule.compile_seconds,
+            **more,
             "devices": problem.platform.names,
             "notes": problem.notes,
             "tasks": [

@@ -22,8 +22,10 @@ def test_json_has_the_documented_fields(cli, tiny):
     assert result == {
         "file": "tiny.json",
         "method": "search",
+        "objective": "makespan",
         "compile_seconds": 0,
         "makespan": 7,
+        "mean_completion": 7,
         "lower_bound": 7,
         "devices": ["cpu0", "gpu0"],
         "notes": [],

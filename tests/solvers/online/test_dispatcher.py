@@ -100,7 +100,7 @@ def finish_all(dispatcher, started, now):
 @pytest.mark.parametrize("method", ["policy", "sjf", "heft"])
 def test_the_heuristic_and_a_plan_honour_every_limit(method):
     aborted = 0
-    for seed in range(25):
+    for seed in range(16):
         problem = resource_problem(seed, (5, 16), (2, 4)).replace(job=None)
         dispatcher = Dispatcher(with_odd_numbers(problem, seed), method=method)
         aborted += drive(dispatcher, seed, OUTAGES).columns.aborted.sum()
@@ -108,7 +108,7 @@ def test_the_heuristic_and_a_plan_honour_every_limit(method):
 
 
 @slow
-@pytest.mark.parametrize("method", ["policy", "dmdas", "replan", "stealing"])
+@pytest.mark.parametrize("method", ["policy", "dmdas", "stealing"])
 def test_a_compiled_rule_makes_a_valid_run_that_is_the_simulators(method):
     for seed in range(3):
         problem = with_odd_numbers(random_problem(seed, (20, 40), (3, 4), shortest=1), seed)

@@ -66,7 +66,9 @@ def graph(method: str, repeats: int) -> dict[str, Any]:
     dispatcher.wait()
     compiled = time.perf_counter() - began
     for _ in range(repeats):
-        runtime = Runtime(dispatcher := jaxsched.Dispatcher(problem, None, method, wait=True), times)
+        runtime = Runtime(
+            dispatcher := jaxsched.Dispatcher(problem, None, method, wait=True), times
+        )
         answers.append(runtime.call(dispatcher.start))
         while not dispatcher.done:
             answers.append(runtime.finish_one()[1])

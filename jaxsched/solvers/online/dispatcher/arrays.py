@@ -57,7 +57,7 @@ def pack(run: Run, window: Window, sizes: Sizes, cv: NDArray) -> tuple[Params, K
         # Only the order of arrivals matters. They lie below 1, where the clock begins.
         index, arrival = window.jobs()
         turns = np.searchsorted(np.sort(arrival), arrival) / len(arrival)
-        jobs = np.zeros(n, np.float32), padded(index, n, fill=n), padded(turns, n, fill=inf)
+        jobs = padded(0.0 * index, n), padded(index, n, fill=n), padded(turns, n, fill=inf)
         graph["jobs"] = Jobs(*jobs, graph["lower_bound"])
 
     def moments(column: NDArray, known: NDArray) -> Any:

@@ -35,7 +35,8 @@ def to_trace(problems: Sequence[Submission], outages: Sequence[Outage]) -> Trace
     chosen.sort(key=lambda pair: pair[0].number)
     if not chosen:
         return None
-    attempts, first = [], 0
+    attempts: list[Attempt] = []
+    first = 0
     for work, done in chosen:
         attempts += _attempts(work, np.where(done, first + np.cumsum(done) - 1, -1).tolist())
         first += int(done.sum())

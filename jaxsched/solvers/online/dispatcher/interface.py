@@ -1,8 +1,6 @@
 """Report each event, and start what it answers."""
 
-import time as clock
-from math import isfinite
-from numbers import Integral, Real
+from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +10,7 @@ from jaxsched.problem import InputError, Platform, Problem, Trace
 from jaxsched.problem.errors import suggestion
 from jaxsched.problem.streams import same_hardware
 from jaxsched.solvers.online.dispatcher import history, saving
+from jaxsched.solvers.online.dispatcher.clock import Origin
 from jaxsched.solvers.online.dispatcher.method import Method
 from jaxsched.solvers.online.dispatcher.run import Run, Task
 from jaxsched.solvers.online.dispatcher.submission import CANCELLED, FINISHED, Submission
@@ -64,9 +63,9 @@ class Dispatcher:
             raise InputError(f"history is {history!r}; it must be a whole number, 0 or more")
         self.problem: Any = problem if isinstance(problem, Problem) else None
         platform = problem.platform if isinstance(problem, Problem) else problem
-        self._run = Run(platform, int(history))
-        self._method = Method(platform, method, policy, cv, objective, wait)
-        self._origin: tuple[float, float] | None = None  # of the wall clock and the caller's
+        self._run: Run = Run(platform, int(history))
+        self._method: Method = Method(platform, method, policy, cv, objective, wait)
+        self._origin: Origin | None = None
         if self.problem:
             self._run.add(self._submission(self.problem, "", 0.0))
         self._method.prepare(self._run)
@@ -215,7 +214,7 @@ class Dispatcher:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the file whole or not at all. It holds no policy, and no code."""
-        origin = self._origin and (self._origin[0] + _since_the_epoch(), self._origin[1])
+        origin = self._origin and self._origin.saved()
         saving.write(path, self._run, self._method.settings | {"origin": origin})
 
     @classmethod
@@ -232,10 +231,11 @@ class Dispatcher:
             if settings["own_policy"] and policy is None:
                 raise InputError("it was saved with a policy of your own: give that again")
             method, cv, objective = (settings[name] for name in ("method", "cv", "objective"))
-            self._run, self._origin = run, None
+            self._run, self._origin = (
+                run,
+                settings["origin"] and Origin.restored(settings["origin"]),
+            )
             self._method = Method(run.platform, method, policy, cv, objective, wait)
-            if origin := settings["origin"]:
-                self._origin = origin[0] - _since_the_epoch(), float(origin[1])
         known = *run.past, *run.live.values()
         self.problem = next((work.problem for work in known if not work.number), None)
         self._method.prepare(run)
@@ -243,7 +243,7 @@ class Dispatcher:
 
     @property
     def _zero(self) -> float:
-        return self._origin[1] if self._origin else 0.0
+        return self._origin.caller if self._origin else 0.0
 
     def _submission(self, problem: Problem, prefix: str, moment: float) -> Submission:
         work = Submission(problem, self._run.added, prefix, moment, self._method.accept(problem))
@@ -297,18 +297,7 @@ class Dispatcher:
         self._origin, moment = self._moment(time)
         self._run.advance(moment)
 
-    def _moment(self, time: float | None) -> tuple[tuple[float, float], float]:
-        """The origin, and the time since. Reports may come out of order, but it never goes back."""
-        if time is not None and not (isinstance(time, Real) and isfinite(time)):
-            raise InputError(f"time is {time!r}; it must be a finite number")
-        now, release = clock.perf_counter(), self._run.next_release
-        origin = self._origin or (now, float(time or 0))
-        since = now - origin[0] if time is None else float(time) - origin[1]
-        if time is not None and time >= origin[1] + release:  # whatever the sum's rounding
-            since = max(since, release)
-        return origin, max(since, self._run.now)
-
-
-def _since_the_epoch() -> float:
-    """What to add to `perf_counter`, whose zero another process may not share."""
-    return clock.time() - clock.perf_counter()
+    def _moment(self, time: float | None) -> tuple[Origin, float]:
+        """Reports may come a little out of order, so the clock never goes back."""
+        origin = self._origin or Origin.at(time)
+        return origin, max(origin.since(time, self._run.next_release), self._run.now)

@@ -113,7 +113,7 @@ class Room:
 
     def keep(self, work: Submission, home: NDArray) -> None:
         sizes, n = self._sizes(work), len(home)
-        counts = sizes.any(axis=1).tolist()
+        counts = (sizes.sum(axis=1) > 0).tolist()
         rows = [[task] * counts[task] for task in range(n)]
         for thing, shared in enumerate(work.problem.shared, n):
             for task in shared.tasks if counts[thing] else ():

@@ -107,9 +107,11 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
             assign(task, device, assigned)
             work.conclude(task, end, outcome)
     if not work.open:
-        return run.retire(work)
+        run.retire(work)
+        return
     if is_queued:
-        return run.queued.append(work)
+        run.queued.append(work)
+        return
     if entry["home"] is not None:
         run.room.keep(work, np.array(entry["home"], int).reshape(problem.num_tasks))
     for task, device, assigned in entry["running"]:
@@ -120,4 +122,4 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
     for task, devices in entry["avoided"]:
         for device in devices:
             run.avoid(work, task, device)
-    return run.release(work)
+    run.release(work)

@@ -88,7 +88,7 @@ class Submission:
         held = np.where(cores < inf, self.needs[:, :1], 1)
         times = self.problem.times
         costs = np.where(times < inf, np.where(times < inf, times, 0) * held, inf)
-        return np.bincount(self.job, costs.min(axis=1))
+        return np.bincount(self.job, costs.min(axis=1)).astype(np.float64)
 
     def release_up_to(self, now: float) -> None:
         tasks = np.flatnonzero(~self._released & (self.release <= now))

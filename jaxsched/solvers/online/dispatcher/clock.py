@@ -1,0 +1,43 @@
+"""From the caller's clock, or the wall's, to the time since the first call."""
+
+import time
+from math import isfinite
+from typing import NamedTuple
+
+from jaxsched.problem import InputError
+
+
+class Origin(NamedTuple):
+    """The first call's moment on `perf_counter`, and on the caller's clock."""
+
+    wall: float
+    caller: float
+
+    @classmethod
+    def at(cls, moment: float | None) -> "Origin":
+        return cls(time.perf_counter(), _checked(moment or 0))
+
+    @classmethod
+    def restored(cls, saved: list[float]) -> "Origin":
+        return cls(saved[0] - _to_the_epoch(), _checked(saved[1]))
+
+    def saved(self) -> list[float]:
+        return [self.wall + _to_the_epoch(), self.caller]
+
+    def since(self, moment: float | None, release: float) -> float:
+        """A call at `caller + release` is never too early for it, however that sum is rounded."""
+        if moment is None:
+            return time.perf_counter() - self.wall
+        since = _checked(moment) - self.caller
+        return max(since, release) if moment >= self.caller + release else since
+
+
+def _checked(moment: float) -> float:
+    if not (hasattr(moment, "__float__") and isfinite(moment)):
+        raise InputError(f"time is {moment!r}; it must be a finite number")
+    return float(moment)
+
+
+def _to_the_epoch() -> float:
+    """Another process may not share the zero of `perf_counter`."""
+    return time.time() - time.perf_counter()

@@ -81,7 +81,7 @@ def test_a_stream_on_the_host_has_the_load_asked_for():
         (lambda: Generator(Workload()).env(objective="mean-completion"), "draws jobs"),
         (lambda: stream(pool(), load=0), "load is 0"),
         (lambda: stream([*pool(), independent([1], {"cores": 4})], 1), "one platform"),
-        (lambda: stream(pool()[0].replace(job="a a b".split()), 1, 2), "'t1' -> 't2' joins two"),
+        (lambda: stream(pool()[0].replace(job=["a", "a", "b"]), 1, 2), "'t1' -> 't2' joins two"),
         (
             lambda: Streams.of([independent([1, 1], {"memory": 3}, 2, keeps={"memory": 2})], 2, 1),
             "keeps",

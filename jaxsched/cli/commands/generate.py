@@ -132,7 +132,8 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
     reading = options.reading
     if replace(reading, devices=None, capacity=None, bandwidth=None, latency=None) != ReadOptions():
         raise InputError(
-            "of the reading options, a workload takes --devices, --capacity, --bandwidth and --latency"
+            "of the reading options, a workload takes --devices, --capacity, --bandwidth "
+            "and --latency"
         )
     if not 0 <= options.seed < 2**31:
         raise InputError(f"--seed is {options.seed}; it must be from 0 to {2**31 - 1:,}")

@@ -123,6 +123,8 @@ class DeviceCurve:
             proof = "; no schedule can" * self._ruled_out(last)
             return f"up to {counted(last.devices, self.noun)}, none meets {goal}{proof}"
         verdict = f"the fewest found to meet {goal}: {counted(fewest.devices, self.noun)}"
+        if fewest.contended is not None and fewest.contended > self.deadline:
+            return f"{verdict}; but not if transfers share links"
         below = [point for point in self.points if point.devices == fewest.devices - 1]
         if below and self._ruled_out(below[0]):
             return f"{verdict}; no schedule on fewer can"

@@ -15,7 +15,7 @@ from jaxsched.report.explanation import Explanation
 
 FAMILIES = "layered", "erdos_renyi", "fork_join", "series_parallel", "stencil", "cholesky"
 SIZES = (50, 4), (300, 8), (2000, 16)
-COMMUNICATION = 0.2, 1.0
+COMMUNICATION = 0.05, 0.2, 1.0
 GRAPHS, SECONDS = 8, 2.0
 
 
@@ -26,21 +26,23 @@ def measure(repeats: int) -> dict[str, Any]:
         for tasks, devices in SIZES
         for ratio in COMMUNICATION
     }
+    results["8_jobs_of_12_tasks.mean_completion"] = gains(12, 4, 1.0, jobs=8)
     return results | {"200000_tasks": costs(200_000)}
 
 
-def gains(tasks: int, devices: int, communication: float) -> dict[str, float]:
-    """Ratios to the contended makespan of the search's plan, with the same `seconds`."""
-    workload = jaxsched.Workload(FAMILIES, tasks, devices, communication=communication)
+def gains(tasks: int, devices: int, communication: float, jobs: int = 1) -> dict[str, float]:
+    """Ratios to the contended objective of the search's plan, with the same `seconds`."""
+    workload = jaxsched.Workload(FAMILIES, tasks, devices, communication=communication, jobs=jobs)
+    aim = "makespan" if jobs == 1 else "mean-completion"
     generator, rows = jax.jit(jaxsched.Generator(workload)), []
     for seed in range(GRAPHS):
         problem = jaxsched.unpack(generator(jax.random.key(seed)))
-        plan = jaxsched.schedule(problem, seconds=SECONDS)
-        usual = jaxsched.contended(plan).makespan
+        plan = jaxsched.schedule(problem, seconds=SECONDS, objective=aim)
+        usual = jaxsched.contended(plan).cost()
         began = time.perf_counter()
-        aware = jaxsched.schedule_under_contention(problem, seconds=SECONDS)
+        aware = jaxsched.schedule_under_contention(problem, seconds=SECONDS, objective=aim)
         took = time.perf_counter() - began - aware.compile_seconds
-        rows.append((usual / plan.makespan, jaxsched.contended(aware).makespan / usual, took))
+        rows.append((usual / plan.cost(), jaxsched.contended(aware).cost() / usual, took))
     slowdown, ratio, seconds = np.transpose(rows)
     return {
         "slowdown": slowdown.mean(),

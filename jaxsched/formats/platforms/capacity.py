@@ -53,6 +53,9 @@ class Capacities:
             whole, was = self.override({}, own, own, notes), np.char.lower(own.classes)
             for name in own.capacity:
                 alike = [whole[spelled_as(name, whole)][was == kind] for kind in classes]
+                for j, kind in enumerate(classes):  # but a class of the same size stays as it is
+                    if len(alike[j]) == (classes == kind).sum():
+                        alike[j] = alike[j][[(classes[:j] == kind).sum()]]
                 least = np.array([each.min(initial=np.inf) for each in alike])
                 assign(name, np.isfinite(least), least)
                 if any(len(set(each)) > 1 for each in alike):

@@ -144,3 +144,16 @@ def test_a_deadline_that_nothing_meets(cli, fan):
 def test_bad_requests(cli, tiny, words, message):
     status, out, err = cli("schedule", tiny, *HEFT, *words.split())
     assert (status, out) == (2, "") and message in err
+
+
+def test_the_other_classes_keep_their_capacities(cli):
+    """Only the larger of the file's two nodes has room for `scan`."""
+    cluster = Path(__file__).parents[3] / "examples" / "graphs" / "cluster.json"
+    status, out, _ = cli("schedule", cluster, *HEFT, "--devices", "cpu:2,gpu:1..2", "--json")
+    own = json.loads(cli("schedule", cluster, *HEFT, "--json").out)["makespan"]
+    assert (status, json.loads(out)["curve"][0]["makespan"]) == (0, own)
+
+
+def test_a_deadline_that_shared_links_would_miss(cli, fan):
+    out = cli("schedule", fan, *HEFT, "--devices", "5..6", "--deadline", "15").out
+    assert "6 devices; but not if transfers share links" in out

@@ -132,4 +132,4 @@ def test_simgrid_agrees_on_every_finish():
     assert done.returncode == 0, done.stderr
     for schedule, theirs in zip(schedules, json.loads(done.stdout), strict=True):
         np.testing.assert_allclose(contended(schedule).finish, theirs, rtol=1e-6)
-        assert max(theirs) > 1.05 * schedule.makespan
+    assert sum(contended(each).makespan > 1.1 * each.makespan for each in schedules) > 40

@@ -58,7 +58,7 @@ def schedule_under_contention(
 
     uses_links = problem.data.any() and np.isfinite(problem.platform.bandwidth).any()
     first = planned(problem, SHARE if uses_links else 1)
-    plans = Plans(problem, aim, first)
+    run_seconds, plans = budget.elapsed, Plans(problem, aim, first)
     slowdown = plans.best.cost / (first.cost() or 1)
     good_enough = first.cost_bound * (1 + TIE)
 
@@ -81,7 +81,7 @@ def schedule_under_contention(
         for factor, share in (
             ((1, 0.4), (1.5, SHARE)) if slowdown < MILD else ((2, SHARE), (4, SHARE))
         ):
-            if worth():
+            if worth() and budget.seconds_left > 2 * run_seconds:  # a method may overrun its share
                 links = problem.platform.replace(bandwidth=problem.platform.bandwidth / factor)
                 with suppress(InputError):  # what tasks keep left this run no placement
                     plans.try_schedule(found := planned(problem.replace(platform=links), share))

@@ -149,6 +149,8 @@ def test_a_plan_is_followed_exactly():
     plan, runs = jaxsched.schedule(problem, "heft"), drive(Dispatcher(problem, None, "heft"), 0)
     done = sorted(runs.attempts, key=lambda run: (run.device, run.assigned))
     assert [run.task for run in done] == np.lexsort((plan.start, plan.device)).tolist()
+    held_back = Dispatcher(independent([9, 5], None, release=[1, 0]), method="heft")
+    assert held_back.start(0) == [] and held_back.start(1) == [("t0", 0)]
 
 
 @slow
@@ -231,6 +233,56 @@ def test_cancelling_takes_all_that_follows_and_waits_for_what_runs(wait):
     assert cancelled == set("cdxyzr")
     with pytest.raises(InputError, match="'d' was cancelled"):
         dispatcher.finished("d")
+
+
+@pytest.mark.parametrize(
+    ("method", "wait"),
+    [("policy", False), ("heft", False), pytest.param("policy", True, marks=slow)],
+)
+def test_any_mix_of_events_overfills_no_device_and_comes_to_an_end(tmp_path, method, wait):
+    rng, problems = random.Random(0), [on_four_devices(seed) for seed in range(5)]
+    platform, options = problems[0].platform, {"objective": "mean-completion", "wait": wait}
+    dispatcher, now, placed = Dispatcher(platform, None, method, **options), 0, {}
+    while dispatcher.added < len(problems) or not dispatcher.done:
+        running, chance, now = dispatcher.running, rng.random(), now + 1
+        task = rng.choice(running).task if running else None
+        if chance < 0.1 and dispatcher.added < len(problems):
+            started = dispatcher.add(problems[dispatcher.added], now, f"{dispatcher.added}/")
+        elif not task:
+            assert dispatcher.done or dispatcher.next_release < math.inf
+            started = dispatcher.start(now)
+        elif chance < 0.2:
+            started = dispatcher.failed(task, now, avoid=chance < 0.17)
+        elif chance < 0.23:
+            started = dispatcher.cancel(task, now)
+        elif chance < 0.27:
+            started = dispatcher.lost(device := rng.randrange(4), now)
+            started += dispatcher.restored(device, now)
+        elif chance < 0.32:
+            dispatcher.save(tmp_path / "run.json")
+            dispatcher, started = Dispatcher.load(tmp_path / "run.json", wait=wait), []
+        else:
+            started = dispatcher.finished(task, now)
+        assert not wait or "heuristic" not in dispatcher.started_by
+        placed |= dict(started)
+        records, busy = dispatcher.attempts(), dict(dispatcher.running)
+        finished = {each.task for each in records if each.outcome == "finished"}
+        closed = finished | {each.task for each in records if each.outcome == "cancelled"}
+        cores, memory = np.zeros((2, 4))
+        for nth, problem in enumerate(problems[: dispatcher.added]):
+            ids = [f"{nth}/{task}" for task in problem.ids]
+            if closed.issuperset(ids):
+                continue
+            there = {i: placed[id] for i, id in enumerate(ids) if id in busy or id in finished}
+            memory[list({there[i] for i in problem.shared[0].tasks if i in there})] += 3
+            for i, j in there.items():
+                assert finished.issuperset(ids[p] for p in problem.source[problem.target == i])
+                memory[j] += problem.keeps["memory"][i]
+                memory[j] += problem.needs["memory"][i] * (ids[i] in busy)
+                cores[j] += (problem.needs["cores"][i] if j < 3 else 1) * (ids[i] in busy)
+        assert (memory <= platform.capacity["memory"]).all()
+        assert (cores <= [4, 6, 3.3 + 1e-9, 1]).all()
+    assert len(closed) == 5 * 24 > len(finished) > 40
 
 
 def test_finished_jobs_leave_nothing_behind():

@@ -231,10 +231,8 @@ class Dispatcher:
             if settings["own_policy"] and policy is None:
                 raise InputError("it was saved with a policy of your own: give that again")
             method, cv, objective = (settings[name] for name in ("method", "cv", "objective"))
-            self._run, self._origin = (
-                run,
-                settings["origin"] and Origin.restored(settings["origin"]),
-            )
+            origin = settings["origin"]
+            self._run, self._origin = run, origin and Origin.restored(origin)
             self._method = Method(run.platform, method, policy, cv, objective, wait)
         known = *run.past, *run.live.values()
         self.problem = next((work.problem for work in known if not work.number), None)

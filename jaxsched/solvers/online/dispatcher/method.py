@@ -1,6 +1,7 @@
 """Who answers: a plan, a compiled rule, or the heuristic until that rule is compiled."""
 
 from collections import Counter
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,8 @@ class Method:
         started = [] if self._rule else follow_plans(run)
         is_settled = not self._rule or self._rule.answer(run, finished, started)
         self.counts[self._name] += len(started)
-        if is_settled and run.running:
+        # A plan may leave every device idle until a release. Otherwise that would be for good.
+        if is_settled and (run.running or (not self._rule and run.next_release < inf)):
             return started
         more = list_schedule(run, self._name, self._objective)
         self.counts["heuristic"] += len(more)

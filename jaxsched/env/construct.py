@@ -62,7 +62,17 @@ def make_params(
         raise InputError("needs and capacity come together, and release needs job")
     if needs is not None and times.ndim == 2:
         resources = _resources(times, jnp.asarray(needs), jnp.asarray(capacity))
-        times = jnp.where((resources.needs[:, None] <= resources.capacity).all(-1), times, jnp.inf)
+        fits = (resources.needs[:, None] <= resources.capacity).all(-1) & (times < jnp.inf)
+        is_too_large = (times < jnp.inf).any(axis=1) & ~fits.any(axis=1)
+        if not isinstance(is_too_large, jax.core.Tracer) and is_too_large.any():
+            task = int(is_too_large.argmax())
+            wanted, there = resources.needs[task].tolist(), resources.capacity.tolist()
+            raise InputError(
+                f"task {task} fits on no device: it needs {wanted}, and they have {there}"
+            )
+        times = jnp.where(
+            fits | jnp.isnan(times), times, jnp.where(is_too_large[:, None], jnp.nan, jnp.inf)
+        )
     source, target = (jnp.asarray(ends, jnp.int32) for ends in (source, target))
     if times.ndim != 2 or not times.size or source.ndim != 1 or source.shape != target.shape:
         shapes = f"{times.shape}, {source.shape} and {target.shape}"

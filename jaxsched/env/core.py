@@ -55,6 +55,7 @@ class Env:
         max_failures: the most failures in one episode under noise.
         max_resources: the padded number of resources; 0 for one task at a time.
         max_keeps: the most things that one task keeps: its own, and each that it shares.
+        max_things: how many are kept in all; 0 for `max_tasks * max_keeps`.
         arrivals: whether problems have releases and jobs.
         objective: what the reward is minus of. `mean-completion` turns `arrivals` on.
     """
@@ -70,6 +71,7 @@ class Env:
     max_failures: int = 4
     max_resources: int = 0
     max_keeps: int = 0
+    max_things: int = 0
     arrivals: bool = False
     objective: Objective = "makespan"
 
@@ -110,13 +112,14 @@ class Env:
 
     @classmethod
     def holding(cls, sizes: Sizes, **options: Any) -> "Env":
-        limits: dict[str, Any] = {"max_resources": sizes.resources, "max_keeps": sizes.keeps}
-        return cls(*sizes[:3], **limits | {"arrivals": sizes.arrivals} | options)
+        names = "max_resources", "max_keeps", "arrivals", "max_things"
+        limits: dict[str, Any] = dict(zip(names, sizes[3:], strict=True))
+        return cls(sizes.tasks, sizes.devices, sizes.edges, **limits | options)
 
     @property
     def sizes(self) -> Sizes:
         counts = self.max_tasks, self.max_devices, self.max_edges
-        return Sizes(*counts, self.max_resources, self.max_keeps, self.arrivals)
+        return Sizes(*counts, self.max_resources, self.max_keeps, self.arrivals, self.max_things)
 
     @property
     def unwrapped(self) -> "Env":

@@ -25,6 +25,7 @@ class Sizes(NamedTuple):
     Attributes:
         keeps: the most things that one task keeps.
         arrivals: whether there are releases.
+        things: how many things are kept in all; 0 for `tasks * keeps`.
     """
 
     tasks: int
@@ -33,6 +34,7 @@ class Sizes(NamedTuple):
     resources: int = 0
     keeps: int = 0
     arrivals: bool = False
+    things: int = 0
 
     @classmethod
     def held_by(cls, params: Params) -> "Sizes":
@@ -40,16 +42,16 @@ class Sizes(NamedTuple):
         table = params.resources
         resources, keeps = (table.needs.shape[-1], table.keeps.shape[-1]) if table else (0, 0)
         tasks, devices = params.times.shape[-2:]
-        return cls(
-            tasks, devices, params.source.shape[-1], resources, keeps, params.jobs is not None
-        )
+        edges, things = params.source.shape[-1], table.sizes.shape[-2] - 1 if table else 0
+        return cls(tasks, devices, edges, resources, keeps, params.jobs is not None, things)
 
     @classmethod
     def of(cls, problem: Problem) -> "Sizes":
         table = problem.resources
         resources, keeps = (len(table.names), table.keeps.shape[1]) if table else (0, 0)
         counts = problem.num_tasks, problem.num_devices, problem.num_edges
-        return cls(*counts, resources, keeps, problem.has_releases)
+        things = len(table.sizes) - 1 if table else 0
+        return cls(*counts, resources, keeps, problem.has_releases, things)
 
 
 def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
@@ -124,7 +126,11 @@ def pack_graph(
 
 def _require_room(problem: Problem, sizes: Sizes) -> None:
     names = "tasks", "devices", "edges", "resources", "things that one task keeps"
-    *counts, has_releases = Sizes.of(problem)
+    *counts, has_releases, things = Sizes.of(problem)
+    if 0 < sizes.things < things:
+        raise InputError(
+            f"{problem} keeps {things} things, but the environment holds {sizes.things}"
+        )
     for what, size, room in zip(names, counts, sizes, strict=False):
         if size > room:
             raise InputError(f"{problem} has {size} {what}, but the environment holds {room}")
@@ -147,7 +153,8 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
     if problem.resources:
         table = problem.resources.in_whole_units(MOST_UNITS)
         home = homes(problem) if table.keeps.size else home
-    things, cores = sizes.tasks * sizes.keeps, problem.platform.capacity.get(CORES, np.ones(0))
+    things = sizes.things or sizes.tasks * sizes.keeps
+    cores = problem.platform.capacity.get(CORES, np.ones(0))
     return Resources(
         padded(table.needs, sizes.tasks, sizes.resources),
         padded(table.least, sizes.devices, sizes.resources),

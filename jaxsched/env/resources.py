@@ -69,7 +69,7 @@ class Ledger(struct.PyTreeNode):
     Attributes:
         home: `[n]` each task's device, or its home until it has one.
         users: `[m + 1, k]` how many tasks there keep each thing.
-        room: `[k, r]` the capacity less what is kept.
+        room: `[k, r]` the capacity less what is kept. Rounding may take it below 0.
         peak: `[k, r]` what must stay free: the greatest use so far, or need of a task at home.
     """
 
@@ -91,10 +91,10 @@ def open_ledger(resources: Resources, times: Array, users: Array | None = None) 
     if users is None:
         slots = (resources.keeps * k + home[:, None]).ravel()
         users = add_at(jnp.zeros(len(resources.sizes) * k, jnp.int32), slots, 1).reshape(-1, k)
-    room = jnp.maximum(resources.capacity - _total(resources, users > 0, resources.sizes), 0)
+    room = resources.capacity - _total(resources, users > 0, resources.sizes)
     at_home = (times < jnp.inf) & (home[:, None] == jnp.arange(k))
     peak = jnp.where(at_home[..., None], resources.held(times), 0).max(axis=0)
-    return Ledger(home, users, room, jnp.minimum(peak, room))
+    return Ledger(home, users, room, jnp.clip(room, 0, peak))
 
 
 def offer(
@@ -118,6 +118,7 @@ def offer(
     at_home = rows(ledger.home, tasks)[..., None] == jnp.arange(len(ledger.room))
     allowed = at_home | reduce(jnp.logical_and, jnp.maximum(held, ledger.peak) <= room)
     # Amounts are rounded up, which must not drive a task from its home.
+    room = jnp.maximum(room, 0)
     return jnp.minimum(held, room), room, allowed
 
 

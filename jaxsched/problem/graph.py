@@ -105,7 +105,7 @@ class Problem:
         if not self.platform.capacity:
             return None
         given = self.platform.capacity, self.needs, self.keeps, self.shared
-        table = tabulate(*given, self.num_tasks)
+        table = tabulate(*given, self.num_tasks, self.has_releases or self.job is not None)
         return table if CORES in self.platform.capacity or table.names != (CORES,) else None
 
     @cached_property

@@ -15,6 +15,7 @@ from jaxsched.problem.topology import group_edges
 CORES, MEMORY = "cores", "memory"
 # A sum may pass a capacity by this share, so that ten tasks of 0.1 cores fit into one.
 ROUNDING = 1e-12
+MOST_AMOUNTS_TRIED = 1000
 Amounts = dict[str, NDArray[np.float64]]
 
 
@@ -95,23 +96,39 @@ class Resources:
         tables = self.needs, self.sizes, np.where(self.stated, self.capacity, 0)
         largest = tables[2].max(axis=0)
         clipped = [np.minimum(table, largest) for table in tables]
-        found = [_common_unit(column, most) for column in np.concatenate(clipped).T]
-        exact = np.array([unit is not None for unit in found])
-        unit = np.where(exact, [unit or 1.0 for unit in found], largest / most)
+        unit = np.array(
+            [
+                _unit(*columns, most)
+                for columns in zip(clipped[2].T, np.concatenate(clipped[:2]).T, strict=True)
+            ]
+        )
+        counts = [table / unit for table in clipped]
+        whole = [np.abs(count - np.rint(count)) <= 1e-14 * count for count in counts]
         ways = (np.floor, np.floor, np.ceil) if relaxed else (np.ceil, np.ceil, np.floor)
         needs, sizes, capacity = (
-            np.where(exact, np.rint(table / unit), rounded(table / unit)).astype(np.int64)
-            for table, rounded in zip(clipped, ways, strict=True)
+            np.where(is_whole, np.rint(count), rounded(count)).astype(np.int64)
+            for count, is_whole, rounded in zip(counts, whole, ways, strict=True)
         )
         least = self.least.astype(np.int64)
         capacity = np.where(self.stated, np.maximum(capacity, 1), least)
-        return Resources(self.names, needs, least, capacity, sizes, self.keeps, bool(exact.all()))
+        return Resources(
+            self.names, needs, least, capacity, sizes, self.keeps, all(map(np.all, whole))
+        )
 
 
 def tabulate(
-    capacity: Amounts, needs: Amounts, keeps: Amounts, shared: Sequence[Shared], tasks: int
+    capacity: Amounts,
+    needs: Amounts,
+    keeps: Amounts,
+    shared: Sequence[Shared],
+    tasks: int,
+    has_jobs: bool,
 ) -> Resources:
-    """A `Problem`'s amounts as tables, on a platform that states some `capacity`."""
+    """A `Problem`'s amounts as tables, on a platform that states some `capacity`.
+
+    With jobs, a shared device's resources all count. Jobs may be drawn again, and one that is
+    still to come must not decide what an online rule looks at.
+    """
     devices = len(next(iter(capacity.values())))
     limits = {CORES: np.full(devices, np.inf)} | capacity
     wanted = {name: needs.get(name, np.full(tasks, float(name == CORES))) for name in limits}
@@ -122,7 +139,7 @@ def tabulate(
     alone = np.isinf(limits[CORES])
 
     def runs_short(name: str) -> bool:
-        at_once = np.where(alone, wanted[name].max(), wanted[name].sum())
+        at_once = np.where(alone, wanted[name].max(), np.inf if has_jobs else wanted[name].sum())
         over = (at_once + kept[name].sum() > limits[name]).any()
         return bool(over or (name == CORES and alone.any()))
 
@@ -173,12 +190,26 @@ def amount_text(resource: str, amount: float) -> str:
     return f"{amount:,.10g} of {resource}"
 
 
-def _common_unit(values: NDArray, most: int) -> float | None:
-    """The greatest number of which all are whole multiples, unless one is over `most` of it."""
-    top, bottom = 0, 1
-    for value in np.unique(values[values > 0])[::-1].tolist():
+def _unit(capacities: NDArray, amounts: NDArray, most: int) -> float:
+    """One in which the capacities are whole, and as many amounts as can be, the commonest first.
+
+    So three tasks of 32 GB still fill 96 GB, beside one of an odd number of bytes.
+    """
+    values, counts = np.unique(amounts, return_counts=True)
+    wanted = [*np.unique(capacities)[::-1], *values[np.lexsort((-values, -counts))]]
+    unit, largest, exact = Fraction(0), float(capacities.max()), True
+    for nth, value in enumerate(wanted):
         fraction = Fraction(value).limit_denominator(10**6)
-        top, bottom = gcd(top, fraction.numerator), lcm(bottom, fraction.denominator)
-        if abs(fraction - value) > 1e-14 * value or values.max() * bottom > most * top:
-            return None
-    return top / bottom or 1.0
+        top, bottom = (
+            gcd(unit.numerator, fraction.numerator),
+            lcm(unit.denominator, fraction.denominator),
+        )
+        if abs(fraction - value) <= 1e-14 * value and largest * bottom <= most * top:
+            unit = Fraction(top, bottom)
+        elif value:
+            exact = False
+        if not exact and nth > MOST_AMOUNTS_TRIED:
+            break
+    if exact or not unit:
+        return float(unit) or largest / most or 1.0
+    return float(unit) / (most * unit // Fraction(largest))

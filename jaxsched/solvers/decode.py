@@ -46,6 +46,7 @@ def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
         tasks=tasks,
         devices=round_up(own.devices, 8 if is_plain else 1, 2),
         edges=round_up(own.edges, 4 * tasks, 8),
+        things=own.things and round_up(own.things, tasks, 2),
         resources=own.resources and round_up(own.resources, 1, 2),
     )
     return Env.holding(sizes, max_gaps=MAX_GAPS, objective=objective)

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxsched import solvers
-from jaxsched.agent.policy import load_policy, read_policy
+from jaxsched.agent.policy import Policy, load_policy, read_policy
 from jaxsched.env.core import MOST_FAILURES, Env
 from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
@@ -32,6 +32,7 @@ from jaxsched.solvers.online.simulation import final_states
 
 OPTIMAL = "optimal"
 MOST_DRAWS = 10_000_000
+SLOW = 2e9  # draws, times tasks, times (task, device) pairs
 
 
 class Entry(NamedTuple):
@@ -144,9 +145,16 @@ def _require_fair(entries: Mapping[str, Entry], problems: Sequence[Problem], aim
     if OPTIMAL in methods and aim != "makespan":
         raise InputError(f"the method {OPTIMAL!r} knows only the makespan")
     for problem in problems:
-        for method in sorted(methods - set(solvers.METHODS) - {OPTIMAL}):
+        for method in sorted(methods & {*RULE_NAMES}):
             require_online(method, problem)
-    planners = sorted(methods - {*RULE_NAMES, "policy", OPTIMAL})
+
+    def plans_ahead(entry: Entry) -> bool:
+        if entry.method == "policy":
+            given = (p if isinstance(p, Policy) else read_policy(p) for p in entry.policies if p)
+            return any(policy.architecture.mode != "dispatch" for policy in given)
+        return entry.method not in (*RULE_NAMES, OPTIMAL)
+
+    planners = [label for label, entry in entries.items() if plans_ahead(entry)]
     if planners and any(problem.has_releases for problem in problems):
         message = f"a plan knows each job before it arrives, unlike a rule: {', '.join(planners)}"
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -170,6 +178,12 @@ class Bench:
         params = with_noise(
             rule.prepare(env.pack(self.problem)), self.noise, float(self.heft_makespan)
         )
+        if not params.is_plain and self.draws * self.problem.num_tasks * params.times.size > SLOW:
+            message = (
+                f"with resources or jobs, each step reads all of {self.problem}, so "
+                f"{counted(self.draws, 'draw')} will take many minutes on a CPU"
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
         times, first, scale = [], None, float(params.scale)
         for batch in final_states(rule, env, params, self.key, self.draws):
             ends = batch.finish[:, : self.problem.num_tasks].astype(np.float64) * scale

@@ -57,7 +57,8 @@ class Streams(struct.PyTreeNode):
         """`jobs` and `load` are as in `Workload`. The problems must share one platform."""
         stream, whole = Stream(jobs, load), joined(problems)
         whole = copies(whole, np.arange(len(whole.jobs)))
-        if whole.resources and whole.resources.keeps.size:
+        kept = {name for name, amounts in whole.keeps.items() if amounts.any()}
+        if kept.union(*(shared.keeps for shared in whole.shared)) & set(whole.platform.capacity):
             raise InputError("a drawn stream cannot honour keeps: its jobs may not fit together")
         own = Sizes.of(whole)._replace(arrivals=True)
         pool = pack_on_host(whole, own._replace(edges=max(own.edges, 1)))

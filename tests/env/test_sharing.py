@@ -149,3 +149,16 @@ def test_params_from_arrays_and_refresh_keep_resources_and_jobs():
     assert params.lower_bound * params.scale == 9 and params.jobs.lower_bound * params.scale == 3
     with pytest.raises(InputError, match="releases must be finite"):
         jaxsched.make_params(np.full((3, 2), 2), [0], [1], **amounts, release=-1, job=[0, 0, 1])
+
+
+def test_round_amounts_fill_a_device_beside_an_odd_one():
+    needs = {"memory": [32e9] * 6 + [1_234_567_891]}
+    problem = independent([10] * 6 + [0], {"cores": 4, "memory": 96e9}, needs=needs)
+    table = Env.fitting([problem]).pack(problem).resources
+    assert 3 * table.needs[0, -1] == table.capacity[0, -1] > 2**23
+    assert 0 < table.needs[6, -1] / table.capacity[0, -1] - 1_234_567_891 / 96e9 < 2**-23
+
+
+def test_a_task_that_fits_nowhere_is_not_taken_for_padding():
+    with pytest.raises(InputError, match=r"task 2 fits on no device: it needs \[9\].*\[\[4\]\]"):
+        jaxsched.make_params(np.ones((3, 1)), [0], [1], needs=[[1], [1], [9]], capacity=[[4]])

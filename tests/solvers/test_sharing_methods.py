@@ -63,14 +63,19 @@ def test_the_search_swaps_what_fills_two_devices():
     assert schedule(problem, policy="none", iterations=400).makespan == 6
 
 
-def stream(seed, late_tasks=4, scale=1.0, late=12.0, capacity=None):
+def stream(seed, late_tasks=4, scale=1.0, late=12.0, capacity=None, memory=1):
     """Two jobs that come early, and one that comes `late`, which the arguments vary."""
     rng, sizes = np.random.default_rng(seed), [5, 5, late_tasks]
     job = np.repeat(range(3), sizes)
     times = rng.uniform(1, 9, (16, 2))[: len(job)] * np.where(job == 2, scale, 1)[:, None]
     cores = rng.integers(1, 4, 16)[: len(job)]
     child = np.flatnonzero(np.diff(job) == 0)[::2] + 1
-    problem = independent(times[:, 0], capacity or {}, 2, needs={"cores": cores})
+    problem = independent(
+        times[:, 0],
+        capacity or {},
+        2,
+        needs={"cores": cores, "memory": np.where(job == 2, memory, 7 - 2 * cores)},
+    )
     return problem.replace(
         class_times=times,
         platform=problem.platform.replace(classes=["a", "b"]),
@@ -96,7 +101,7 @@ def first_traces(problem, methods, **options):
 @pytest.mark.parametrize(
     ("methods", "capacity", "objective"),
     [
-        (("policy", "critical-path", *JOB_RULES), {"cores": 4}, "mean-completion"),
+        (("policy", "critical-path", *JOB_RULES), {"cores": 4, "memory": 50}, "mean-completion"),
         pytest.param(("policy", *RULE_NAMES), None, "makespan", marks=pytest.mark.slow),
     ],
 )
@@ -114,7 +119,11 @@ def test_no_online_method_sees_a_job_before_it_arrives(methods, capacity, object
     for seed in range(8):
         usual = early(seed)
         assert all(len(attempts) >= 3 for attempts in usual.values())
-        for other in ({"scale": 300.0}, {"late_tasks": 6, "scale": 0.01}, {"late": 500.0}):
+        for other in (
+            {"scale": 300.0},
+            {"late_tasks": 6, "scale": 0.01},
+            {"late": 500.0, "memory": 49},
+        ):
             for name, attempts in early(seed, **other).items():
                 assert np.array(attempts) == pytest.approx(np.array(usual[name]), abs=1e-3), name
 

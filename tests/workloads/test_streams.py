@@ -91,3 +91,11 @@ def test_a_stream_on_the_host_has_the_load_asked_for():
 def test_what_cannot_be_drawn_is_refused(make, cause):
     with pytest.raises(InputError, match=cause):
         make()
+
+
+def test_a_resource_counts_even_if_only_repeated_jobs_run_short_of_it():
+    capacity = {"cores": 32, "memory": 64}
+    table = Streams.of([independent([1], capacity, needs={"memory": 40})], 10, 1).pool.resources
+    assert table.needs[0, 1] / table.capacity[0, 1] == 40 / 64
+    with pytest.raises(InputError, match="cannot honour keeps"):
+        Streams.of([independent([1], {"memory": 64}, keeps={"memory": 40})], 10, 1)

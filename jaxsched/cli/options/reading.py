@@ -8,6 +8,8 @@ from tyro.conf import UseAppendAction, arg
 
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.formats.files import located
+from jaxsched.formats.platforms.hardware import Hardware
 from jaxsched.problem import InputError, Problem
 
 FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
@@ -45,6 +47,9 @@ class ReadOptions:
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
+        for flag in ("bandwidth", "latency"):
+            with located(f"--{flag}"):
+                Hardware.of(None, **{flag: getattr(self, flag)})
         if not path.is_file():
             from jaxsched.cli.options.programs import names_program
 

@@ -71,7 +71,7 @@ def _figures(
         if schedule.objective == "makespan":
             rows.append(("mean completion", number(schedule.mean_completion), f"of {jobs}"))
         else:
-            rows.append(("makespan", number(schedule.makespan), f"of {jobs}"))
+            rows.append(("makespan", number(schedule.makespan), f"when the last of {jobs} ends"))
     table = Table.grid(padding=(0, 2))
     table.add_column()
     table.add_column(justify="right", style="bold", no_wrap=True)

@@ -44,7 +44,7 @@ class Fifo(ByScore):
 
 
 class ShortestJobFirst(ByScore):
-    """The job with the least work in all, in core-seconds."""
+    """The job with the least work in all: time, by dominant share, by the size of the device."""
 
     def scores(self, state: SharingState, params: Params) -> Array:
         work = params.work * params.limits.cores

@@ -30,7 +30,8 @@ def training_progress(updates: int) -> Iterator[Callable[[Rows], None]]:
 
 
 def shown_score(row: dict[str, float], digits: int = 3, long: bool = False) -> str:
-    ratio = f"{row['validation_ratio']:.{digits}f} of HEFT" + "'s makespan" * long
+    objective = "mean completion" if "validation_mean_completion" in row else "makespan"
+    ratio = f"{row['validation_ratio']:.{digits}f} of HEFT" + f"'s {objective}" * long
     return f"a cost of {score(row):.{digits + 1}g} ({ratio})" if "validation_cost" in row else ratio
 
 

@@ -9,3 +9,4 @@ __version__ = "0.1.0"
 
 # `__init__.pyi` lists the names, for this and for type checkers.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__.remove("dask")  # so that `from jaxsched import *` does not hide Dask itself

@@ -1,3 +1,4 @@
+from . import dask as dask
 from .agent.architecture import Architecture as Architecture
 from .agent.policy import Policy as Policy
 from .agent.policy import build as build

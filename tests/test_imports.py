@@ -14,7 +14,7 @@ LAYERS = [
     {"report", "env"},
     {"workloads", "agent"},
     {"solvers", "wrappers", "adapters"},
-    {"training", "runtime"},
+    {"training", "runtime", "dask"},
     {"cli"},
     {"__main__"},
 ]

@@ -1,0 +1,181 @@
+"""What runs on Dask's scheduler: it measures one computation, and holds it to a plan.
+
+This module is sent by value, so the cluster needs no jaxsched. It must import none.
+"""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import Collection, Sequence
+from math import inf
+from time import monotonic
+from typing import Any
+
+import cloudpickle
+from dask.typing import Key
+from distributed import Scheduler, SchedulerPlugin
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+NOWHERE = "jaxsched-waiting-for-its-turn"  # a worker that does not exist
+NOT_SENT = "waiting", "no-worker"
+TICK = 0.02  # seconds between looks at what no event announces: arrived inputs, and late tasks
+
+
+def survey(futures: Sequence[Key], dask_scheduler: Scheduler) -> dict[str, Any]:
+    """The running workers, and the size and the holders of each future."""
+    workers = sorted(dask_scheduler.running, key=lambda ws: (ws.nthreads, str(ws.name)))
+    held = [dask_scheduler.tasks.get(key) for key in futures]
+    return {
+        "addresses": [ws.address for ws in workers],
+        "threads": [ws.nthreads for ws in workers],
+        "memory": [ws.memory_limit or inf for ws in workers],
+        "holders": [[ws.address for ws in ts.who_has or ()] if ts else [] for ts in held],
+        "nbytes": [ts.get_nbytes() if ts else 0 for ts in held],
+        "longest_wait": dask_scheduler.no_workers_timeout or inf,
+    }
+
+
+def collect(name: str, dask_scheduler: Scheduler) -> dict[str, Any]:
+    """Remove a plugin, and return what it measured."""
+    plugin: Any = dask_scheduler.plugins[name]
+    return plugin.end()
+
+
+class Follower(SchedulerPlugin):
+    """Sends each worker its tasks in the plan's order. With no `turns`, it only measures.
+
+    Priorities alone cannot do that: a worker starts whatever is ready, while the task that should
+    be next is still a message away. So a task is restricted to `NOWHERE` until its turn.
+
+    Args:
+        turns: each task's number, worker and finish, by start.
+        patience: how late a task may be before Dask takes over.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        client: str,
+        keys: Sequence[Key],
+        outputs: Collection[Key],
+        turns: Sequence[tuple[int, str, float]] = (),
+        patience: float = inf,
+    ) -> None:
+        self.name, self.client, self.outputs, self.patience = name, client, set(outputs), patience
+        self.number = {key: i for i, key in enumerate(keys)}
+        self.turns = [(keys[i], worker, finish) for i, worker, finish in turns]
+        self.seconds: list[float | None] = [None] * len(keys)
+        self.nbytes = [0] * len(keys)
+        self.began: float | None = None
+        self.span, self.handed_back, self.workers_changed = 0.0, "", False
+        self.worker: dict[Key, str] = {}  # of the tasks that are still held to the plan
+        self.queues: dict[str, deque[Key]] = {}
+        self.fetching: dict[str, list[Key]] = {}  # sent to a worker that lacks their inputs
+        self.due: deque[tuple[float, Key]] = deque()
+
+    async def start(self, scheduler: Scheduler) -> None:
+        self.scheduler, self.loop = scheduler, asyncio.get_running_loop()
+
+    def update_graph(self, scheduler: Scheduler, *, client: str, keys: set[Key], **_: Any) -> None:
+        if self.began is not None or client != self.client or keys != self.outputs:
+            return
+        self.began = monotonic()
+        if not {worker for _, worker, _ in self.turns} <= scheduler.workers.keys():
+            self.workers_changed, self.handed_back = True, "a worker left"
+            return
+        for turn, (key, worker, _finish) in enumerate(self.turns):
+            ts = scheduler.tasks.get(key)
+            if ts and ts.state == "released" and ts.priority:
+                ts.priority = (*ts.priority[:-1], turn)
+                self.worker[key] = worker
+                self.queues.setdefault(worker, deque()).append(key)
+        scheduler.set_restrictions(dict.fromkeys(self.worker, NOWHERE))
+        self.due.extend(sorted(((end, key) for key, _, end in self.turns), key=lambda at: at[0]))
+        self.loop.call_soon(self._tick)
+
+    def transition(self, key: Key, start: str, finish: str, *_: Any, **event: Any) -> None:
+        if self.began is None or key not in self.number:
+            return
+        if start == "processing" and finish == "memory":
+            spans = [s for s in event["startstops"] if s["action"] == "compute"]
+            self.seconds[self.number[key]] = max(sum(s["stop"] - s["start"] for s in spans), 0.0)
+            self.nbytes[self.number[key]] = max(event["nbytes"] or 0, 0)
+            self.span = monotonic() - self.began
+        if key in self.worker and finish in ("no-worker", "memory", "erred", "forgotten"):
+            # Not at once: the scheduler is in the middle of a transition.
+            self.loop.call_soon(self._send, self.worker[key])
+            if finish != "no-worker":
+                del self.worker[key]
+                self.scheduler.set_restrictions({key: None})
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self.workers_changed = True
+        self._hand_back("a worker joined")
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        self.workers_changed = True
+        self._hand_back("a worker left")
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if client == self.client:
+            self.loop.call_soon(self.end)
+
+    def end(self) -> dict[str, Any]:
+        fields = "seconds", "nbytes", "span", "handed_back", "workers_changed"
+        measured = {name: getattr(self, name) for name in fields}
+        self._hand_back("it was cancelled")
+        if self.name in self.scheduler.plugins:
+            self.scheduler.remove_plugin(self.name)
+        return measured | {"bandwidth": self.scheduler.bandwidth}
+
+    def _state(self, key: Key) -> str:
+        return self.scheduler.tasks[key].state if key in self.worker else "forgotten"
+
+    def _send(self, worker: str) -> None:
+        """Send the worker its next tasks, as long as none of them could overtake another."""
+        queue, tasks = self.queues.get(worker), self.scheduler.tasks
+        if not queue or not (ws := self.scheduler.workers.get(worker)):
+            self.fetching.pop(worker, None)
+            return
+
+        def lacks_inputs(key: Key) -> bool:
+            inputs = tasks[key].dependencies if self._state(key) == "processing" else ()
+            return any(ws not in (parent.who_has or ()) for parent in inputs)
+
+        fetching = list(filter(lacks_inputs, self.fetching.pop(worker, [])))
+        while queue and (state := self._state(queue[0])) != "waiting":
+            if state == "no-worker" and fetching and len(ws.processing) >= ws.nthreads:
+                break
+            key = queue.popleft()
+            if key in self.worker:
+                self.scheduler.set_restrictions({key: worker})
+            if state == "no-worker":
+                self.scheduler.transitions({key: "processing"}, self.name)
+                fetching += [key] * lacks_inputs(key)
+        if fetching:
+            self.fetching[worker] = fetching
+
+    def _tick(self) -> None:
+        for worker in list(self.fetching):
+            self._send(worker)
+        while self.due and self._state(self.due[0][1]) not in (*NOT_SENT, "processing"):
+            self.due.popleft()
+        if not self.due or self.began is None:
+            self._hand_back("")
+        elif monotonic() - self.began > self.due[0][0] + self.patience:
+            self._hand_back("a task was late")
+        else:
+            self.loop.call_later(TICK, self._tick)
+
+    def _hand_back(self, reason: str) -> None:
+        """Let Dask decide about all that is left."""
+        left, self.worker = self.worker, {}
+        self.queues.clear()
+        self.due.clear()
+        if left:
+            self.handed_back = reason
+            self.scheduler.set_restrictions(dict.fromkeys(left))
+            ready = [key for key in left if self.scheduler.tasks[key].state == "no-worker"]
+            # Through `released`, so that Dask queues them as it would have. The last goes first.
+            self.scheduler.transitions(dict.fromkeys(reversed(ready), "released"), self.name)

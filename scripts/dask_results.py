@@ -60,8 +60,8 @@ def sleeps(problem: "jaxsched.Problem", seconds: list[float], name: str) -> list
     for i in np.argsort(problem.depth, kind="stable").tolist():
         kind = problem.ids[i].rpartition("_ID")[0] or "task"
         inputs = [tasks[parent] for parent in problem.source[problem.target == i].tolist()]
-        key = f"{name}_{kind}-0{os.urandom(16).hex()}".replace("-", "_", f"{name}{kind}".count("-"))
-        tasks[i] = dask.delayed(sleep)(i, seconds[i], *inputs, dask_key_name=f"g{key}")
+        key = f"{kind}_of_{name}".replace("-", "_") + f"-0{os.urandom(16).hex()}"
+        tasks[i] = dask.delayed(sleep)(i, seconds[i], *inputs, dask_key_name=key)
     return [task for i, task in tasks.items() if i not in problem.source]
 
 
@@ -111,13 +111,16 @@ def compare(client: Client, name: str, build: Callable[[], Any], repeats: int) -
     ratio, planned = mean(later) / mean(dasks), sum(run.planned for run in runs)
     cells = name, tasks, *(f"{s:.2f}" for s in (mean(dasks), first, mean(later))), f"{ratio:.3f}"
     scheduling = f"{1e3 * runs[0].scheduling_seconds:.0f}, {1e3 * runs[-1].scheduling_seconds:.0f}"
-    print("|", " | ".join(map(str, (*cells, f"{planned} of {repeats}", scheduling))), "|", flush=True)
+    print(
+        "|", " | ".join(map(str, (*cells, f"{planned} of {repeats}", scheduling))), "|", flush=True
+    )
     return ratio
 
 
 def main(options: Options) -> None:
     load, problems = os.getloadavg()[0], list(graphs(options))
-    loopback = {"host": "127.0.0.1", "dashboard_address": None}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    loopback["scheduler_kwargs"] = {"dashboard": False}
     with (
         LocalCluster(n_workers=WORKERS, threads_per_worker=1, **loopback) as cluster,
         Client(cluster) as client,

@@ -44,7 +44,9 @@ class Decision(NamedTuple):
     plan: Plan | None = None
 
 
-def decide(graph: "Graph", cluster: Cluster, record: Record | None, search: float | None) -> Decision:
+def decide(
+    graph: "Graph", cluster: Cluster, record: Record | None, search: float | None
+) -> Decision:
     if record is None or not (record.general or record.arguments == graph.arguments):
         return Decision("this graph has not been measured on these workers")
     if not record.steady:
@@ -133,4 +135,6 @@ def _planned(problem: Problem, plan: Plan | None, search: float | None) -> tuple
         if found.interrupted:
             raise KeyboardInterrupt
     start, finish = found.start.tolist(), found.finish.tolist()
-    return found, Plan(worker=found.device.tolist(), start=start, finish=finish, searched=search or 0)
+    return found, Plan(
+        worker=found.device.tolist(), start=start, finish=finish, searched=search or 0
+    )

@@ -172,7 +172,11 @@ def _materialised(graph: Any) -> tuple[dict, dict, Any]:
 
     if isinstance(graph, HighLevelGraph):
         layers = graph.layers.values()
-        return dict(graph), {k: v for of in layers for k, v in (of.annotations or {}).items()}, graph
+        return (
+            dict(graph),
+            {k: v for of in layers for k, v in (of.annotations or {}).items()},
+            graph,
+        )
     if isinstance(graph, Mapping):
         return dict(graph), {}, dict(graph)
     tasks, annotations = dict(graph.__dask_graph__()), graph.__dask_annotations__()

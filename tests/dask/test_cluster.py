@@ -23,7 +23,8 @@ pytestmark = pytest.mark.slow
 @contextmanager
 def cluster_of(workers, threads=1, processes=False):
     # Without processes Dask would pick a protocol that asks for this machine's outside address.
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    loopback["scheduler_kwargs"] = {"dashboard": False}
     sizes = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": 0}
     with (
         dask.config.set({"distributed.scheduler.validate": True}),
@@ -159,7 +160,7 @@ def test_persisted_chunks_stay_where_they_are(client, always_plan):
     import dask.array as da
 
     chunks = client.persist(da.ones(40, chunks=10))
-    distributed.wait(chunks)
+    client.gather(client.futures_of(chunks))
     holders = {str(key): set(held) for key, held in client.who_has(chunks).items()}
     for _ in range(2):
         assert compute((chunks + 1).sum(), client=client) == 80

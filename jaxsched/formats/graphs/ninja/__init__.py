@@ -1,0 +1,1 @@
+"""Ninja builds: `build.ninja` has the commands, and `.ninja_log` their times."""

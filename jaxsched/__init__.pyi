@@ -31,6 +31,7 @@ from .problem import Trace as Trace
 from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
+from .problem.grouping import group as group
 from .problem.noise import Noise as Noise
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace

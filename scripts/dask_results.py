@@ -4,6 +4,7 @@
 import os
 import sys
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -118,6 +119,7 @@ def compare(client: Client, name: str, build: Callable[[], Any], repeats: int) -
 
 
 def main(options: Options) -> None:
+    warnings.simplefilter("ignore", jaxsched.InputWarning)  # about sizes of files, which go unused
     load, problems = os.getloadavg()[0], list(graphs(options))
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     loopback["scheduler_kwargs"] = {"dashboard": False}

@@ -34,6 +34,7 @@ class Record(_Stored):
     Attributes:
         shape: a digest of the functions, the edges and the workers' threads.
         arguments: a digest of the tasks' arguments.
+        delay: the seconds that Dask's messages add between a task and one that waits for it.
         runs: whether each of the latest runs was planned, and its seconds.
         steady: false if the latest run disagreed with the one before it.
         general: whether runs with other arguments agreed, so that these times hold for any.
@@ -44,6 +45,7 @@ class Record(_Stored):
     seconds: list[Amount]
     nbytes: list[Amount]
     bandwidth: Annotated[float, Field(ge=1, le=1e30)]
+    delay: Amount
     runs: list[tuple[bool, Amount]]
     steady: bool = True
     general: bool = False
@@ -71,6 +73,7 @@ class Record(_Stored):
             return new.model_copy(update={"steady": not same_arguments, "plan": None, "runs": runs})
         merged = {
             "seconds": np.round((before + now) / 2, 6).tolist(),
+            "delay": (self.delay + new.delay) / 2,
             "runs": [*self.runs, *new.runs][-MOST_RUNS:],
             "general": self.general or not same_arguments,
             "plan": new.plan or self.plan,

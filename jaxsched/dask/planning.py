@@ -15,9 +15,7 @@ from jaxsched.solvers import schedule
 if TYPE_CHECKING:
     from jaxsched.dask.graph import Graph
 
-# Dask's own costs in seconds: a task's messages to and from the scheduler, and asking for an input.
-TASK_OVERHEAD, LATENCY = 0.002, 0.005
-SHORTEST_MEAN_TASK = 5 * TASK_OVERHEAD  # below it, the scheduler's speed decides
+SHORTEST_MEAN_TASK = 0.01  # seconds. Below it, the scheduler's speed decides.
 LEAST_GAIN = 0.02  # a share of Dask's time. A stored plan is also kept until it loses this much.
 MEMORY_SHARE = 0.5  # Dask's workers spill from 0.6 of their limit
 # The search may compile for seconds, so it runs unasked only where a minute is left to win.
@@ -60,7 +58,7 @@ def decide(
     if work < SHORTEST_MEAN_TASK * tasks:
         return Decision(f"the tasks are too short to plan: {1e3 * work / tasks:.2g} ms on average")
     to_beat = (1 - LEAST_GAIN) * dasks
-    if (work + TASK_OVERHEAD * tasks) / sum(cluster.threads) >= to_beat:
+    if (work + tasks * record.delay / 2) / sum(cluster.threads) >= to_beat:
         return Decision("Dask keeps every thread busy")
     sizes = {
         "tasks": len(graph.keys),
@@ -82,12 +80,14 @@ def decide(
 
 def as_problem(graph: "Graph", cluster: Cluster, record: Record) -> Problem:
     """A worker is a device, with its threads as cores. A future is a task that takes no time."""
-    seconds, nbytes = np.array(record.seconds) + TASK_OVERHEAD, np.array(record.nbytes)
+    # Half of the delay is a task's messages to and from the scheduler, and half is fetching inputs.
+    overhead = latency = record.delay / 2
+    seconds, nbytes = np.array(record.seconds) + overhead, np.array(record.nbytes)
     seconds[graph.futures], nbytes[graph.futures] = 0, cluster.nbytes
     # To tie a future to its holders, each worker needs a class of its own.
     classes = cluster.addresses if graph.futures else ["worker"] * len(cluster.addresses)
     cores = {CORES: cluster.threads} if max(cluster.threads) > 1 else None
-    platform = Platform(cluster.addresses, classes, record.bandwidth, LATENCY, cores)
+    platform = Platform(cluster.addresses, classes, record.bandwidth, latency, cores)
     times = np.repeat(seconds[:, None], len(platform.class_names), axis=1)
     for task, holders in zip(graph.futures, cluster.holders, strict=True):
         if (holds := np.isin(cluster.addresses, holders)).any():

@@ -49,7 +49,7 @@ class Follower(SchedulerPlugin):
     be next is still a message away. So a task is restricted to `NOWHERE` until its turn.
 
     Args:
-        turns: each task's number, worker and finish, by start.
+        turns: each task's number, worker and finish, and whether it waits for its turn, by start.
         patience: how late a task may be before Dask takes over.
     """
 
@@ -59,14 +59,16 @@ class Follower(SchedulerPlugin):
         client: str,
         keys: Sequence[Key],
         outputs: Collection[Key],
-        turns: Sequence[tuple[int, str, float]] = (),
+        turns: Sequence[tuple[int, str, float, bool]] = (),
         patience: float = inf,
     ) -> None:
         self.name, self.client, self.outputs, self.patience = name, client, set(outputs), patience
         self.number = {key: i for i, key in enumerate(keys)}
-        self.turns = [(keys[i], worker, finish) for i, worker, finish in turns]
+        self.turns = [(keys[i], worker, finish, waits) for i, worker, finish, waits in turns]
         self.seconds: list[float | None] = [None] * len(keys)
         self.nbytes = [0] * len(keys)
+        self.could_start: dict[Key, float] = {}
+        self.delays: list[float] = []
         self.began: float | None = None
         self.span, self.handed_back, self.workers_changed = 0.0, "", False
         self.worker: dict[Key, str] = {}  # of the tasks that are still held to the plan
@@ -81,31 +83,36 @@ class Follower(SchedulerPlugin):
         if self.began is not None or client != self.client or keys != self.outputs:
             return
         self.began = monotonic()
-        if not {worker for _, worker, _ in self.turns} <= scheduler.workers.keys():
+        if not {worker for _, worker, *_ in self.turns} <= scheduler.workers.keys():
             self.workers_changed, self.handed_back = True, "a worker left"
             return
-        for turn, (key, worker, _finish) in enumerate(self.turns):
+        for turn, (key, worker, _finish, waits) in enumerate(self.turns):
             ts = scheduler.tasks.get(key)
             if ts and ts.state == "released" and ts.priority:
                 ts.priority = (*ts.priority[:-1], turn)
                 self.worker[key] = worker
                 self.queues.setdefault(worker, deque()).append(key)
-        scheduler.set_restrictions(dict.fromkeys(self.worker, NOWHERE))
-        self.due.extend(sorted(((end, key) for key, _, end in self.turns), key=lambda at: at[0]))
+                scheduler.set_restrictions({key: NOWHERE if waits else worker})
+        self.due.extend(sorted(((end, key) for key, _, end, _ in self.turns), key=lambda at: at[0]))
         self.loop.call_soon(self._tick)
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **event: Any) -> None:
         if self.began is None or key not in self.number:
             return
+        if finish == "processing":
+            self._note_sending(key)
         if start == "processing" and finish == "memory":
             spans = [s for s in event["startstops"] if s["action"] == "compute"]
-            self.seconds[self.number[key]] = max(sum(s["stop"] - s["start"] for s in spans), 0.0)
+            seconds = max(sum(s["stop"] - s["start"] for s in spans), 0.0)
+            self.seconds[self.number[key]] = seconds
+            if key in self.could_start:
+                self.delays.append(monotonic() - self.could_start.pop(key) - seconds)
             self.nbytes[self.number[key]] = max(event["nbytes"] or 0, 0)
             self.span = monotonic() - self.began
-        if key in self.worker and finish in ("no-worker", "memory", "erred", "forgotten"):
+        if key in self.worker and finish not in ("waiting", "released"):
             # Not at once: the scheduler is in the middle of a transition.
             self.loop.call_soon(self._send, self.worker[key])
-            if finish != "no-worker":
+            if finish in ("memory", "erred", "forgotten"):
                 del self.worker[key]
                 self.scheduler.set_restrictions({key: None})
 
@@ -122,12 +129,20 @@ class Follower(SchedulerPlugin):
             self.loop.call_soon(self.end)
 
     def end(self) -> dict[str, Any]:
-        fields = "seconds", "nbytes", "span", "handed_back", "workers_changed"
+        fields = "seconds", "nbytes", "delays", "span", "handed_back", "workers_changed"
         measured = {name: getattr(self, name) for name in fields}
         self._hand_back("it was cancelled")
         if self.name in self.scheduler.plugins:
             self.scheduler.remove_plugin(self.name)
         return measured | {"bandwidth": self.scheduler.bandwidth}
+
+    def _note_sending(self, key: Key) -> None:
+        """For a task that finds a free thread, any further time but its own is Dask's delay."""
+        ts = self.scheduler.tasks[key]
+        if (ws := ts.processing_on) and ts.dependencies and len(ws.processing) <= ws.nthreads:
+            self.could_start[key] = monotonic() + self.scheduler.get_comm_cost(ts, ws)
+        else:
+            self.could_start.pop(key, None)
 
     def _state(self, key: Key) -> str:
         return self.scheduler.tasks[key].state if key in self.worker else "forgotten"
@@ -152,7 +167,7 @@ class Follower(SchedulerPlugin):
                 self.scheduler.set_restrictions({key: worker})
             if state == "no-worker":
                 self.scheduler.transitions({key: "processing"}, self.name)
-                fetching += [key] * lacks_inputs(key)
+            fetching += [key] * lacks_inputs(key)
         if fetching:
             self.fetching[worker] = fetching
 

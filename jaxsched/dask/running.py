@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 PLACING = "workers", "restrictions", "resources", "priority", "executor", "actors"
 # A task may be late by the gain that was predicted, and at least by this share and these seconds.
 PATIENCE_SHARE, PATIENCE_SECONDS = 0.1, 0.25
+# A task that is shorter than this many of Dask's delays costs less out of turn than held back.
+SHORT_TASK_DELAYS = 3
+USUAL_DELAY = 0.005  # seconds, for a graph in which no task shows it
 
 
 @dataclass(frozen=True)
@@ -209,8 +212,11 @@ def _follow(client: "Client", graph: "Graph", decision: Decision, record: Record
     if (found := decision.schedule) and record:
         workers, futures = found.problem.platform.names, set(graph.futures)
         order = np.argsort(found.start, kind="stable").tolist()
+        waits = np.array(record.seconds) >= SHORT_TASK_DELAYS * record.delay
         turns = [
-            (i, workers[found.device[i]], float(found.finish[i])) for i in order if i not in futures
+            (i, workers[found.device[i]], float(found.finish[i]), bool(waits[i]))
+            for i in order
+            if i not in futures
         ]
         patience = _patience(found, record)
     name, outputs = f"jaxsched-{uuid.uuid4().hex}", [graph.keys[i] for i in graph.outputs]
@@ -250,6 +256,7 @@ def _record(
         seconds=[round(each, 6) for each in seconds],
         nbytes=nbytes,
         bandwidth=max(measured["bandwidth"], 1),
+        delay=max(float(np.median(measured["delays"] or [USUAL_DELAY])), 0),
         runs=[(decision.schedule is not None, measured["span"])],
         plan=decision.plan,
     )

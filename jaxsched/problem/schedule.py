@@ -1,14 +1,16 @@
 """A schedule, and its exact timing from an assignment and an order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.problem.bounds import lower_bound
 from jaxsched.problem.bounds.unit import less_rounding, rounding_error, time_unit
+from jaxsched.problem.errors import InputError, counted
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.jobs import Objective
 from jaxsched.problem.platform import Platform
@@ -66,6 +68,14 @@ class Schedule:
         gap, times = abs(self.makespan - bound), problem.class_times
         rounded = gap <= 2 * rounding_error(problem) * bound
         return self.makespan if rounded and gap < times[times > 0].min(initial=np.inf) else bound
+
+    def placement(self, devices: Sequence[Any] | None = None) -> dict[str, Any]:
+        """Each task's id with its device's name, or with that device's entry of `devices`."""
+        entries = self.problem.platform.names if devices is None else devices
+        if len(entries) != self.problem.num_devices:
+            planned = counted(self.problem.num_devices, "device")
+            raise InputError(f"the schedule is for {planned}, not {len(entries)}")
+        return dict(zip(self.problem.ids, (entries[j] for j in self.device.tolist()), strict=True))
 
     def __repr__(self) -> str:
         return f"Schedule({self.problem.name!r}, {self.method!r}, makespan {self.makespan:g})"

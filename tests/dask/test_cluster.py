@@ -53,6 +53,7 @@ def always_plan(monkeypatch):
     monkeypatch.setattr("jaxsched.dask.history.Record.mean_seconds", slow)
     monkeypatch.setattr("jaxsched.dask.history.AGREEMENT", 2.0)
     monkeypatch.setattr("jaxsched.dask.planning.SHORTEST_MEAN_TASK", 0)
+    monkeypatch.setattr("jaxsched.dask.running.SHORT_TASK_DELAYS", 0)
 
 
 def diamonds(count=8, trouble=None):
@@ -89,6 +90,10 @@ def real_orders(result):
     return orders
 
 
+def placed(orders):
+    return {worker: set(names) for worker, names in orders.items()}
+
+
 def leftovers(client):
     return [name for name in client.cluster.scheduler.plugins if name.startswith("jaxsched")]
 
@@ -105,6 +110,19 @@ def test_the_first_run_measures_and_dask_obeys_the_second(client, always_plan, t
     assert not last_run().handed_back and not leftovers(client)
 
 
+def test_short_tasks_keep_their_workers_but_need_not_wait(client, always_plan, monkeypatch):
+    monkeypatch.setattr("jaxsched.dask.running.SHORT_TASK_DELAYS", 1e9)
+    for _ in range(2):
+        result = compute(diamonds(), client=client)
+    assert placed(real_orders(result)) == placed(planned_orders())
+    held = {
+        event.key
+        for event in client.cluster.scheduler.transition_log
+        if event.finish == "no-worker"
+    }
+    assert not held & set(last_run().schedule.problem.ids)
+
+
 def test_threads_are_cores(always_plan):
     with cluster_of(2, threads=3) as client:
         for _ in range(2):
@@ -112,7 +130,6 @@ def test_threads_are_cores(always_plan):
     plan = last_run().schedule
     assert plan.problem.platform.capacity["cores"].tolist() == [3, 3]
     assert (plan.start == 0).sum() == 6
-    placed = lambda orders: {worker: set(names) for worker, names in orders.items()}  # noqa: E731
     assert placed(real_orders(result)) == placed(planned_orders())
 
 

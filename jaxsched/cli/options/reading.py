@@ -1,5 +1,6 @@
 """The options that say how to read a graph file, shared by every command that reads one."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,9 @@ from tyro.conf import UseAppendAction, arg
 
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Problem
+from jaxsched.problem.grouping import group
 
 FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
 COLUMNS_HELP = (
@@ -42,9 +45,20 @@ class ReadOptions:
     """The file's edges point at what a task needs."""
     graph_name: Annotated[Unset[str | None], arg(metavar="NAME")] = None
     """Which graph to read from one of ESTEE's sets."""
+    group: Annotated[Unset[str | None], arg(metavar="DEPTH|SCOPE,...")] = None
+    """Make one task of each scope of ids such as encoder/layer0/add: at a depth, or those named."""
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
+        problem = self._read(path)
+        if self.group is None:
+            return problem
+        is_depth = re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", self.group)
+        with located(f"{path}: --group"):
+            scopes = [scope.strip() for scope in self.group.split(",")]
+            return group(problem, int(self.group) if is_depth else scopes)
+
+    def _read(self, path: Path) -> Problem:
         if not path.is_file():
             from jaxsched.cli.options.programs import names_program
 

@@ -27,6 +27,7 @@ from jaxsched.formats.graphs.build import build, overrides
 from jaxsched.formats.graphs.dot import grammar as dot_grammar
 from jaxsched.formats.graphs.dot import reader as dot_reader
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
+from jaxsched.formats.graphs.ninja import reader as ninja
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table import reader as task_table
 from jaxsched.formats.graphs.table.columns import Columns, Roles, parse_columns
@@ -61,7 +62,7 @@ _TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], ParsedGraph
     "patterson": (number_rows, psplib.read_patterson),
     "estee": (_json_object, estee.read),
 }
-FORMATS = (*_TEXT_FORMATS, "onnx")
+FORMATS = (*_TEXT_FORMATS, "ninja", "onnx")
 
 _JSON_KEYS = {
     "workflow": "wfformat",
@@ -157,7 +158,7 @@ def _read(
     if format == "onnx" or (format is None and content.startswith(_ONNX_START)):
         format, parsed = "onnx", _read_onnx(content, dims)
     else:
-        format, parsed = _read_text(decode(content, path), format, roles, reverse, graph_name)
+        format, parsed = _read_text(content, path, format, roles, reverse, graph_name)
     if graph_name and format != "estee":
         parsed.odd("ignored the name", "--graph-name applies only to ESTEE's sets")
     if dims and format != "onnx":
@@ -168,9 +169,17 @@ def _read(
 
 
 def _read_text(
-    text: str, format: str | None, roles: Roles, reverse: bool, graph_name: str | None
+    content: bytes,
+    path: FilePath,
+    format: str | None,
+    roles: Roles,
+    reverse: bool,
+    graph_name: str | None,
 ) -> tuple[str, ParsedGraph]:
+    text = decode(content, path)
     format, tree = (format, None) if format else _recognise(text, roles)
+    if format == "ninja":
+        return format, ninja.read(text, Path(path).parent)
     if format == "csv":
         return format, task_table.read(tree or task_table.parse(text, roles), reverse)
     parse, read = _TEXT_FORMATS[format]
@@ -207,6 +216,8 @@ def _recognise(text: str, roles: Roles) -> tuple[str, Any]:
         return "pegasus", None
     if psplib.HEADER.search(text[:100_000]):
         return "psplib", text
+    if ninja.matches(text):
+        return "ninja", None
     if table := task_table.find(text, roles):
         return "csv", table
     if rows := number_rows(text):

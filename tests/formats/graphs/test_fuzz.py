@@ -79,6 +79,7 @@ def samples(format):
         "dagbench": [flows["dagbench"]([("y", "x", 3)])],
         "jobshop": [numbers["JOBSHOP"], numbers["TAILLARD"], "2 1\nprocessing times :\n1 2"],
         "fjsp": [numbers["FLEXIBLE"]],
+        "ninja": [samples_of("ninja")["BUILD"]],
         "node-link": [
             {"graph": {"devices": 2}, "nodes": nodes, "arcs": edges},
             {"graph": [["name", "g"]], "nodes": nodes, "adjacency": [[{"id": 1}], []]},

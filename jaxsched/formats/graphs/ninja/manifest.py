@@ -11,12 +11,6 @@ from jaxsched.formats.files import decode, located, read_bytes
 from jaxsched.formats.syntax.values import shown
 from jaxsched.problem.errors import LIMITS, InputError
 
-HEADER = re.compile(
-    r"^(?:rule ++[\w.-]++ *+\n(?: *+#.*+\n)*+ ++[\w.-]++ *+="
-    r"|build (?:[^:$\n]|\$[^\0])++: *+(?:\$\n *+)?[\w.-]"
-    r"|ninja_required_version *+=|(?:include|subninja) ++\S++(?<=\.ninja)$)",
-    re.MULTILINE,
-)
 DEEPEST_INCLUDE, MOST_INCLUDES = 50, 100_000
 _LINE = re.compile(r"(?P<indent> *+)(?:#.*+|(?P<text>(?:[^$\n]++|\$[\s\S]|\$\Z)*+))\n?")
 _BINDING = re.compile(r"([\w.-]++) *+= *+(.*)")

@@ -13,13 +13,23 @@ from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.syntax.values import shown
 from jaxsched.problem.errors import InputError
 
-LOG_HEADER = re.compile(r"# ninja log v\d+")
+# Narrow, because a row of a table may begin with "build" too.
+_STATEMENT = re.compile(
+    r"^(?:rule ++[\w.-]++ *+\n(?: *+#.*+\n)*+ ++[\w.-]++ *+=|ninja_required_version *+="
+    r"|(?:include|subninja) ++\S++(?<=\.ninja)$)",
+    re.MULTILINE,
+)
+_LOG_HEADER = re.compile(r"# ninja log v\d+")
 _LOG_ENTRY = re.compile(r"([0-9]{1,12})\t([0-9]{1,12})\t[^\t]*+\t([^\t]++)\t.")
+
+
+def matches(text: str) -> bool:
+    return bool(_LOG_HEADER.match(text) or _STATEMENT.search(text, 0, 1_000_000))
 
 
 def read(text: str, folder: Path) -> ParsedGraph:
     """`folder` is where Ninja runs."""
-    if LOG_HEADER.match(text):
+    if _LOG_HEADER.match(text):
         raise InputError("this is Ninja's log: give the build.ninja that it belongs to")
     manifest, parsed = Manifest(text, folder), ParsedGraph()
     builds = manifest.builds
@@ -126,7 +136,7 @@ def _times(commands: list[Build], log: Path, parsed: ParsedGraph) -> list[float]
 def _read_log(log: Path, parsed: ParsedGraph) -> dict[str, float]:
     """The seconds that each output took when it was last built."""
     header, *lines = text_of(log).split("\n")
-    if (header or lines) and not LOG_HEADER.match(header):
+    if (header or lines) and not _LOG_HEADER.match(header):
         raise InputError(f"{log}: this is no log of Ninja's: it begins with {shown(header)}")
     seconds = {}
     for number, line in enumerate(lines, start=2):

@@ -78,12 +78,12 @@ def graphs(options: Options) -> Iterator[tuple[str, "jaxsched.Problem"]]:
 
 
 def tall_svd() -> Any:
-    matrix = da.random.default_rng(0).normal(size=(120_000, 200), chunks=(10_000, 200))
+    matrix = da.random.default_rng(0).normal(size=(120_000, 100), chunks=(10_000, 100))
     return da.linalg.svd(matrix - matrix.mean(axis=0))[1]
 
 
 def product() -> Any:
-    matrix = da.random.default_rng(0).normal(size=(3000, 3000), chunks=1000)
+    matrix = da.random.default_rng(0).normal(size=(2400, 2400), chunks=800)
     return (matrix @ matrix.T).std(axis=0)
 
 

@@ -67,14 +67,17 @@ class Record(_Stored):
         """What is known after one more run of this shape."""
         before, now = np.array(self.seconds), np.array(new.seconds)
         same_arguments = self.arguments == new.arguments
+        runs = [*self.runs, *new.runs][-MOST_RUNS:]
         if abs(now - before).sum() > AGREEMENT * max(now.sum(), before.sum()):
-            # A plan that was made for other times says nothing about planning.
-            runs = [(planned, seconds) for planned, seconds in new.runs if not planned]
-            return new.model_copy(update={"steady": not same_arguments, "plan": None, "runs": runs})
+            own = [(planned, seconds) for planned, seconds in new.runs if not planned]
+            if same_arguments and not own:
+                # The plan may have changed the times. A run under Dask's own schedule will tell.
+                return self.model_copy(update={"steady": False, "runs": runs})
+            return new.model_copy(update={"steady": not same_arguments, "plan": None, "runs": own})
         merged = {
             "seconds": np.round((before + now) / 2, 6).tolist(),
             "delay": (self.delay + new.delay) / 2,
-            "runs": [*self.runs, *new.runs][-MOST_RUNS:],
+            "runs": runs,
             "general": self.general or not same_arguments,
             "plan": new.plan or self.plan,
         }

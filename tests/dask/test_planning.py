@@ -141,11 +141,19 @@ def test_runs_that_agree_are_averaged_and_others_start_afresh():
     History().add(record())
     History().add(record((1.2, 1, 2, 0), [(True, 2.2)]))
     assert (latest().seconds, latest().runs) == ([1.1, 1, 2, 0], [(False, 3), (True, 2.2)])
-    History().add(record((2, 2, 1, 0), [(True, 4)]))
-    assert (latest().seconds, latest().runs, latest().steady) == ([2, 2, 1, 0], [], False)
+    History().add(record((2, 2, 1, 0), [(False, 4)]))
+    assert (latest().seconds, latest().runs, latest().steady) == ([2, 2, 1, 0], [(False, 4)], False)
     for _ in range(MOST_RUNS + 1):
         History().add(record((2, 2, 1, 0)))
     assert latest().steady and len(latest().runs) == MOST_RUNS
+
+
+def test_a_plan_that_slows_its_tasks_is_not_tried_again():
+    History().add(record())
+    History().add(record((2, 2, 4, 0), [(True, 4)]))
+    assert "times changed" in decide(GRAPH, CLUSTER, latest(), None).reason
+    History().add(record())
+    assert decide(GRAPH, CLUSTER, latest(), None).reason == "the plan took 4 s, and Dask 3 s"
 
 
 def test_times_hold_for_new_arguments_once_two_sets_of_them_agree():

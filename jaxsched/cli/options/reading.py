@@ -50,15 +50,6 @@ class ReadOptions:
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
-        problem = self._read(path)
-        if self.group is None:
-            return problem
-        is_depth = re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", self.group)
-        with located(f"{path}: --group"):
-            scopes = [scope.strip() for scope in self.group.split(",")]
-            return group(problem, int(self.group) if is_depth else scopes)
-
-    def _read(self, path: Path) -> Problem:
         if not path.is_file():
             from jaxsched.cli.options.programs import names_program
 
@@ -66,7 +57,7 @@ class ReadOptions:
                 if self.columns or self.reverse:
                     raise InputError(f"{path} is a program; --columns and --reverse are for files")
                 return self.load_program(str(path))
-        return formats.load(
+        problem = formats.load(
             path,
             format=self.format,
             devices=self.devices,
@@ -80,6 +71,7 @@ class ReadOptions:
             capacity=self.capacity,
             graph_name=self.graph_name,
         )
+        return self._grouped(problem, path)
 
     def load_program(self, text: str, unit_times: bool = False, **flags: Any) -> Problem:
         """One of the runtime's programs, on the devices that these options give."""
@@ -87,7 +79,7 @@ class ReadOptions:
 
         if self.format or self.dim or self.graph_name:
             raise InputError(f"{text} is a program; --graph-name, --format and --dim are for files")
-        return load_program(
+        problem = load_program(
             text,
             flags,
             devices=self.devices,
@@ -98,6 +90,15 @@ class ReadOptions:
             unit_times=unit_times,
             capacity=self.capacity,
         )
+        return self._grouped(problem, text)
+
+    def _grouped(self, problem: Problem, origin: Path | str) -> Problem:
+        if self.group is None:
+            return problem
+        is_depth = re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", self.group)
+        scopes = [scope.strip() for scope in self.group.split(",")]
+        with located(f"{origin}: --group"):
+            return group(problem, int(self.group) if is_depth else scopes)
 
 
 # A field `reading: Reading = ReadOptions()` gives a command these options with no prefix.

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 from importlib import import_module
 from itertools import islice
@@ -85,3 +87,12 @@ def test_the_own_network_fits_the_trainer_at_any_size(mode):
     trainer = jaxsched.Trainer(*jaxsched.build(policy, generator.env()), config.recipe)
     state = jax.eval_shape(trainer.init, jax.random.key(0), generator)
     assert "attention0" in state.weights["actor"] and tied_sizes(policy, generator.env()) is None
+
+
+@pytest.mark.slow
+def test_a_placed_model_runs_on_several_devices_with_the_same_output():
+    script = Path(__file__).parents[1] / "examples/place_model.py"
+    *parts, verdict = subprocess.check_output([sys.executable, script], text=True).splitlines()
+    ran = dict(line.split(" ran on ") for line in parts)
+    assert list(ran) == ["embed", *(f"experts/{i}" for i in range(4)), "gate", "head"]
+    assert len(set(ran.values())) == 3 and "bit for bit" in verdict

@@ -77,7 +77,8 @@ def from_jax(
     """Trace `fn(*example_args)`, without running it. The options are those of `load`.
 
     The arguments may be pytrees of arrays or of `jax.ShapeDtypeStruct`. Nested calls are opened
-    up; a scan, a loop, a conditional or a `shard_map` is one task. Ids are as in `dot_general_0`.
+    up; a scan, a loop, a conditional or a `shard_map` is one task. Ids are as in `dot_general_0`,
+    after any `jax.named_scope`s: `encoder/layer0/dot_general_0`.
 
     Args:
         weights: the positions of the arguments that tasks keep in memory; by default all.
@@ -98,7 +99,10 @@ def from_jax(
             raise InputError("the function computes nothing from its arguments")
         parsed.demands.add_weights({w.name: (w.size, tasks) for w, tasks in tally.users.items()})
         options = overrides(devices, bandwidth, latency, platform, capacity)
-        return build(parsed, options, read_measured(times), origin=parsed.name)
+        if measured := read_measured(times):  # an id is unique without its scopes too
+            ids = {task.rpartition("/")[2]: task for task in parsed.times}
+            measured = {ids.get(key, key): time for key, time in measured.items()}
+        return build(parsed, options, measured, origin=parsed.name)
 
 
 def _arguments(variables: list[Any], args: tuple, weights: Sequence[int] | None) -> list[_Value]:
@@ -129,8 +133,9 @@ def _add_tasks(
     captured: Sequence[Any],
     arguments: Sequence[_Value],
     tally: _Tally,
+    around: tuple[Any, ...] = (),
 ) -> list[_Value]:
-    """Add the tasks of a jaxpr, and return its results."""
+    """Add the tasks of a jaxpr, and return its results. `around` is its caller's name stack."""
     values: dict[int, _Value] = {
         id(var): _given(var) if _is_ref(var) else tally.capture(var, array)
         for var, array in zip(jaxpr.constvars, captured or jaxpr.constvars, strict=True)
@@ -142,18 +147,19 @@ def _add_tasks(
         given = (value for value in arrays if isinstance(value, _Array | _Constant))
         weights = tuple(dict.fromkeys(weight for value in given for weight in value.weights))
         distinct = dict.fromkeys(value for value in arrays if isinstance(value, _Array))
+        names = (*around, *equation.source_info.name_stack.stack)
         results: Sequence[_Value]
         if kind in CALLS:
             consts = getattr(
                 equation.params.get("jaxpr", equation.params.get("call_jaxpr")), "consts", ()
             )
-            results = _add_tasks(parsed, bodies(equation)[0], consts, inputs, tally)
+            results = _add_tasks(parsed, bodies(equation)[0], consts, inputs, tally, names)
         elif kind in ("new_ref", "empty_ref"):
             results = [_Ref(next(iter(distinct), None))]
         elif kind == "freeze":
             results = arrays
         elif distinct:
-            task = f"{kind}_{tally.kinds[kind]}"
+            task = "/".join([*_scopes(names), f"{kind}_{tally.kinds[kind]}"])
             tally.kinds[kind] += 1
             for weight in weights:
                 tally.users.setdefault(weight, []).append(task)
@@ -165,6 +171,19 @@ def _add_tasks(
             results = [_Constant(weights)] * len(equation.outvars)
         values.update(zip(map(id, equation.outvars), results, strict=True))
     return [values.get(id(var)) for var in jaxpr.outvars]
+
+
+def _scopes(names: Sequence[Any]) -> list[str]:
+    """The user's scopes. Of the transformations, only that of a backward pass shows."""
+    scopes, backward = [], False
+    for entry in names:
+        if type(entry).__name__ == "Transform":
+            backward |= entry.name == "transpose"
+        elif "->" not in entry.name and entry.name != "rematted_computation":  # JAX's own
+            first, *inner = entry.name.split("/")
+            scopes += [f"transpose({first})" if backward else first, *inner]
+            backward = False
+    return scopes
 
 
 def _use_refs(task: str, equation: Any, inputs: Sequence[_Value]) -> list[str]:

@@ -130,3 +130,22 @@ def test_bad_input_leaves_an_earlier_output_alone(cli):
     status, _, err = cli("schedule", "loop.dot", "--out", "s.csv")
     assert (status, Path("s.csv").read_text()) == (2, "earlier")
     assert err.startswith("error: loop.dot: ") and "'a' -> 'b' -> 'a'" in err
+
+
+def test_an_onnx_model_is_scheduled_and_checked_by_its_scopes(cli):
+    parser = pytest.importorskip("onnx.parser")
+    model = parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 17]> m (float[4] x) => (float[4] y) {'
+        "a = Neg (x) b = Neg (a) c = Abs (x) y = Add (b, c) }"
+    )
+    names = "/left/0/Neg", "/left/1/Neg", "/right/Abs", "/Add"
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    for by, ids in (("1", {"/left", "/right", "/Add"}), ("left", {"/left", *names[2:]})):
+        out = cli("schedule", "m.onnx", "--group", by, "--method", "heft", "--json").out
+        assert {task["id"] for task in json.loads(out)["tasks"]} == ids
+    Path("plan.json").write_text(out)
+    assert cli("check", "m.onnx", "plan.json", "--group", "left").status == 0
+    status, _, err = cli("schedule", "m.onnx", "--group", "left,rihgt")
+    assert status == 2 and "m.onnx: --group: there is no scope 'rihgt': did you mean 'right'" in err

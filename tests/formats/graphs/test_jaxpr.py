@@ -10,7 +10,7 @@ from jax import lax
 from jax.experimental import pallas
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
-from jaxsched import InputError, InputWarning, from_jax
+from jaxsched import InputError, InputWarning, from_jax, group
 
 
 def array(*shape, dtype="float32"):
@@ -270,3 +270,32 @@ def test_an_operation_of_unknown_cost_is_named_unless_it_is_measured():
 def test_an_assumed_latency_is_noted(options, noted):
     notes = from_jax(layer, SQUARE, SQUARE, **options).notes
     assert any(note.startswith("no latency was given: assumed 0") for note in notes) == noted
+
+
+def scoped(weights, x):
+    for i, matrix in enumerate(weights):
+        with jax.named_scope(f"stack/layer{i}"):
+            x = jax.jit(jax.named_scope("mix")(partial(jnp.einsum, "ij,jk->ik")))(x, matrix)
+            x = jax.checkpoint(jnp.tanh)(x)
+    return x.sum()
+
+
+def test_ids_carry_the_users_scopes():
+    times = {"dot_general_0": 5, "stack/layer1/mix/dot_general_1": 7}
+    problem = from_jax(jax.vmap(scoped, (None, 0)), [SQUARE] * 2, array(3, 64, 64), times=times)
+    assert problem.ids == (
+        "stack/layer0/mix/dot_general_0",
+        "stack/layer0/tanh_0",
+        "stack/layer1/mix/dot_general_1",
+        "stack/layer1/tanh_1",
+        "reduce_sum_0",
+    )
+    assert problem.class_times[[0, 2], 0].tolist() == [5, 7]
+
+
+def test_a_backward_pass_has_scopes_of_its_own():
+    problem = from_jax(jax.grad(scoped), [SQUARE] * 2, SQUARE)
+    scopes = set(group(problem, 2).ids)
+    assert scopes == {
+        f"{pass_}/layer{i}" for pass_ in ("stack", "transpose(stack)") for i in (0, 1)
+    }

@@ -8,9 +8,9 @@ from .env.core import Env as Env
 from .env.dynamics.affinity import heft as heft
 from .env.noise.params import with_noise as with_noise
 from .env.ops import use_ops as use_ops
+from .env.packing import unpack as unpack
 from .env.params import Params as Params
 from .env.params import stack as stack
-from .env.params import unpack as unpack
 from .env.step import Observation as Observation
 from .env.step import Step as Step
 from .env.tracing import to_trace as to_trace
@@ -33,6 +33,7 @@ from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
 from .problem.grouping import group as group
 from .problem.noise import Noise as Noise
+from .problem.streams import stream as stream
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace
 from .solvers import schedule as schedule
@@ -53,6 +54,7 @@ from .workloads.generator import Generator as Generator
 from .workloads.generator import Pool as Pool
 from .workloads.noisy import Noisy as Noisy
 from .workloads.spec import Workload as Workload
+from .workloads.streams import Streams as Streams
 
 __version__: str
 from .agent.features.encoder import Graph as Graph

@@ -77,6 +77,19 @@ class Schedule:
             raise InputError(f"the schedule is for {planned}, not {len(entries)}")
         return dict(zip(self.problem.ids, (entries[j] for j in self.device.tolist()), strict=True))
 
+    @cached_property
+    def cost_bound(self) -> float:
+        """A value of its own objective that no schedule of this problem can beat."""
+        if self.objective == "makespan":
+            return self.lower_bound
+        problem, cost = self.problem, self.mean_completion
+        # Finishes are rounded, and they can be far larger than the completion times.
+        rounding = rounding_error(problem) * float(cost + problem.jobs.arrival.mean())
+        bound = max(lower_bound(problem, self.objective), self.proven_bound - rounding)
+        gap, times = abs(cost - bound), problem.class_times
+        shortest = times[times > 0].min(initial=np.inf)
+        return cost if gap <= 2 * rounding and gap * len(problem.jobs) < shortest else bound
+
     def __repr__(self) -> str:
         return f"Schedule({self.problem.name!r}, {self.method!r}, makespan {self.makespan:g})"
 
@@ -84,6 +97,14 @@ class Schedule:
         from jaxsched.report.plots.gantt import gantt_chart
 
         return gantt_chart(self, "svg").decode()
+
+
+def schedule_order(problem: Problem, start: ArrayLike, finish: ArrayLike) -> NDArray[np.int64]:
+    """`[n]` the tasks in an order in which placing them anew puts none later."""
+    start, finish = np.asarray(start, dtype=np.float64), np.asarray(finish, dtype=np.float64)
+    # Midpoints keep a tiny task before the long one whose start it overlaps by a rounding error.
+    # Tasks that share a device must go by their starts.
+    return np.lexsort((problem.depth, start + finish, *[start] * bool(problem.resources)))
 
 
 def retime(
@@ -94,10 +115,7 @@ def retime(
     `start` and `finish` only give the order, so they may be rounded or in another unit.
     """
     device = np.asarray(device, dtype=np.int64)
-    start, finish = np.asarray(start, dtype=np.float64), np.asarray(finish, dtype=np.float64)
-    # Midpoints keep a tiny task before the long one whose start it overlaps by a rounding error.
-    # Tasks that share a device go by their starts, in which order none is ever put later.
-    order = np.lexsort((problem.depth, start + finish, *[start] * bool(problem.resources)))
+    order = schedule_order(problem, start, finish)
     n, platform = problem.num_tasks, problem.platform
     duration = problem.class_times[np.arange(n), platform.class_index[device]]
     edges, offsets = group_edges(problem.target, n)

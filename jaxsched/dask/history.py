@@ -119,10 +119,18 @@ class History:
             old = self.find(new.shape, new.arguments, len(new.seconds))
             record = old.followed_by(new) if old else new
             replaced = {new.arguments, old.arguments if old and record.general else ""}
-            for records in (self._records, self._stored):
-                others = [r for r in records if r.shape != new.shape or r.arguments not in replaced]
-                records[:] = [*others, record][-MOST_GRAPHS:]
-            self._write()
+            self._replace(new.shape, replaced, record)
+
+    def drop(self, record: Record) -> None:
+        with self._lock:
+            self._stored = self._read()
+            self._replace(record.shape, {record.arguments})
+
+    def _replace(self, shape: str, arguments: set[str], *new: Record) -> None:
+        for records in (self._records, self._stored):
+            others = [r for r in records if r.shape != shape or r.arguments not in arguments]
+            records[:] = [*others, *new][-MOST_GRAPHS:]
+        self._write()
 
     def _read(self) -> list[Record]:
         content = None if self._path is None else storage.read(self._path)

@@ -40,6 +40,7 @@ class Decision(NamedTuple):
     reason: str
     schedule: Schedule | None = None
     plan: Plan | None = None
+    measure: bool = True  # it burdens the scheduler, which short tasks keep busy enough
 
 
 def decide(
@@ -47,6 +48,10 @@ def decide(
 ) -> Decision:
     if record is None or not (record.general or record.arguments == graph.arguments):
         return Decision("this graph has not been measured on these workers")
+    tasks, work = len(graph.keys) - len(graph.futures), sum(record.seconds)
+    if work < SHORTEST_MEAN_TASK * tasks:
+        reason = f"the tasks are too short to plan: {1e3 * work / tasks:.2g} ms on average"
+        return Decision(reason, measure=False)
     if not record.steady:
         return Decision("the tasks' times changed between the last two runs")
     dasks, ours = record.mean_seconds(planned=False), record.mean_seconds(planned=True)
@@ -54,9 +59,6 @@ def decide(
         return Decision("Dask's own time is due to be measured again")
     if ours is not None and ours >= dasks:
         return Decision(f"the plan took {ours:.3g} s, and Dask {dasks:.3g} s")
-    tasks, work = len(graph.keys) - len(graph.futures), sum(record.seconds)
-    if work < SHORTEST_MEAN_TASK * tasks:
-        return Decision(f"the tasks are too short to plan: {1e3 * work / tasks:.2g} ms on average")
     to_beat = (1 - LEAST_GAIN) * dasks
     if (work + tasks * record.delay / 2) / sum(cluster.threads) >= to_beat:
         return Decision("Dask keeps every thread busy")

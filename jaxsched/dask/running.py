@@ -55,7 +55,7 @@ class Run:
         return self.schedule is not None
 
     def __str__(self) -> str:
-        taken = f"{self.seconds:.3g} s, of which {self.scheduling_seconds:.2g} s scheduling"
+        taken = f"{self.seconds:.3g} s, of which {self.scheduling_seconds:.3g} s scheduling"
         ending = f"; Dask took over when {self.handed_back}" if self.handed_back else ""
         return f"{'planned' if self.planned else 'left to Dask'} ({taken}): {self.reason}{ending}"
 
@@ -112,26 +112,25 @@ def get(
     futures = [numbered.keys[i] for i in numbered.futures]
     cluster = Cluster(**client.run_on_scheduler(survey, futures))
     given = dask.get_annotations() | annotations | options
-    if obstacle := _obstacle(numbered, cluster, given):
-        spent = time.perf_counter() - began
-        result = client.get(graph, keys, **options)
-        _last_run = Run(None, obstacle, time.perf_counter() - began, spent)
-        return result
-
     shape = digest(numbered.shape, list(cluster.threads))
-    record = records.find(shape, numbered.arguments, len(numbered.keys))
-    decision = decide(numbered, cluster, record, seconds)
-    name = _follow(client, numbered, decision, record)
+    if obstacle := _obstacle(numbered, cluster, given):
+        record, decision = None, Decision(obstacle, measure=False)
+    else:
+        record = records.find(shape, numbered.arguments, len(numbered.keys))
+        decision = decide(numbered, cluster, record, seconds)
+    plugin = _follow(client, numbered, decision, record) if decision.measure else None
     spent = time.perf_counter() - began
     try:
-        result = client.get(sent, keys, **options)
+        result = client.get(sent if plugin else graph, keys, **options)
     finally:
-        measured = _collect(client, name)
-    if new := _record(shape, numbered, cluster, decision, measured):
-        try:
+        measured = _collect(client, plugin) if plugin else {}
+    try:
+        if new := _record(shape, numbered, cluster, decision, measured):
             records.add(new)
-        except InputError as error:  # the result is worth more than the measurement
-            warnings.warn(f"{error}; this run is not in it", InputWarning, stacklevel=2)
+        elif record and not plugin and _has_outgrown(record, time.perf_counter() - began - spent):
+            records.drop(record)
+    except InputError as error:  # the result is worth more than the measurement
+        warnings.warn(f"{error}; this run is not in it", InputWarning, stacklevel=2)
     whole, handed_back = time.perf_counter() - began, measured.get("handed_back", "")
     _last_run = Run(decision.schedule, decision.reason, whole, spent, handed_back)
     return result
@@ -227,6 +226,11 @@ def _follow(client: "Client", graph: "Graph", decision: Decision, record: Record
 def _patience(found: Schedule, record: Record) -> float:
     gain = (record.mean_seconds(planned=False) or 0) - found.makespan
     return max(gain, PATIENCE_SHARE * found.makespan, PATIENCE_SECONDS)
+
+
+def _has_outgrown(record: Record, seconds: float) -> bool:
+    """Whether a run that was not measured took so long that its tasks may no longer be short."""
+    return seconds > 2 * max((span for _, span in record.runs), default=0) + PATIENCE_SECONDS
 
 
 def _collect(client: "Client", name: str) -> dict[str, Any]:

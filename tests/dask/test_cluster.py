@@ -162,6 +162,14 @@ def test_collections_give_dasks_result(client, always_plan, build):
         np.testing.assert_allclose(result, expected)
 
 
+def test_short_tasks_are_measured_again_only_once_they_have_grown(client, monkeypatch):
+    monkeypatch.setattr("jaxsched.dask.planning.SHORTEST_MEAN_TASK", 1e9)
+    for patience, runs in ((1e9, [1]), (1e9, [1]), (-1e9, []), (1e9, [1])):
+        monkeypatch.setattr("jaxsched.dask.running.PATIENCE_SECONDS", patience)
+        assert compute(dask.delayed(add)(1, 2), client=client) == 3
+        assert [len(record.runs) for record in History._records] == runs
+
+
 def test_several_collections_and_the_scheduler_argument(client):
     one = dask.delayed(add)(0, 1)
     assert compute(one, {"two": [one + 1], "plain": 3}, client=client) == (

@@ -91,6 +91,7 @@ def samples(format):
         "patterson": [projects["PATTERSON"]],
         "estee": [projects["estee"](["one"]), projects["estee"](["one"], encode=list)],
         "fjsp": [numbers["FLEXIBLE"]],
+        "ninja": [samples_of("ninja")["BUILD"]],
         "node-link": [
             {"graph": {"devices": 2}, "nodes": nodes, "arcs": edges},
             {"graph": [["name", "g"]], "nodes": nodes, "adjacency": [[{"id": 1}], []]},

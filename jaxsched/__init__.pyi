@@ -42,6 +42,8 @@ from .training.algorithms.recipe import Hyperparameters as Hyperparameters
 from .training.algorithms.recipe import Recipe as Recipe
 from .training.run.config import Config as Config
 from .training.run.config_file import load_config as load_config
+from .training.run.loggers import LoggedRun as LoggedRun
+from .training.run.loggers import Logger as Logger
 from .training.run.single import DivergedError as DivergedError
 from .training.run.single import run_training as run_training
 from .training.sweep.run import run_sweep as run_sweep

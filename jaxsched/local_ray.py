@@ -19,16 +19,19 @@ from jaxsched.problem import InputError
 
 LOCAL = "local"
 OBJECT_STORE_BYTES = 2**30
+DEVICE_FILES = Path("/dev")
 # Ray reads this once, on import. At 0, on any system, it listens on loopback and seeks no route.
 CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 @contextmanager
-def ray_session(address: str = LOCAL, cpus: int | None = None, **options: Any) -> Iterator[Any]:
+def ray_session(
+    address: str = LOCAL, cpus: int | None = None, tpus: bool = False, **options: Any
+) -> Iterator[Any]:
     """The module `ray`, connected to `HOST:PORT`, `auto`, or a new `local` Ray with `cpus`.
 
     A connection that the caller has made already is used as it is, and stays open.
-    `options` go to `ray.init`.
+    With `tpus`, a local Ray has this machine's TPU chips. `options` go to `ray.init`.
     """
     ray = sys.modules.get("ray")
     if ray and ray.is_initialized():
@@ -42,7 +45,8 @@ def ray_session(address: str = LOCAL, cpus: int | None = None, **options: Any) -
         stack.callback(ray.shutdown)
         with _keeping_sigterm():
             if address == LOCAL:
-                _start(ray, home, cpus, options)
+                hidden = {} if tpus and _has_tpu() else {"resources": {"TPU": 0}}
+                _start(ray, home, cpus, hidden | options)
             else:
                 _join(ray, address, options)
         yield ray
@@ -96,13 +100,12 @@ def _start(ray: Any, home: Path, cpus: int | None, options: dict[str, Any]) -> N
         # Ray would leave one in the temporary home, where the workers do not look.
         variables["RAY_AUTH_TOKEN"] = _token()
     with _environment(variables):
-        ray.init(
-            LOCAL,
-            num_cpus=cpus,
-            include_dashboard=False,
-            resources={"TPU": 0},
-            **defaults | options,
-        )
+        ray.init(LOCAL, num_cpus=cpus, include_dashboard=False, **defaults | options)
+
+
+def _has_tpu() -> bool:
+    """By the device files that Ray counts. On a TPU VM, the metadata server is its own."""
+    return any(any(DEVICE_FILES.glob(chips)) for chips in ("accel[0-9]*", "vfio/[0-9]*"))
 
 
 @cache

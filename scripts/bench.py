@@ -16,7 +16,7 @@ from rich.table import Table
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # the plain HEFT is with the tests
 
 Usual = Literal["env", "scaling", "heft", "train", "commands", "sweep", "dispatcher", "runtime"]
-Part = Literal[Usual, "memory"]
+Part = Literal[Usual, "memory", "search"]
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Options:
     """Measure jaxsched. Run times are medians, with compiling apart."""
 
     only: tuple[Part, ...] = get_args(Usual)
-    """The parts to run. `memory` takes over 30 minutes, and runs only when named."""
+    """The parts to run. `memory` (30 minutes) and `search` (15) run only when named."""
     repeats: int = 5
     """How many timings each median is taken over."""
     json: bool = False

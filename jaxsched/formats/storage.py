@@ -147,13 +147,25 @@ def remove(path: FilePath) -> None:
     """Delete a file, or a folder with all in it. It need not exist."""
     with _store(path, "delete") as store, suppress(FileNotFoundError):
         if store:
-            for name in store.find(str(path)):
-                with suppress(FileNotFoundError):
-                    store.rm_file(name)
+            _remove_objects(store, str(as_path(path)))
         elif os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)
         else:
             os.unlink(path)
+
+
+def _remove_objects(store: Any, path: str) -> None:
+    """A Google bucket with a hierarchical namespace also has folders, which outlast their files."""
+    found = store.find(path, withdirs=True, detail=True)
+    folders = {name.rstrip("/") for name, entry in found.items() if entry["type"] == "directory"}
+    for name in found.keys() - folders:
+        with suppress(FileNotFoundError):
+            store.rm_file(name)
+    if path.startswith("gs://"):
+        for name in sorted(folders, reverse=True):
+            if "/" in name:  # never the bucket itself
+                with suppress(Exception):  # without the right to, an empty folder does no harm
+                    store.rmdir(name)
 
 
 def _encoded(data: bytes | str) -> bytes:

@@ -45,6 +45,13 @@ def save_trace(trace: Trace, path: str | PathLike[str]) -> None:
         write_atomically(path, trace_chart(trace, kind))
 
 
+def picture_kind(path: str | PathLike[str]) -> str:
+    """For curves: `png`, `svg` or `pdf`."""
+    if (kind := Path(path).suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
+        raise InputError(f"{path}: the name must end in .png, .svg or .pdf")
+    return kind
+
+
 def extension_of(path: Path) -> str:
     for extension in EXTENSIONS:
         if path.name.lower().endswith(extension):

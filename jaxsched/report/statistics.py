@@ -19,6 +19,18 @@ def confidence_interval(*samples: ArrayLike, level: float = 0.95) -> tuple[float
     return mean - float(half), mean + float(half)
 
 
+def bootstrap_interval(
+    samples: ArrayLike, level: float = 0.95, resamples: int = 2000
+) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile bootstrap's interval for the mean over the first axis. It is seeded."""
+    values = np.asarray(samples, np.float64)
+    size = len(values)
+    counts = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), resamples)
+    means = np.tensordot(counts / size, values, 1)
+    low, high = np.quantile(means, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return low, high
+
+
 def paired_p_value(*differences: ArrayLike) -> float:
     """The t-test that the differences have mean 0. Further samples are as for the interval."""
     variance, freedom = _summed_errors(*differences)

@@ -46,7 +46,7 @@ _STYLE = {
 
 
 def render(draw: Callable[[], Figure], kind: str, names: Iterable[str] = ()) -> bytes:
-    """Draw a figure as "svg" or "png". The caller's matplotlib settings are unused and kept."""
+    """Draw a figure as svg, png or pdf. The caller's matplotlib settings are unused and kept."""
     fonts, missing = _fonts_for({c for c in "".join(names) if c.isprintable()})
     if missing and kind == "png":
         examples = " ".join(sorted(missing)[:5])
@@ -58,7 +58,8 @@ def render(draw: Callable[[], Figure], kind: str, names: Iterable[str] = ()) -> 
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = draw()
         _separate_tick_labels(figure)
-        figure.savefig(picture, format=kind, dpi=150, metadata={"Date": None})
+        undated = {"CreationDate" if kind == "pdf" else "Date": None}
+        figure.savefig(picture, format=kind, dpi=150, metadata=undated)
     return picture.getvalue()
 
 

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from jaxsched.formats.files import write_atomically
+from jaxsched.report.outputs import picture_kind
 from jaxsched.report.plots import canvas
 from jaxsched.report.plots.canvas import ACCENT, FAINT_INK, INK
 from jaxsched.report.text.formatting import counted
@@ -29,8 +30,8 @@ CURVE_COLOUR = "#2f6db0"
 
 
 def save_learning_curve(rows: Rows, path: str | PathLike[str]) -> None:
-    """Write a PNG of the lines of `metrics.jsonl`. Missing and non-finite values are left out."""
-    write_atomically(path, canvas.render(lambda: _draw(rows), "png"))
+    """Draw the lines of `metrics.jsonl`. Missing and non-finite values are left out."""
+    write_atomically(path, canvas.render(lambda: _draw(rows), picture_kind(path)))
 
 
 def score_key(rows: Rows) -> str:

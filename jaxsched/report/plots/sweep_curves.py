@@ -12,9 +12,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from jaxsched.formats.files import write_atomically
+from jaxsched.report.outputs import picture_kind
 from jaxsched.report.plots import canvas
 from jaxsched.report.plots.canvas import ACCENT, FAINT_INK, INK
 from jaxsched.report.plots.curves import CURVE_COLOUR, TITLES, Rows, score_key
+from jaxsched.report.statistics import bootstrap_interval
 from jaxsched.report.text.formatting import counted, shortened
 
 LEADERS = ACCENT, CURVE_COLOUR, "#2e8b57", "#8659b5", "#c98a12"
@@ -32,8 +34,9 @@ class Entry(NamedTuple):
 
 
 def save_sweep_curves(entries: Sequence[Entry], path: str | PathLike[str]) -> None:
-    """Write a PNG. `entries` come best first."""
-    write_atomically(path, canvas.render(lambda: _draw([e for e in entries if e.seeds]), "png"))
+    """`entries` come best first."""
+    drawn = [entry for entry in entries if entry.seeds]
+    write_atomically(path, canvas.render(lambda: _draw(drawn), picture_kind(path)))
 
 
 def _draw(entries: Sequence[Entry]) -> Figure:
@@ -65,7 +68,7 @@ def _draw_curves(axes: Axes, entries: Sequence[Entry]) -> None:
         values = ", ".join(f"{key}={value}" for key, value in entry.values.items() if value)
         label = f"{place + 1}. {shortened(values or 'as configured', 130)}"
         axes.plot(updates, ratios.mean(axis=0), color=colour, zorder=9 - place, label=label)
-        axes.fill_between(updates, *np.quantile(ratios, [0, 1], axis=0), fc=colour, alpha=0.12)
+        axes.fill_between(updates, *bootstrap_interval(ratios), fc=colour, alpha=0.12)
     # Untrained policies are so bad that the few per cent that matter would be a flat line.
     if trained := [value for _, ratios in curves for value in ratios.mean(axis=0)[1:]]:
         low = min(ratios.min() for _, ratios in curves[: len(LEADERS)])
@@ -76,7 +79,7 @@ def _draw_curves(axes: Axes, entries: Sequence[Entry]) -> None:
     if key == "validation_ratio" and axes.get_ylim()[0] < 1 < axes.get_ylim()[1]:
         axes.axhline(1, color=INK, linewidth=0.9, linestyle=(0, (4, 3)), label="HEFT")
     axes.set_title(TITLES[key], size=12, weight="bold", loc="left")
-    facts = f"{counted(len(entries), 'setting')}; mean and range over seeds"
+    facts = f"{counted(len(entries), 'setting')}; mean over seeds, with its 95% bootstrap interval"
     axes.set_title(facts, size=9, color=FAINT_INK, loc="right")
     axes.set_xlabel("update")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))

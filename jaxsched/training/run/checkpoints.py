@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
@@ -59,7 +60,7 @@ class Checkpoints:
 
     def updates(self) -> list[int]:
         """Those whose saving was completed, oldest first."""
-        return [n for n in self._begun() if storage.is_file(self._place(n) / CHECKSUMS)]
+        return [n for n in self._begun() if self._is_whole(n)]
 
     def save(self, update: int, tree: Any, notes: Any = None) -> None:
         """Older ones are deleted only afterwards, so a `StorageError` leaves them as they were."""
@@ -75,8 +76,9 @@ class Checkpoints:
             with suppress(storage.StorageError):
                 self._delete(update)
             raise
-        kept = [n for n in self.updates() if n <= update][-self._keep :]
-        for old in set(self._begun()) - set(kept):
+        begun = self._begun()
+        earlier = (n for n in reversed(begun) if n < update and self._is_whole(n))
+        for old in set(begun) - {update, *islice(earlier, self._keep - 1)}:
             self._delete(old)
 
     def restore(self) -> Checkpoint | None:
@@ -99,8 +101,15 @@ class Checkpoints:
             )
         return None
 
+    def drop_after(self, update: int) -> None:
+        for later in reversed([n for n in self._begun() if n > update]):
+            self._delete(later)
+
     def _place(self, update: int) -> PurePath:
         return self._folder / str(update)
+
+    def _is_whole(self, update: int) -> bool:
+        return storage.is_file(self._place(update) / CHECKSUMS)
 
     def _begun(self) -> list[int]:
         return sorted(int(name) for name in storage.names(self._folder) if name.isdecimal())

@@ -1,6 +1,8 @@
 """A run's folder, and what it shares with a sweep's: a config, copies of graphs and a lock."""
 
+import os
 import random
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -79,6 +81,23 @@ class Folder:
 
     def stored_config(self) -> Config | None:
         raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return storage.as_path(storage.absolute(self.path)).name
+
+    def require_writable(self) -> None:
+        """For a dry run. Only writing tells what an object store allows, so it gets a probe."""
+        if storage.is_file(self.path):
+            raise InputError(f"{self.path}: this is a file, and a {self.kind} needs a folder")
+        if storage.is_remote(self.path):
+            storage.write(probe := self.path / f".dry-run-{secrets.token_hex(4)}", b"")
+            storage.remove(probe)
+            return
+        whole = Path(storage.absolute(self.path))
+        nearest = next(path for path in (whole, *whole.parents) if os.path.exists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise InputError(f"{self.path}: {nearest} is not a folder that you may write in")
 
     def clear(self) -> None:
         """Remove its own files only. The header stays, and marks the folder as ours."""

@@ -1,18 +1,12 @@
 """A run's metrics, as JSON lines and TensorBoard events."""
 
 import json
-import struct
-import time
 from collections.abc import Iterable
-
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
 
 from jaxsched.formats import storage
 from jaxsched.training.run.folder import RunFolder
-
-Row = dict[str, float]
+from jaxsched.training.run.loggers import LoggedRun, TensorBoard
+from jaxsched.training.run.loggers import Row as Row
 
 
 class MetricLog:
@@ -24,12 +18,9 @@ class MetricLog:
     def __init__(self, folder: RunFolder, update: int) -> None:
         self.rows = [row for row in read_rows(folder) if row["update"] <= update]
         self._metrics, self._written = folder.metrics, len(self.rows)
-        self._events = folder.events / f"events.out.tfevents.{int(time.time())}.jaxsched"
-        self._began = time.time() - (self.rows[-1].get("seconds", 0) if self.rows else 0)
         storage.write(self._metrics, _lines(self.rows))
-        storage.remove(folder.events)
-        header = _record(Event(wall_time=self._began, file_version="brain.Event:2"))
-        storage.write(self._events, header + self._records(self.rows))
+        self._events = TensorBoard(LoggedRun(str(folder.path)))
+        self._events.log(self.rows)
 
     def add(self, row: Row) -> None:
         """Written at once to a disk, and by `flush` to an object store."""
@@ -42,15 +33,7 @@ class MetricLog:
         if new := self.rows[self._written :]:
             storage.append(self._metrics, _lines(new))
             self._written = len(self.rows)
-            storage.append(self._events, self._records(new))
-
-    def _records(self, rows: Iterable[Row]) -> bytes:
-        def event(row: Row) -> Event:
-            values = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "update"]
-            moment = self._began + row.get("seconds", 0)
-            return Event(wall_time=moment, step=int(row["update"]), summary=Summary(value=values))
-
-        return b"".join(_record(event(row)) for row in rows)
+            self._events.log(new)
 
 
 def read_rows(folder: RunFolder) -> list[Row]:
@@ -67,10 +50,3 @@ def read_rows(folder: RunFolder) -> list[Row]:
 
 def _lines(rows: Iterable[Row]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def _record(event: Event) -> bytes:
-    """TFRecord: the length, then the data, each followed by its checksum."""
-    data = event.SerializeToString()
-    parts = struct.pack("<Q", len(data)), data
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

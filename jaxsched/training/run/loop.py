@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import isfinite
 from typing import Any
-
-import jax
-import numpy as np
 
 from jaxsched.env.ops import current_form, use_ops
 from jaxsched.problem import InputError
 from jaxsched.training.run import memory
 from jaxsched.training.run.log import Row
-from jaxsched.training.run.program import Updater
+from jaxsched.training.run.memory import Footprint
+from jaxsched.training.run.program import Updater, zeros
 from jaxsched.training.run.progress import Run
 from jaxsched.training.run.validation import Graphs, Validator
 
@@ -35,14 +34,11 @@ class Loop:
 
     def prepare_validation(self, pool: ThreadPoolExecutor) -> None:
         """Compile it in `pool`, on the cores that tracing the updates leaves idle."""
-        shapes, form = self.updater.state_shapes.variables(), current_form()
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        blank, form = zeros(self.updater.state_shapes.variables()), current_form()
 
         def prepare() -> None:
             with use_ops(form):
-                self.validator.validate(
-                    [blank], self.graphs(), len(self.updater.devices), self.width
-                )
+                self.validator.validate([blank], self.graphs(), self._lanes, self.width)
 
         self._preparing.append(pool.submit(prepare))
 
@@ -50,8 +46,23 @@ class Loop:
         self, actors: Sequence[Any], graphs: Graphs | None = None, draw: int = 0
     ) -> list[Row]:
         wait(self._preparing)  # whatever failed there fails again here
-        lanes = len(self.updater.devices)
-        return self.validator.validate(actors, graphs or self.graphs(), lanes, self.width, draw)
+        graphs = graphs or self.graphs()
+        return self.validator.validate(actors, graphs, self._lanes, self.width, draw)
+
+    @cached_property
+    def footprints(self) -> dict[str, Footprint]:
+        """Of `an update` and of `validation`. They are compiled for this, and stay so."""
+        with ThreadPoolExecutor(1) as pool:
+            update = pool.submit(Footprint.of, self.updater.lower(self.width))
+            actor = self.updater.state_shapes.variables()
+            validation = Footprint.of(
+                self.validator.lower(actor, self.graphs(), self._lanes, self.width)
+            )
+            return {"an update": update.result(), "validation": validation}
+
+    @property
+    def _lanes(self) -> tuple[Any, ...]:
+        return tuple(self.updater.hardware.local[: len(self.updater.devices)])
 
     @contextmanager
     def compiling(self, runs: Sequence[Run]) -> Iterator[None]:
@@ -60,9 +71,9 @@ class Loop:
             yield
             return
         with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(self.updater.lower(self.width, _inputs(runs)).compile)
+            footprint = pool.submit(Footprint.of, self.updater.lower(self.width))
             yield
-            memory.require_room_for(compiled.result(), self.updater)
+            memory.require_room_for({"an update": footprint.result()}, self.updater)
 
     def try_out(self, run: Run, agree: Callable[..., Any] = lambda work: work()) -> None:
         """Validate and update once, and keep nothing: what fails here has replaced no file."""
@@ -79,23 +90,27 @@ class Loop:
         should_stop: Callable[[], bool],
         between: Callable[[], bool | None],
         agree: Callable[..., Any] = lambda work: work(),
+        before: Callable[[int], None] = lambda count: None,
     ) -> None:
         """Strides of updates until all runs are done, or `between()` or `should_stop()` is true.
 
-        `agree(work)` does `work` on the host that writes, and gives all hosts its result.
+        `agree(work)` has the hosts that write do `work`, which gives the length of their next
+        stride: 0 to stop, or `None` if their runs are done. It gives all hosts one length.
+        `before(length)` is called ahead of each stride.
         """
 
-        def next_stride() -> int:
+        def next_stride() -> int | None:
             due = [run for run in runs if run.owes_row]
             actors = [run.progress.state.variables() for run in due]
             for run, row in zip(due, self.validate(actors) if due else [], strict=True):
                 run.add_row(row)
             left = [run.updates_to_row for run in runs if run.updates_to_row]
-            return 0 if between() or not left else min(self._stride, *left)
+            return 0 if between() else min(self._stride, *left) if left else None
 
         with self.compiling(runs):
             count = agree(next_stride)
         while count and not should_stop():
+            before(count)
             going, began = [run for run in runs if run.updates_to_row], time.monotonic()
             outcomes = self.updater.advance(self.width, _inputs(going), count)
             seconds = max(time.monotonic() - began, 1e-6)

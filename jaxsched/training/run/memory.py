@@ -1,9 +1,10 @@
 """The memory that a run takes, and which settings to lower when there is too little."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from math import inf, prod
+from math import ceil, inf, prod
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,9 @@ from jaxsched.agent.networks import GraphCritic
 from jaxsched.problem import InputError
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
-from jaxsched.training.run.mesh import Sharding
+from jaxsched.training.run.mesh import Hardware, Sharding
 from jaxsched.training.run.program import Updater
+from jaxsched.training.run.targets import CHIP_BYTES
 from jaxsched.training.run.task import Task
 
 FLOAT = 4
@@ -32,6 +34,30 @@ _SETTINGS = {
     ),
     "validation": ("validation_graphs", *_SHARED_SETTINGS),
 }
+_COLLECTIVE = re.compile(
+    r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-[a-z]+|send|recv)(?:-start)?\("
+)
+
+
+class Footprint(NamedTuple):
+    """What the compiler says of a program: its bytes on one device, and how devices communicate."""
+
+    size: float
+    collectives: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, lowered: Any) -> "Footprint":
+        try:
+            compiled = lowered.compile()
+        except jax.errors.JaxRuntimeError as error:
+            if _is_exhaustion(error):  # a TPU's compiler refuses what cannot fit
+                return cls(inf)
+            raise
+        sizes = compiled.memory_analysis()
+        parts = "temp", "argument", "output", "generated_code"
+        size = sum(getattr(sizes, f"{part}_size_in_bytes") for part in parts)
+        kinds = sorted(set(_COLLECTIVE.findall(compiled.as_text())))
+        return cls(size - sizes.alias_size_in_bytes, tuple(kinds))
 
 
 class Needs(NamedTuple):
@@ -75,13 +101,14 @@ def estimate(task: Task, devices: int) -> Needs:
     return Needs(playing + recorded + learning + logged, validation)
 
 
-def require_room(config: Config, files: GraphFiles) -> None:
+def require_room(config: Config, files: GraphFiles, hardware: Hardware | None = None) -> None:
     """Refuse a run that cannot fit, before anything is drawn or compiled."""
     if not any(files) and not any(_raised(config, part) for part in _SETTINGS):
         return  # it is no larger than the default run
-    sharding = Sharding(config.recipe.graphs, config.shards)
+    hardware = hardware or Hardware()
+    sharding = Sharding(config.recipe.graphs, config.shards, hardware.devices)
     needs = estimate(Task(config, files), sharding.devices)
-    room = device_bytes(jax.local_devices()[0])
+    room = room_on(hardware)
     parts = {
         "an update": needs.update * _sharers(sharding.mesh.devices),
         "validation": needs.validation,
@@ -91,18 +118,27 @@ def require_room(config: Config, files: GraphFiles) -> None:
             raise _too_large(config, part, needed, room)
 
 
-def require_room_for(compiled: Any, updater: Updater) -> None:
-    """Refuse a compiled update that cannot fit: on a CPU, the system would kill it unannounced."""
-    if sizes := compiled.memory_analysis():
-        needed = (sizes.temp_size_in_bytes + sizes.argument_size_in_bytes) * _sharers(
-            updater.devices
-        )
-        if needed > (room := device_bytes(jax.local_devices()[0])):
-            raise _too_large(updater.config, "an update", needed, room)
+def require_room_for(footprints: Mapping[str, Footprint], updater: Updater) -> None:
+    """Refuse a compiled program that cannot fit: on a CPU, the system would kill it unannounced."""
+    for part, footprint in footprints.items():
+        needed = footprint.size * (_sharers(updater.devices) if part == "an update" else 1)
+        if needed == inf or needed > room_on(updater.hardware):
+            raise _too_large(updater.config, part, needed, room_on(updater.hardware))
+
+
+def room_on(hardware: Hardware) -> float:
+    """The bytes of one device. Those of a CPU all share them."""
+    chip = hardware.target and CHIP_BYTES.get(hardware.target.chip)
+    return chip or device_bytes(hardware.local[0])
+
+
+def in_words(size: float) -> str:
+    return _gigabytes(size) if size >= 1e9 else f"{ceil(size / 1e6)} MB"
 
 
 def _too_large(config: Config, part: str, needed: float, room: float) -> InputError:
     sizes = f"about {_gigabytes(needed)} of memory, and there is {_gigabytes(room)}"
+    sizes = "more memory than a device has" if needed == inf else sizes
     return InputError(f"{part} would take {sizes}; {advice(config, part)}")
 
 
@@ -121,8 +157,7 @@ def explaining(config: Config) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        text = str(error).lower()
-        if isinstance(error, MemoryError) or "resource_exhausted" in text or "of memory" in text:
+        if _is_exhaustion(error):
             raise InputError(f"the memory ran out; {advice(config)}") from error
         raise
 
@@ -137,6 +172,11 @@ def device_bytes(device: Any) -> float:
     with suppress(ValueError, OSError):  # a container's limit
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def _is_exhaustion(error: Exception) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "resource_exhausted" in text or "of memory" in text
 
 
 def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
@@ -155,7 +195,7 @@ def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
 def _sharers(devices: Any) -> int:
     """How many of the run's devices draw on one memory."""
     own = [device for device in devices.flat if device.process_index == jax.process_index()]
-    return len(own) if own[0].platform == "cpu" else 1
+    return len(own) if own and own[0].platform == "cpu" else 1
 
 
 def _bytes(tree: Any) -> int:

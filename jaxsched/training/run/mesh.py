@@ -1,6 +1,7 @@
 """Compiling for the devices. An update is cut into shards of graphs, which they share out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax.sharding import AxisType, Mesh
 from jaxsched.env.ops import on_platform, platform
 from jaxsched.problem import InputError
 from jaxsched.report.text.formatting import counted
+from jaxsched.training.run.targets import Target
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
 CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
@@ -17,11 +19,43 @@ if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner,
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
-def jit(function: Callable[..., Any], level: int, **options: Any) -> Any:
+def jit(function: Callable[..., Any], level: int, on: str | None = None, **options: Any) -> Any:
     """On a CPU, level 1 runs as fast as the default and compiles sooner; 0 suits a single use."""
-    if platform() == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
+    if (on or platform()) == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
         options["compiler_options"] = CPU_OPTIONS | {"xla_backend_optimization_level": level}
-    return jax.jit(on_platform()(function), **options)
+    return jax.jit(on_platform(on)(function), **options)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The devices of all hosts: those that are here, or those of a `target`."""
+
+    devices: Sequence[Any] = field(default_factory=jax.devices)
+    target: Target | None = None
+
+    @classmethod
+    def of(cls, target: Target | None) -> "Hardware":
+        return cls(target.devices(), target) if target else cls()
+
+    @property
+    def hosts(self) -> list[list[Any]]:
+        """Each one's devices."""
+        return by_host(self.devices)
+
+    @property
+    def local(self) -> list[Any]:
+        """This host's, or those of the target's first host."""
+        return self.hosts[0 if self.target else jax.process_index()]
+
+
+def by_host(devices: Sequence[Any]) -> list[list[Any]]:
+    hosts = sorted({device.process_index for device in devices})
+    return [[device for device in devices if device.process_index == host] for host in hosts]
+
+
+def in_words(devices: int, hosts: int, platform: str) -> str:
+    named = counted(devices, f"{platform.upper()} device")
+    return f"{named} of {hosts} hosts" if hosts > 1 else named
 
 
 class Sharding:
@@ -32,23 +66,19 @@ class Sharding:
     """
 
     def __init__(self, graphs: int, shards: int = 0, devices: Sequence[Any] = ()) -> None:
-        by_host: dict[int, list[Any]] = {}
-        for device in devices or jax.devices():
-            by_host.setdefault(device.process_index, []).append(device)
-        parts, hosts, most = shards or graphs, len(by_host), min(map(len, by_host.values()))
+        owned = by_host(devices or jax.devices())
+        parts, hosts, most = shards or graphs, len(owned), min(map(len, owned))
         if parts % hosts:
             name = "shards" if shards else "recipe.graphs"
             raise InputError(f"{hosts} hosts cannot share {name} = {parts} evenly")
         each = max(n for n in range(1, most + 1) if parts % (n * hosts) == 0)
-        chosen = [device for own in by_host.values() for device in own[:each]]
+        chosen = [device for own in owned for device in own[:each]]
         self.mesh = Mesh(np.array(chosen), (ACROSS,), axis_types=(AxisType.Auto,))
         self.devices, self.shards = len(chosen), shards or len(chosen)
 
     def __str__(self) -> str:
         devices = self.mesh.devices.tolist()
-        hosts = len({device.process_index for device in devices})
-        named = counted(self.devices, f"{devices[0].platform.upper()} device")
-        return f"{named} of {hosts} hosts" if hosts > 1 else named
+        return in_words(self.devices, len(by_host(devices)), devices[0].platform)
 
     @property
     def axis_name(self) -> Any:

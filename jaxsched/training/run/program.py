@@ -19,12 +19,39 @@ from jaxsched.training.algorithms.ppo import Trainer
 from jaxsched.training.algorithms.protocol import Algorithm, TrainState
 from jaxsched.training.run.config import Config, init_path
 from jaxsched.training.run.folder import GraphFiles
-from jaxsched.training.run.mesh import ACROSS, Sharding, jit
+from jaxsched.training.run.mesh import ACROSS, Hardware, Sharding, jit
 from jaxsched.training.run.task import Task
 from jaxsched.workloads.noisy import Noisy
 
 TRIALS = "trials"
 Outcome = tuple[TrainState, dict[str, np.ndarray]]
+
+
+def stacked(trees: Sequence[Any], size: int) -> Any:
+    """Empty places repeat the last tree."""
+    padded = [*trees, *[trees[-1]] * (size - len(trees))]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+
+
+def unstacked(tree: Any, count: int) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, [leaf[i] for leaf in leaves]) for i in range(count)]
+
+
+def shapes_at(tree: Any, place: NamedSharding, *batch: int) -> Any:
+    return jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(
+            (*batch, *leaf.shape),
+            leaf.dtype,
+            sharding=place,
+            weak_type=getattr(leaf, "weak_type", False) and not batch,
+        ),
+        tree,
+    )
+
+
+def zeros(shapes: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
 class Packed:
@@ -45,35 +72,52 @@ class Packed:
             spread = jax.shard_map(
                 spread, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
             )
-        self._size, self._function = len(devices) * width, jit(spread, 1)
+        self._size, self._function = (
+            len(devices) * width,
+            jit(spread, 1, mesh.devices.flat[0].platform),
+        )
         self._places = [NamedSharding(mesh, spec) for spec in specs]
 
     def __call__(self, each: Sequence[Any], shared: Any) -> list[Any]:
-        results = jax.device_get(self._function(*self._arguments(each, shared)))
-        leaves, structure = jax.tree.flatten(results)
-        return [jax.tree.unflatten(structure, [a[i] for a in leaves]) for i in range(len(each))]
+        """More trials than one pack holds take turns."""
+        results = []
+        for first in range(0, len(each), self._size):
+            pack = each[first : first + self._size]
+            outputs = jax.device_get(self._function(*self._arguments(pack, shared)))
+            results += unstacked(outputs, len(pack))
+        return results
 
-    def lower(self, each: Sequence[Any], shared: Any) -> Any:
-        return self._function.lower(*self._arguments(each, shared))
+    def lower(self, own: Any, shared: Any) -> Any:
+        """For trials like `own`. Only shapes are read, so the devices need not be here."""
+        own, shared = jax.eval_shape(lambda *trees: trees, own, shared)
+        pack = shapes_at(own, self._places[0], self._size)
+        return self._function.lower(pack, shapes_at(shared, self._places[1]))
 
     def _arguments(self, each: Sequence[Any], shared: Any) -> list[Any]:
-        # Empty places repeat a trial, so that a pack that is not full compiles nothing new.
-        padded = [*each, *[each[-1]] * (self._size - len(each))]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+        # It is always filled, so that a pack with fewer trials compiles nothing new.
+        trees = stacked(each, self._size), shared
         return [
             jax.device_put(tree, place)
             if place.is_fully_addressable
             else jax.make_array_from_process_local_data(place, jax.tree.map(np.asarray, tree))
-            for tree, place in zip((stacked, shared), self._places, strict=True)
+            for tree, place in zip(trees, self._places, strict=True)
         ]
 
 
 class Updater:
     """Starts and advances trials. `devices` has a row for each team that shares one's updates."""
 
-    def __init__(self, config: Config, files: GraphFiles, teams: bool = False) -> None:
-        self.config, self.task, local = config, Task(config, files), jax.local_devices()
-        self.sharding = Sharding(config.recipe.graphs, config.shards, local if teams else ())
+    def __init__(
+        self,
+        config: Config,
+        files: GraphFiles,
+        teams: bool = False,
+        hardware: Hardware | None = None,
+    ) -> None:
+        self.config, self.task, self.hardware = config, Task(config, files), hardware or Hardware()
+        local = self.hardware.local
+        usable = local if teams else self.hardware.devices
+        self.sharding = Sharding(config.recipe.graphs, config.shards, usable)
         team = self.sharding.devices
         own = local[: len(local) // team * team] if teams else self.sharding.mesh.devices
         self.devices = np.array(own).reshape(-1, team)
@@ -117,14 +161,12 @@ class Updater:
         results = self._of_width(width)(*self._arguments(trials, count))
         return [(state, {k: v[:count] for k, v in metrics.items()}) for state, metrics in results]
 
-    def lower(self, width: int, trials: Sequence[tuple[TrainState, Config]]) -> Any:
-        return self._of_width(width).lower(*self._arguments(trials, 0))
+    def lower(self, width: int) -> Any:
+        return self._lowered(self._of_width(width))
 
     def trace(self) -> None:
         """Meet the mistakes in a user's code now, with nothing compiled."""
-        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.state_shapes)
-        packed = Packed(self.sharding.on_device(self._chunk), self.devices, 1)
-        packed.lower(*self._arguments([(state, self.config)], 0))
+        self._lowered(Packed(self.sharding.on_device(self._chunk), self.devices, 1))
 
     def is_new(self, width: int) -> bool:
         return width not in self._packed
@@ -146,6 +188,10 @@ class Updater:
         if self.is_new(width):
             self._packed[width] = Packed(self.sharding.on_device(self._chunk), self.devices, width)
         return self._packed[width]
+
+    def _lowered(self, packed: Packed) -> Any:
+        [own], shared = self._arguments([(self.state_shapes, self.config)], 0)
+        return packed.lower(own, shared)
 
     def _arguments(self, trials: Sequence[tuple[TrainState, Config]], count: int) -> Any:
         each = [(state, jax.tree.map(np.float32, (own.ppo, own.noise))) for state, own in trials]

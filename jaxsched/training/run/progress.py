@@ -25,6 +25,7 @@ from jaxsched.training.run.pacing import Timer
 from jaxsched.training.run.program import Updater
 
 _NOTED = "best_ratio", "decisions", "seconds", "sums", "summed", "shards"
+DIVERGED = "diverged"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ class Progress:
 
 
 class Run:
-    """One training up to the update `until`, alone or as a trial. It writes once it is opened."""
+    """One training up to the update `until`, alone or as a trial. It writes once it is opened.
+
+    Attributes:
+        labels: what each of its rows has besides the metrics.
+        is_replaceable: if it diverges, it goes on from its last validation, and says so in its row.
+    """
 
     def __init__(
         self, config: Config, updater: Updater, until: int | None = None, began: float | None = None
@@ -72,10 +78,16 @@ class Run:
         self.rows: list[Row] = []
         self.divergence = ""
         self.saved: int | None = None
+        self.labels: Row = {}
+        self.is_replaceable = False
 
     def set_state(self, state: TrainState) -> None:
         best = state.variables() if self.saved is None else self.progress.best
         self.progress = self._validated = replace(self.progress, state=state, best=best)
+
+    def inherit(self, state: TrainState) -> None:
+        """Go on from another run's state. Its own best policy stays."""
+        self.progress = self._validated = replace(self.progress, state=state)
 
     def open(self, folder: RunFolder, require_lock: Callable[[], None], orbax: bool = True) -> None:
         """At the newest checkpoint, if there is one. Many runs may do this at once."""
@@ -116,6 +128,10 @@ class Run:
         """The outcome of `seconds` of updates. Each metric has an entry for each update."""
         before = self.progress
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state, metrics))):
+            if self.is_replaceable:
+                sound = self._validated.state.replace(update=state.update)
+                self.progress = replace(before, state=sound, sums={DIVERGED: 1.0}, summed=1)
+                return
             self.divergence = (
                 f"the loss stopped being finite between updates {before.update} and {state.update}"
             )
@@ -141,7 +157,7 @@ class Run:
         now = replace(self.progress, seconds=time.monotonic() - self._began)
         row = {"update": now.update, **validation}
         row |= {name: total / now.summed for name, total in sorted(now.sums.items())}
-        row |= {"decisions": now.decisions, "seconds": now.seconds}
+        row |= {"decisions": now.decisions, "seconds": now.seconds, **self.labels}
         if "decisions" in now.sums:
             row["decisions_per_second"] = now.sums["decisions"] / now.sums["seconds"]
         if score(row) < now.best_ratio:

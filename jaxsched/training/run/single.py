@@ -13,12 +13,15 @@ from jaxsched.agent.policy import Policy
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, Problem
+from jaxsched.settings.user_code import Code
 from jaxsched.training.run import hosts, memory
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.hosts import DivergedError as DivergedError
 from jaxsched.training.run.log import Row
+from jaxsched.training.run.loggers import Logging
 from jaxsched.training.run.loop import Loop
+from jaxsched.training.run.mesh import Hardware
 from jaxsched.training.run.program import Updater
 from jaxsched.training.run.progress import Run
 from jaxsched.training.run.validation import Validator
@@ -42,6 +45,7 @@ def run_training(
     validation: Sequence[Problem] = (),
     resume: bool = False,
     overwrite: bool = False,
+    loggers: Sequence[Code] = (),
     on_chunk: Callable[[list[Row]], bool | None] | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Result:
@@ -51,9 +55,10 @@ def run_training(
     gets all rows so far, at the start and after each new one, and `should_stop` is asked every few
     seconds. If either returns true, the run saves and stops. With `overwrite`, the old run stays
     until the new one has done an update; a stop before then gives a result with no rows.
+    Each of `loggers` is `wandb`, or makes a `Logger` from a `LoggedRun`.
 
     After `jax.distributed.initialize`, every host calls this with the same config and problems.
-    Only the first touches the folder and calls `on_chunk`; any may ask to stop.
+    Only the first touches the folder, logs and calls `on_chunk`; any may ask to stop.
     """
     began, folder = time.monotonic(), RunFolder(out)
     files, agree = GraphFiles.of(config, problems, validation), hosts.from_first
@@ -64,9 +69,11 @@ def run_training(
         updater, shown = loop.updater, 0
         run = Run(config, updater, began=began)
         require_lock: Any = None
+        log: Any = None
 
         def lock() -> Any:
-            nonlocal require_lock
+            nonlocal require_lock, log
+            log = stack.enter_context(Logging(loggers))
             loop.prepare_validation(stack.enter_context(ThreadPoolExecutor(1)))
             is_new = not resume or folder.saved_update() is None
             first = to_state_dict(updater.start(config.seed)) if is_new else None
@@ -91,6 +98,7 @@ def run_training(
                 )
             if run.is_save_due:
                 run.save()
+            log.log(storage.absolute(folder.path), config, run.rows)
             is_new, shown = len(run.rows) > shown, len(run.rows)
             return bool(is_new and on_chunk and on_chunk(run.rows))
 
@@ -120,7 +128,21 @@ def run_training(
         return Result(updater.policy(best), rows, updates)
 
 
-def make_loop(config: Config, files: GraphFiles) -> Loop:
-    updater = Updater(config, files)
+def try_dry(config: Config, files: GraphFiles, hardware: Hardware, compiling: bool = True) -> Loop:
+    """The checks of a run on `hardware`, with nothing trained. Its `footprints` are then known."""
+    if compiling:
+        memory.require_room(config, files, hardware)
+    with memory.explaining(config), hosts.same_programs():
+        loop = make_loop(config, files, hardware)
+        loop.updater.with_init(loop.updater.state_shapes)
+        if compiling:
+            memory.require_room_for(loop.footprints, loop.updater)
+        else:
+            loop.updater.trace()
+    return loop
+
+
+def make_loop(config: Config, files: GraphFiles, hardware: Hardware | None = None) -> Loop:
+    updater = Updater(config, files, hardware=hardware)
     validator = Validator(updater.task)
     return Loop(updater, validator, lambda: validator.graphs)

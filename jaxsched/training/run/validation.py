@@ -39,24 +39,30 @@ class Validator:
         self._env = replace(env, max_edges=edges, max_gaps=MAX_GAPS)
         self._heft = jit(jax.vmap(lambda params: heft(params).time * params.scale), 0)
         self._disturbed = jit(self._disturb, 0)
-        self._packed: dict[tuple[int, int], Packed] = {}
+        self._packed: dict[tuple[Any, int], Packed] = {}
 
     def validate(
-        self, actors: Sequence[Variables], graphs: Graphs, lanes: int, width: int, draw: int = 0
+        self,
+        actors: Sequence[Variables],
+        graphs: Graphs,
+        lanes: tuple[Any, ...],
+        width: int,
+        draw: int = 0,
     ) -> list[Row]:
-        """A row for each of a pack. Each `draw` of graphs has its own noise."""
-        if (lanes, width) not in self._packed:
-            devices = np.array(jax.local_devices()[:lanes])[:, None]
-            self._packed[lanes, width] = Packed(self._play_all, devices, width)
+        """A row for each actor, `width` at once on each device. Each `draw` has its own noise."""
         (params, baseline), config, rows = graphs, self.task.config, []
         episodes = draw * len(baseline) + np.arange(len(baseline), dtype=np.int32)
-        for makespans, returns in self._packed[lanes, width](actors, (params, episodes)):
+        for makespans, returns in self._of_width(lanes, width)(actors, (params, episodes)):
             ratios = np.divide(makespans, baseline, out=np.ones_like(baseline), where=baseline > 0)
             means = {"validation_ratio": ratios.mean(), "validation_makespan": makespans.mean()}
             if config.reward or config.objective:
                 means["validation_cost"] = -returns.mean()
             rows.append({name: float(mean) for name, mean in means.items()})
         return rows
+
+    def lower(self, actor: Variables, graphs: Graphs, lanes: tuple[Any, ...], width: int) -> Any:
+        episodes = np.arange(len(graphs[1]), dtype=np.int32)
+        return self._of_width(lanes, width).lower(actor, (graphs[0], episodes))
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -76,6 +82,11 @@ class Validator:
         if config.noise:
             graphs = self._disturbed(graphs, config.noise, seed + 1)
         return graphs, np.asarray(self._heft(graphs))
+
+    def _of_width(self, lanes: tuple[Any, ...], width: int) -> Packed:
+        if (lanes, width) not in self._packed:
+            self._packed[lanes, width] = Packed(self._play_all, np.array(lanes)[:, None], width)
+        return self._packed[lanes, width]
 
     def _disturb(self, graphs: Params, noise: Any, seed: Array) -> Params:
         """Few graphs are repeated, so that validation sees many draws."""

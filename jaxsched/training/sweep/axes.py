@@ -24,22 +24,33 @@ class Axis:
     kind: str
     values: tuple[Any, ...]
 
+    @property
+    def is_range(self) -> bool:
+        return self.kind in ("uniform", "log_uniform")
+
+    @property
+    def is_whole(self) -> bool:
+        return _is_whole(self.key, self.values)
+
+    def rounded(self, value: float) -> Any:
+        """In a range: short enough to read and type, and fine enough for a narrow one."""
+        low, high = self.values
+        if self.is_whole:
+            return int(min(max(floor(value), low), high))
+        digits = 4 + max(0, floor(log(abs(value) / (high - low), 10))) if value else 4
+        return min(max(float(f"{value:.{digits}g}"), low), high)
+
     def draw(self, seed: int, sample: int) -> Any:
         """Each draw has its own stream, so that more samples or axes change no earlier draw."""
         uniform = random.Random(f"{seed}/{sample}/{self.key}").random()
         if self.kind == "choice":
             return self.values[floor(uniform * len(self.values))]
         low, high = self.values
-        whole = _is_whole(self.key, self.values)
-        end = high + whole  # rounding down must be able to give `high`
+        end = high + self.is_whole  # rounding down must be able to give `high`
         value = low + uniform * (end - low)
         if self.kind == "log_uniform":
             value = exp(log(low) + uniform * log(end / low))
-        if whole:
-            return int(min(max(floor(value), low), high))
-        # Short enough to read and type, and fine enough for a narrow range.
-        digits = 4 + max(0, floor(log(abs(value) / (high - low), 10))) if value else 4
-        return min(max(float(f"{value:.{digits}g}"), low), high)
+        return self.rounded(value)
 
 
 def to_axis(key: str, given: Any) -> Axis:

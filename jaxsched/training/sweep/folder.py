@@ -15,18 +15,21 @@ from jaxsched.training.run import lock
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import (
     Settings,
+    differences,
     map_values,
     require_trusted,
     storable,
     to_yaml,
 )
 from jaxsched.training.run.folder import SWEEP_CONFIG, Folder, GraphFiles, RunFolder
+from jaxsched.training.sweep.sampler import draws_in
 from jaxsched.training.sweep.spec import Sweep
-from jaxsched.training.sweep.sweep_file import load_sweep, settings_of
-from jaxsched.training.sweep.trial import Trial, by_setting
+from jaxsched.training.sweep.sweep_file import SECTION, load_sweep, settings_of
+from jaxsched.training.sweep.trial import Status, Trial, by_setting
 
 FORMAT = "jaxsched-sweep/1"
 FILES_AT_ONCE = 16  # an object store answers slowly, but many at a time
+_POPULATION_MAY_CHANGE = "finalists", "test_graphs", "per_device", "memory_gb"
 
 
 class SweepFolder(Folder):
@@ -41,11 +44,12 @@ class SweepFolder(Folder):
             "trials.csv",
             "curves.png",
             "best.yaml",
+            "curves.csv",
+            "ancestry.csv",
         )
         self.outputs = [self.path / name for name in names]
-        self.trials, self.index, self.leaderboard, self.trial_table, self.curves, self.best = (
-            self.outputs
-        )
+        self.trials, self.index, self.leaderboard, self.trial_table = self.outputs[:4]
+        self.curves, self.best, self.curve_table, self.ancestry = self.outputs[4:]
 
     def stored_sweep(self) -> Sweep | None:
         return load_sweep(self.config) if self._holds_one() else None
@@ -63,6 +67,22 @@ class SweepFolder(Folder):
         if stored and updates < stored.updates:
             has = f"this sweep has updates = {stored.updates}, not {updates}"
             raise InputError(f"{self.path}: {has}. On --resume they may only rise")
+        if stored and (before := self.stored_sweep()) and (before.pbt or sweep.pbt):
+            old, new = (settings_of(one)[SECTION] for one in (before, sweep))
+            for key, was, now in differences(old, new):
+                if key not in _POPULATION_MAY_CHANGE:
+                    raise InputError(
+                        f"{self.path}: this sweep has sweep.{key} = {was}, not {now}. With "
+                        f"sweep.pbt, only {', '.join(_POPULATION_MAY_CHANGE)} may change there"
+                    )
+
+    def require_visible(self) -> None:
+        """On a machine other than the one that wrote it."""
+        if not storage.exists(self.config):
+            raise InputError(
+                f"{self.path}: a worker cannot see this folder; on a cluster it must be on a "
+                "shared disk, or in an object store such as gs://bucket/sweep"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[Callable[[], None]]:
@@ -79,42 +99,39 @@ class SweepFolder(Folder):
     def list_trials(
         self, sweep: Sweep, files: GraphFiles, resume: bool, trust_code: bool = False
     ) -> list[Trial]:
-        """Those that `sweep` has and, on `resume`, those that are here, with their progress."""
-        copied = self.with_copies(sweep.config, files)
-        paths: Any = {
-            key: [storage.absolute(name, self.path) for name in getattr(copied, key)]
-            for key in ("graphs", "validation")
-        }
-        sweep = replace(sweep, config=replace(copied, **paths))
-        stored = self._read_index() if resume else []
-        given = list(sweep.settings())
+        """Those that `sweep` has and, on `resume`, those that are here. Optuna draws none yet."""
+        sweep, stored = self._on_copies(sweep, files), self._read_index() if resume else []
+        earlier = [entry["setting"] for entry in stored]
+        given = list(
+            sweep.settings(draws_in(sweep, earlier) if sweep.sampler == "optuna" else None)
+        )
         # The index has only descriptions of a setting's Python objects.
         own = {json.dumps(map_values(storable(one), without_folder)): one for one in given}
         if len(own) < len({sweep.config_for(one) for one in given}):
             raise InputError("two objects on an axis cannot be told apart; write module:Name")
         names = (json.dumps(map_values(entry["setting"], without_folder)) for entry in stored)
         entries = [
-            (own.get(n, e["setting"]), e["seeds"]) for n, e in zip(names, stored, strict=True)
+            (own.get(name, entry["setting"]), entry["seeds"], entry["batch"])
+            for name, entry in zip(names, stored, strict=True)
         ]
         if not trust_code:
             require_trusted(entries, storable(settings_of(sweep)), self.index)
-        entries += [(setting, sweep.seed_list) for setting in given]
-        known: dict[Any, tuple[Settings, dict[int, None]]] = {}
-        for setting, seeds in entries:  # two ways to write one config are one setting
-            known.setdefault(sweep.config_for(setting), (setting, {}))[1].update(
-                dict.fromkeys(seeds)
-            )
-        home, trials = storage.as_path(storage.absolute(self.trials)), []
-        for number, (config, (setting, seeds)) in enumerate(known.items()):
-            for seed in seeds:
-                name = f"{number:03}-seed{seed}"
-                trials.append(
-                    Trial(name, number, setting, replace(config, seed=seed), str(home / name))
-                )
-        begun = set(storage.names(self.trials) if resume else ())
-        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            list(pool.map(_read_progress, (trial for trial in trials if trial.name in begun)))
-        return trials
+        return self._trials(sweep, entries + [(setting, sweep.seed_list, 0) for setting in given])
+
+    def more_trials(
+        self,
+        sweep: Sweep,
+        files: GraphFiles,
+        trials: Sequence[Trial],
+        draws: Sequence[Settings],
+        batch: int,
+    ) -> list[Trial]:
+        """The new ones that `draws` give, numbered on from `trials`."""
+        entries = [(trial.setting, [trial.config.seed], trial.batch) for trial in trials]
+        entries += [(setting, sweep.seed_list, batch) for setting in sweep.settings(draws)]
+        known = {trial.name for trial in trials}
+        listed = self._trials(self._on_copies(sweep, files), entries)
+        return [trial for trial in listed if trial.name not in known]
 
     def write(self, sweep: Sweep, files: GraphFiles, trials: Sequence[Trial]) -> None:
         """With copies of the graphs, so that the sweep can go on when their files are gone."""
@@ -122,9 +139,31 @@ class SweepFolder(Folder):
         self._write(to_yaml(settings_of(replace(sweep, config=copied))), copied, files)
         settings = [
             {"setting": seeds[0].setting, "seeds": [trial.config.seed for trial in seeds]}
+            | ({"batch": seeds[0].batch} if seeds[0].batch else {})
             for seeds in by_setting(trials).values()
         ]
         storage.write(self.index, json.dumps({"format": FORMAT, "settings": storable(settings)}))
+
+    def _on_copies(self, sweep: Sweep, files: GraphFiles) -> Sweep:
+        copied = self.with_copies(sweep.config, files)
+        paths: Any = {
+            key: [storage.absolute(name, self.path) for name in getattr(copied, key)]
+            for key in ("graphs", "validation")
+        }
+        return replace(sweep, config=replace(copied, **paths))
+
+    def _trials(self, sweep: Sweep, entries: Sequence[tuple[Settings, Any, int]]) -> list[Trial]:
+        """From settings, each with its seeds and its batch."""
+        known: dict[Config, tuple[Settings, dict[int, None], int]] = {}
+        for setting, seeds, batch in entries:  # two ways to write one config are one setting
+            entry = known.setdefault(sweep.config_for(setting), (setting, {}, batch))
+            entry[1].update(dict.fromkeys(seeds))
+        home, trials = storage.as_path(storage.absolute(self.trials)), []
+        for number, (config, (setting, seeds, batch)) in enumerate(known.items()):
+            for seed in seeds:
+                name, own = f"{number:03}-seed{seed}", replace(config, seed=seed)
+                trials.append(Trial(name, number, setting, own, str(home / name), batch=batch))
+        return trials
 
     def _read_index(self) -> list[dict[str, Any]]:
         content = storage.read(self.index)
@@ -133,6 +172,7 @@ class SweepFolder(Folder):
         try:
             return [
                 {"setting": dict(entry["setting"]), "seeds": list(map(int, entry["seeds"]))}
+                | {"batch": int(entry.get("batch", 0))}
                 for entry in json.loads(content or "")["settings"]
             ]
         except (ValueError, KeyError, TypeError):
@@ -141,15 +181,22 @@ class SweepFolder(Folder):
             ) from None
 
 
-def _read_progress(trial: Trial) -> None:
-    """Rows past the newest checkpoint belong to work that will be done again."""
+def read_progress(trials: Sequence[Trial], folder: SweepFolder) -> list[tuple[Status, int, Any]]:
+    """Each one's status, saved update and rows. Later rows are of work that is done again."""
     from jaxsched.training.run.log import read_rows  # which loads TensorBoard's writer
 
-    folder = RunFolder(trial.folder)
-    rows = read_rows(folder)
-    if storage.exists(folder.diverged):
-        trial.status, trial.metrics = "diverged", rows
-        trial.update = int(rows[-1]["update"]) if rows else 0
-    elif (saved := folder.saved_update()) is not None:
-        trial.update = min(saved, trial.config.updates)  # `train` may have taken it further
-        trial.metrics = [row for row in rows if row["update"] <= trial.update]
+    def read(trial: Trial) -> tuple[Status, int, Any]:
+        if trial.name not in begun:
+            return "running", 0, []
+        own = RunFolder(trial.folder)
+        rows = read_rows(own)
+        if storage.exists(own.diverged):
+            return "diverged", int(rows[-1]["update"]) if rows else 0, rows
+        if (saved := own.saved_update()) is None:
+            return "running", 0, []
+        update = min(saved, trial.config.updates)  # `train` may have taken it further
+        return "running", update, [row for row in rows if row["update"] <= update]
+
+    begun = set(storage.names(folder.trials))
+    with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+        return list(pool.map(read, trials))

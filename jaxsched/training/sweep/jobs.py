@@ -21,11 +21,12 @@ class Order:
     folder: str
     config: Config
     until: int
+    number: int
 
 
 @dataclass(frozen=True)
 class Job:
-    """One pack, for one checkpoint's time at most. All else is in the trials' folders."""
+    """One pack or population, for one checkpoint's time. All else is in the trials' folders."""
 
     shape: Config
     width: int
@@ -49,7 +50,10 @@ class Jobs:
     def __init__(self, plan: Plan, on_row: OnRow | None, on_end: OnEnd | None) -> None:
         self._groups, self._rungs, self._factor = plan.groups, plan.rungs, plan.sweep.halving
         self._trials = {trial.name: trial for trial in plan.trials}
-        self._settings = by_setting(plan.trials)
+        self._batches: dict[int, dict[int, list[Trial]]] = {}
+        for number, seeds in by_setting(plan.trials).items():
+            self._batches.setdefault(seeds[0].batch, {})[number] = seeds
+        self._whole_groups = bool(plan.sweep.pbt)
         self._waiting: list[Job] = []
         self._out: set[str] = set()
         self._limits: dict[int, float] = {}
@@ -90,9 +94,11 @@ class Jobs:
                 self._end(trial, "diverged" if report.diverged else "finished")
 
     def _update_statuses(self, eager: bool = False) -> None:
-        self._limits, dropped = halve(
-            self._settings, self._rungs, self._factor, eager, self._limits
-        )
+        dropped: set[int] = set()
+        for settings in self._batches.values():
+            limits, losers = halve(settings, self._rungs, self._factor, eager, self._limits)
+            self._limits |= limits
+            dropped |= losers
         for trial in self._trials.values():
             if trial.status != "running" or trial.name in self._out:
                 continue
@@ -119,10 +125,16 @@ class Jobs:
             ]
             ready.sort(key=lambda trial: (trial.config.updates, trial.update))
             orders = [
-                Order(t.name, t.folder, t.config, int(min(limits[t.number], t.config.updates)))
+                Order(
+                    t.name,
+                    t.folder,
+                    t.config,
+                    int(min(limits[t.number], t.config.updates)),
+                    t.number,
+                )
                 for t in ready
             ]
-            for first in range(0, len(orders), group.pack):
-                pack = tuple(orders[first : first + group.pack])
-                jobs.append(Job(group.shape, group.width, pack))
+            size = len(group.trials) if self._whole_groups else group.pack
+            for first in range(0, len(orders), size):
+                jobs.append(Job(group.shape, group.width, tuple(orders[first : first + size])))
         return jobs

@@ -2,8 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import inf, isfinite, nan
 from statistics import fmean
 from typing import Any
@@ -37,7 +38,7 @@ class Standing:
     """One line of the leaderboard.
 
     Attributes:
-        setting: its value on each axis.
+        setting: its value on each axis; under population-based training, the last one.
         trials: one for each seed.
         status: `diverged` if all of them did, and otherwise that of the others.
         update: how far those came. A dropped setting meets the best as that was at this update.
@@ -69,7 +70,7 @@ def rank(trials: Iterable[Trial]) -> list[Standing]:
         values = [score for score in scores(seeds) if isfinite(score)]
         best = best and [score for score in best if isfinite(score)]
         standings.append(
-            Standing(seeds[0].setting, seeds, status, update, Estimate.of(values, best))
+            Standing(seeds[0].last_setting, seeds, status, update, Estimate.of(values, best))
         )
     return standings
 
@@ -98,6 +99,12 @@ def trials_csv(standings: Sequence[Standing], tested: Mapping[str, float]) -> st
             [*which, trial.status, trial.update, trial.score(), tested.get(trial.name, nan)]
         )
     return _csv(rows)
+
+
+def records_csv(records: Callable[[], Iterable[Mapping[str, Any]]]) -> str:
+    """They are read twice, first for their keys, so that they need not all be in memory."""
+    keys = list(dict.fromkeys(key for record in records() for key in record))
+    return _csv(chain([keys], ([record.get(key, "") for key in keys] for record in records())))
 
 
 def axis_keys(standings: Iterable[Standing]) -> list[str]:

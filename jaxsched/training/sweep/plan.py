@@ -1,7 +1,10 @@
 """Which trials share a compiled program, and how many of them run at once. No JAX is needed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Any, NamedTuple
 
 from jaxsched.problem.noise import Noise
 from jaxsched.training.algorithms.recipe import Hyperparameters
@@ -13,6 +16,15 @@ from jaxsched.training.sweep.trial import Trial
 COMPILATION_DECISIONS = 1_000_000
 
 
+class Demand(NamedTuple):
+    """`trials` of one shape, which `workers` share. Those that have all ended are not measured."""
+
+    shape: Config
+    trials: int
+    workers: int
+    measure: bool = True
+
+
 @dataclass(frozen=True)
 class Capacity:
     """What one worker can do for one group.
@@ -21,15 +33,23 @@ class Capacity:
         hardware: its devices, in words.
         lanes: its devices, or its teams of devices if an update has several shards.
         most: the trials that one lane may run at once.
-        trial_bytes: an estimate of what each takes on a device.
         decisions: the most in one update of one trial.
+        footprints: by program, the compiler's bytes on a device and its collectives.
+        device_bytes: what a device has.
     """
 
     hardware: str
     lanes: int
     most: int
-    trial_bytes: int
     decisions: int
+    footprints: Mapping[str, Any] = field(default_factory=dict)
+    device_bytes: float = inf
+
+
+def even_width(count: int, lanes: int, most: int) -> int:
+    """The fewest rounds that hold them all, with the least padding."""
+    rounds = -(-count // (lanes * most))
+    return -(-count // (lanes * rounds))
 
 
 @dataclass(eq=False)
@@ -42,15 +62,16 @@ class Group:
     workers: int
 
     def __post_init__(self) -> None:
-        self.width = self._even_width(len(self.trials))
+        self.width = self._even_width(_largest_batch(self.trials))
 
     @property
     def pack(self) -> int:
         return self.width * self.capacity.lanes
 
     @property
-    def device_bytes(self) -> int:
-        return self.width * self.capacity.trial_bytes
+    def pack_bytes(self) -> float:
+        """On one device, by the compiler; 0 if it was not asked."""
+        return max((one.size for one in self.capacity.footprints.values()), default=0)
 
     def narrow(self) -> None:
         """Fewer packs cost nothing, but narrower ones cost a compilation, which must pay."""
@@ -62,10 +83,7 @@ class Group:
                 self.width = width
 
     def _even_width(self, count: int) -> int:
-        """The fewest rounds that hold them all, with the least padding."""
-        lanes = self.capacity.lanes * self.workers
-        rounds = -(-count // (lanes * self.capacity.most))
-        return -(-count // (lanes * rounds))
+        return even_width(count, self.capacity.lanes * self.workers, self.capacity.most)
 
 
 @dataclass(frozen=True)
@@ -93,12 +111,26 @@ def shape_of(config: Config) -> Config:
 
 
 def make_plan(
-    sweep: Sweep, trials: list[Trial], capacity: Callable[[Config], Capacity], workers: int
+    sweep: Sweep,
+    trials: list[Trial],
+    capacities: Callable[[list[Demand]], Sequence[Capacity]],
+    workers: int,
 ) -> Plan:
     shapes: dict[Config, list[Trial]] = {}
     for trial in trials:
         shapes.setdefault(shape_of(trial.config), []).append(trial)
     # Where there are as many groups as workers, cutting one up would only add compilations.
-    each = -(-workers // len(shapes))
-    groups = [Group(shape, members, capacity(shape), each) for shape, members in shapes.items()]
+    each = 1 if sweep.pbt else -(-workers // len(shapes))
+    demands = [
+        Demand(
+            shape, _largest_batch(own), each, not all(t.has_reached(t.config.updates) for t in own)
+        )
+        for shape, own in shapes.items()
+    ]
+    found = zip(shapes.items(), capacities(demands), strict=True)
+    groups = [Group(shape, own, capacity, each) for (shape, own), capacity in found]
     return Plan(sweep, trials, groups, workers)
+
+
+def _largest_batch(trials: Sequence[Trial]) -> int:
+    return max(Counter(trial.batch for trial in trials).values())

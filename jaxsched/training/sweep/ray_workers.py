@@ -25,6 +25,8 @@ CACHE_OPTIONS = (
     "jax_compilation_cache_max_size",
     "jax_persistent_cache_min_compile_time_secs",
 )
+# A TPU of one chip and one process. Ray sets only the older names of these.
+ONE_CHIP = {"TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1", "TPU_PROCESS_BOUNDS": "1,1,1"}
 DIED = object()
 
 
@@ -48,7 +50,8 @@ class Actor:
             warnings.simplefilter("always", InputWarning)
             try:
                 if method == "train":
-                    _require_shared_folder(*arguments)
+                    trial = storage.as_path(arguments[0].orders[0].folder)
+                    SweepFolder(trial.parent.parent).require_visible()
                 result = method and getattr(self._worker, method)(*arguments)
             except InputError as error:
                 result = error
@@ -78,6 +81,8 @@ class RayWorkers:
         options = {name: jax.config.values[name] for name in CACHE_OPTIONS}
         if needs == {"num_cpus": 1}:
             options["jax_platforms"] = "cpu"
+        elif "resources" in needs:  # named, so that JAX fails instead of falling back on the CPU
+            options["jax_platforms"] = "tpu,cpu"
         self._ray, self._should_stop = ray, should_stop
         self._kind = ray.remote(max_concurrency=2, **needs)(Actor)
         self._arguments = ray.put(sweep), ray.put(files), options
@@ -86,19 +91,27 @@ class RayWorkers:
         self._slots = [self._start() for _ in range(self.count)]
 
     def ask(self, method: str, shape: Config, *arguments: Any) -> Any:
-        asked = None
-        while True:
-            if not asked and (idle := self._idle()):
-                asked = max(idle, key=lambda slot: shape in slot.compiled)
-                asked.owed = asked.actor.call.remote(method, shape, *arguments)
-            elif not asked and self._should_stop():
+        return self.ask_each(method, [(shape, *arguments)])[0]
+
+    def ask_each(self, method: str, questions: Sequence[tuple[Any, ...]]) -> list[Any]:
+        waiting = list(range(len(questions)))
+        asked: dict[Slot, int] = {}
+        answers: dict[int, Any] = {}
+        while waiting or asked:
+            while waiting and (idle := self._idle()):
+                shape, *arguments = questions[nth := waiting.pop(0)]
+                slot = max(idle, key=lambda slot: shape in slot.compiled)
+                slot.owed, asked[slot] = slot.actor.call.remote(method, shape, *arguments), nth
+                slot.compiled.add(shape)
+            if not asked and self._should_stop():
                 raise TrainingError("stopped while waiting for Ray to start a worker")
             for slot, answer in self._answers():
-                if slot is asked and answer is not DIED:
-                    return answer
-                if slot is asked:
-                    asked = None
+                if slot in asked and answer is DIED:
+                    waiting.append(asked.pop(slot))
                     self._count_death(f"the question {method!r}")
+                elif slot in asked:
+                    answers[asked.pop(slot)] = answer
+        return [answers[nth] for nth in range(len(questions))]
 
     def work_off(self, jobs: Jobs, require_lock: Callable[[], None]) -> None:
         stopping = False
@@ -179,18 +192,13 @@ class RayWorkers:
 
 
 def worker_needs(nodes: Sequence[dict[str, float]]) -> tuple[dict[str, Any], int]:
-    """What one worker takes (a GPU, a host's TPU chips or a core), and how many fit."""
+    """What one worker takes (a GPU, a TPU chip or a core), and how many fit.
+
+    Given all of a host's chips, a worker would wait for the other hosts of its slice. Given one,
+    Ray makes only that one visible to it.
+    """
     if gpus := int(sum(node.get("GPU", 0) for node in nodes)):
         return {"num_gpus": 1}, gpus
-    if chips := [node["TPU"] for node in nodes if node.get("TPU")]:
-        return {"resources": {"TPU": min(chips)}}, len(chips)
+    if chips := int(sum(node.get("TPU", 0) for node in nodes)):
+        return {"resources": {"TPU": 1}, "runtime_env": {"env_vars": ONE_CHIP}}, chips
     return {"num_cpus": 1}, max(1, int(sum(node.get("CPU", 0) for node in nodes)))
-
-
-def _require_shared_folder(job: Job) -> None:
-    folder = storage.as_path(job.orders[0].folder).parent.parent
-    if not storage.exists(SweepFolder(folder).config):
-        raise InputError(
-            f"{folder}: a worker cannot see this folder; on a cluster it must be on a shared "
-            "disk, or in an object store such as gs://bucket/sweep"
-        )

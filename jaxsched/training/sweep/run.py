@@ -1,43 +1,30 @@
-"""A whole sweep: plan, train, rank, test the best again, and write the results."""
+"""A whole sweep: plan, train, rank, test the best again, and write the results.
+
+Several hosts all run this, and come to the same decisions. The first writes the sweep's own files.
+"""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputWarning, Problem
-from jaxsched.training.run.config import Config
-from jaxsched.training.run.config_file import to_yaml
-from jaxsched.training.run.folder import GraphFiles, RunFolder
-from jaxsched.training.run.hosts import TrainingError
+from jaxsched.settings.user_code import Code
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.hosts import Hosts, TrainingError
+from jaxsched.training.run.loggers import Logging, Row
 from jaxsched.training.run.memory import explaining
-from jaxsched.training.sweep import leaderboard
-from jaxsched.training.sweep.folder import SweepFolder
+from jaxsched.training.run.mesh import Hardware
+from jaxsched.training.sweep import leaderboard, results, sampler
+from jaxsched.training.sweep.folder import SweepFolder, read_progress
 from jaxsched.training.sweep.jobs import Jobs, OnEnd, OnRow
-from jaxsched.training.sweep.leaderboard import Estimate, Standing
-from jaxsched.training.sweep.plan import Plan, make_plan
+from jaxsched.training.sweep.plan import Capacity, Demand, Plan, make_plan, shape_of
+from jaxsched.training.sweep.results import SweepResult
 from jaxsched.training.sweep.spec import Sweep
 from jaxsched.training.sweep.trial import Trial
 from jaxsched.training.sweep.workers import Workers, started
-
-
-@dataclass(frozen=True)
-class SweepResult:
-    """What a sweep found.
-
-    Attributes:
-        leaderboard: the settings, best first.
-        trials: all of them, in the order of their folders.
-        best: the winner's config; `None` if the sweep was stopped, or no setting finished.
-        test_graphs: how many fresh graphs the finalists played.
-    """
-
-    leaderboard: list[Standing]
-    trials: list[Trial]
-    best: Config | None = None
-    test_graphs: int = 0
 
 
 def run_sweep(
@@ -51,6 +38,7 @@ def run_sweep(
     trust_code: bool = False,
     ray: str | None = None,
     workers: int | None = None,
+    loggers: Sequence[Code] = (),
     on_plan: Callable[[Plan], object] | None = None,
     on_row: OnRow | None = None,
     on_end: OnEnd | None = None,
@@ -58,39 +46,52 @@ def run_sweep(
 ) -> SweepResult:
     """Run a sweep into a folder, as `jaxsched sweep` does.
 
-    `problems`, `validation` and `overwrite` are as in `run_training`. `trust_code` lets a resumed
-    sweep import code that only its folder names. `ray` is `local`, `auto` or `HOST:PORT`.
+    `problems`, `validation`, `overwrite` and `loggers` are as in `run_training`. `trust_code` lets
+    a resumed sweep import code that only its folder names. `ray` is `local`, `auto` or `HOST:PORT`.
     `on_row(trial, row)` gets each row of metrics once, when it is saved, and `on_end(trial)` each
     trial when it has finished, diverged or been dropped. Both are called in this thread.
     If `should_stop` returns true, the sweep saves and returns within seconds.
+
+    After `jax.distributed.initialize`, every host calls this with the same sweep and folder. Only
+    the first calls back and logs; any may ask to stop.
     """
     folder, files = SweepFolder(out), GraphFiles.of(sweep.config, problems, validation)
-    _check(sweep, folder, files, resume, overwrite)
-    with started(sweep, files, should_stop, ray, workers) as pool, folder.locked() as held:
-        folder.require_usable(sweep, files, resume, overwrite)
-        plan = _plan(sweep, folder.list_trials(sweep, files, resume, trust_code), pool)
+    hosts = Hosts() if ray else Hosts.joined()  # Ray's leader leaves the devices to its workers
+    with hosts.failing_together(), ExitStack() as stack:
+        hosts.first(lambda: _check(sweep, folder, files, resume, overwrite))
+        log = stack.enter_context(Logging(() if hosts.own else loggers, folder.name))
+        pool = stack.enter_context(started(sweep, files, should_stop, ray, workers))
+        held = (lambda: None) if hosts.own else stack.enter_context(folder.locked())
+        hosts.first(lambda: folder.require_usable(sweep, files, resume, overwrite))
+        stack.enter_context(explaining(sweep.config))
+        search = _Search(sweep, folder, files, pool, hosts)
+        plan = search.first_plan(resume, trust_code)
         if overwrite:
-            with explaining(sweep.config):
-                for group in plan.groups:
-                    pool.ask("try_out", group.shape, group.width, group.trials[0].config)
-            folder.clear()
-        folder.write(sweep, files, plan.trials)
-        jobs = Jobs(plan, on_row, on_end)
-        if on_plan:
-            on_plan(plan)
-        try:
-            with explaining(sweep.config):
-                pool.work_off(jobs, held)
-            result = SweepResult(leaderboard.rank(plan.trials), plan.trials)
-            if any(trial.status == "running" for trial in plan.trials):
-                return result
-            held()
-            return _conclude(result, plan, folder, pool, has_files=any(files))
-        except storage.StorageError as error:
-            raise TrainingError(
-                f"{error}. Only the updates since each trial's last checkpoint are lost; "
-                "--resume goes on from there"
-            ) from error
+            for group in plan.groups:
+                pool.ask("try_out", group.shape, group.width, group.trials[0].config)
+            hosts.first(folder.clear)
+
+        def row_saved(trial: Trial, row: Row) -> None:
+            log.log(trial.folder, trial.config, trial.metrics)
+            if on_row and not hosts.own:
+                on_row(trial, row)
+
+        def ended(trial: Trial) -> None:
+            log.end(trial.folder)
+            if on_end and not hosts.own:
+                on_end(trial)
+
+        while True:
+            search.write(plan)
+            jobs = Jobs(plan, row_saved, ended)
+            if on_plan and not hosts.own:
+                on_plan(plan)
+            with _keeping_checkpoints():
+                pool.work_off(jobs, lambda: hosts.first(held))
+                if _is_running(plan.trials) or not (added := search.next_trials(plan.trials)):
+                    hosts.first(held)
+                    return search.conclude(plan)
+            plan = search.plan(plan.trials + added)
 
 
 def plan_sweep(
@@ -104,79 +105,143 @@ def plan_sweep(
     trust_code: bool = False,
     ray: str | None = None,
     workers: int | None = None,
+    hardware: Hardware | None = None,
+    compiling: bool = True,
 ) -> Plan:
-    """What `run_sweep` would do. It trains nothing and writes nothing."""
+    """What `run_sweep` would do, here or on other `hardware`. It trains and leaves nothing."""
     folder, files = SweepFolder(out), GraphFiles.of(sweep.config, problems, validation)
-    _check(sweep, folder, files, resume, overwrite)
-    with started(sweep, files, lambda: False, ray, workers) as pool:
-        plan = _plan(sweep, folder.list_trials(sweep, files, resume, trust_code), pool)
+    hosts = Hosts() if ray else Hosts.joined()
+    with hosts.failing_together():
+        hosts.first(lambda: _check(sweep, folder, files, resume, overwrite))
+        with started(sweep, files, lambda: False, ray, workers, hardware) as pool:
+            search = _Search(sweep, folder, files, pool, hosts, compiling)
+            plan = search.first_plan(resume, trust_code)
     Jobs(plan, None, None)  # marks the trials that have ended
     return plan
+
+
+@dataclass
+class _Search:
+    """The steps that all hosts take together."""
+
+    sweep: Sweep
+    folder: SweepFolder
+    files: GraphFiles
+    pool: Workers
+    hosts: Hosts
+    compiling: bool = True
+
+    def first_plan(self, resume: bool, trust_code: bool) -> Plan:
+        if resume and self.hosts.first(lambda: storage.exists(self.folder.config)):
+            self._require_shared_folder()
+        trials = self.folder.list_trials(self.sweep, self.files, resume, trust_code)
+        if resume:
+            self._read_progress(trials)
+        if self.sweep.sampler == "optuna" and not self._drawn(trials):
+            trials += self.next_trials(trials)
+        return self.plan(trials)
+
+    def plan(self, trials: list[Trial]) -> Plan:
+        return make_plan(self.sweep, trials, self._capacities, self.pool.count)
+
+    def write(self, plan: Plan) -> None:
+        self.hosts.first(lambda: self.folder.write(self.sweep, self.files, plan.trials))
+        self._require_shared_folder()
+
+    def next_trials(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Optuna's next batch, if there is one."""
+        sweep = self.sweep
+        if sweep.sampler != "optuna" or (drawn := self._drawn(trials)) >= sweep.samples:
+            return []
+        count = sweep.batch or self._batch_size()
+        if not drawn and count >= sweep.samples and not self.hosts.own:
+            message = "all draws are in one batch, so Optuna learns nothing; raise sweep.samples"
+            warnings.warn(message, InputWarning, stacklevel=2)
+        draws = self.hosts.first(lambda: sampler.next_draws(sweep, trials, count))
+        batch = max(trial.batch for trial in trials) + 1 if drawn else 0
+        return self.folder.more_trials(sweep, self.files, trials, draws, batch)
+
+    def conclude(self, plan: Plan) -> SweepResult:
+        result = SweepResult(leaderboard.rank(plan.trials), plan.trials)
+        self.hosts.first(lambda: results.write_tables(result, self.sweep, self.folder))
+        if _is_running(plan.trials):
+            return result
+        graphs, tested = self.hosts.first(lambda: self._test(result, plan))
+        result = results.with_tests(result, self.sweep, graphs, tested)
+        self.hosts.first(lambda: results.write_verdict(result, tested, self.folder))
+        return result
+
+    def _drawn(self, trials: Sequence[Trial]) -> int:
+        return len(sampler.draws_in(self.sweep, [trial.setting for trial in trials]))
+
+    def _batch_size(self) -> int:
+        """One pack on each worker."""
+        sweep, workers = self.sweep, self.pool.count
+        shape = shape_of(sweep.config_for(next(sweep.settings())))
+        trials = -(-sweep.samples // sampler.FEWEST_BATCHES) * sweep.trials_a_draw
+        [capacity] = self._capacities([Demand(shape, trials, workers)])
+        lanes = capacity.lanes * workers
+        return max(1, lanes * min(capacity.most, -(-trials // lanes)) // sweep.trials_a_draw)
+
+    def _capacities(self, demands: list[Demand]) -> list[Capacity]:
+        asked = [(*one[:-1], one.measure and self.compiling) for one in demands]
+        return self.pool.ask_each("capacity", asked)
+
+    def _read_progress(self, trials: list[Trial]) -> None:
+        shares = self.hosts.gather(read_progress(self.hosts.share(trials), self.folder))
+        for host, found in enumerate(shares):
+            for trial, own in zip(Hosts(host, len(shares)).share(trials), found, strict=True):
+                trial.status, trial.update, trial.metrics = own
+        if self.sweep.pbt:  # a population goes on from the save that all its trials completed
+            least: dict[object, float] = {}
+            for trial in trials:
+                shape, saved = shape_of(trial.config), trial.update if trial.metrics else -1
+                least[shape] = min(least.get(shape, saved), saved)
+            for trial in trials:
+                common = least[shape_of(trial.config)]
+                trial.metrics = [row for row in trial.metrics if row["update"] <= common]
+                trial.update = int(max(common, 0))
+
+    def _require_shared_folder(self) -> None:
+        if self.hosts.own:
+            self.folder.require_visible()
+        self.hosts.gather(None)
+
+    def _test(self, result: SweepResult, plan: Plan) -> tuple[int, dict[str, float]]:
+        """How many fresh graphs the finalists played, and each trial's score on them."""
+        config, graphs, scores = self.sweep.config, 0, {}
+        has_fresh = config.noise or not (any(self.files) or config.fixed_graphs)
+        finished = [one for one in result.leaderboard if one.status == "finished" and has_fresh]
+        trials = {trial for one in finished[: self.sweep.finalists] for trial in one.sound}
+        for group in plan.groups:
+            if own := {trial.name: trial.folder for trial in group.trials if trial in trials}:
+                graphs, means = self.pool.ask("test", group.shape, group.width, [*own.values()])
+                scores.update(zip(own, means, strict=True))
+        return graphs, scores
 
 
 def _check(
     sweep: Sweep, folder: SweepFolder, files: GraphFiles, resume: bool, overwrite: bool
 ) -> None:
     folder.require_usable(sweep, files, resume, overwrite)
+    if sweep.sampler == "optuna":
+        sampler.require_optuna()
     configs = [sweep.config_for(setting) for setting in sweep.settings()]
     if not sweep.config.noise and any(config.noise for config in configs):
         message = "trials that train under noise are ranked without it, unless the config sets it"
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warnings.warn(message, InputWarning, stacklevel=5)
 
 
-def _plan(sweep: Sweep, trials: list[Trial], pool: Workers) -> Plan:
-    return make_plan(sweep, trials, partial(pool.ask, "capacity"), pool.count)
+def _is_running(trials: Sequence[Trial]) -> bool:
+    return any(trial.status == "running" for trial in trials)
 
 
-def _conclude(
-    result: SweepResult, plan: Plan, folder: SweepFolder, pool: Workers, has_files: bool
-) -> SweepResult:
-    config, standings = plan.sweep.config, result.leaderboard
-    finished = [standing for standing in standings if standing.status == "finished"]
-    has_fresh = config.noise or not (has_files or config.fixed_graphs)
-    finalists = finished[: plan.sweep.finalists] if has_fresh else []
-    graphs, tested = _test({trial for one in finalists for trial in one.sound}, plan, pool)
-    ratios = [[tested[trial.name] for trial in one.sound] for one in finalists]
-    for place, own in enumerate(ratios):
-        estimate = Estimate.of(own, ratios[0] if place else None)
-        standings[place] = replace(standings[place], test=estimate)
-    storage.write(folder.leaderboard, leaderboard.leaderboard_csv(standings))
-    storage.write(folder.trial_table, leaderboard.trials_csv(standings, tested))
-    _draw_curves(standings, folder)
-    if not finished:
-        return result
-    winner = min(finished[0].sound, key=Trial.score)
-    best = replace(
-        winner.config, seed=config.seed, shards=winner.setting.get("shards", config.shards)
-    )
-    storage.write(folder.best, to_yaml(best))
-    with storage.local_copy(RunFolder(winner.folder).policy) as policy:
-        storage.write(folder.policy, policy.read_bytes())
-    return replace(result, best=best, test_graphs=graphs)
-
-
-def _test(trials: set[Trial], plan: Plan, pool: Workers) -> tuple[int, dict[str, float]]:
-    graphs = 0
-    ratios: dict[str, float] = {}
-    for group in plan.groups:
-        if own := {trial.name: trial.folder for trial in group.trials if trial in trials}:
-            graphs, means = pool.ask("test", group.shape, group.width, list(own.values()))
-            ratios.update(zip(own, means, strict=True))
-    return graphs, ratios
-
-
-def _draw_curves(standings: Sequence[Standing], folder: SweepFolder) -> None:
-    from jaxsched.report.plots.sweep_curves import Entry, save_sweep_curves
-
-    keys = leaderboard.axis_keys(standings)
-    entries = [
-        Entry(
-            dict(zip(keys, leaderboard.cells(one.setting, keys), strict=True)),
-            [trial.metrics for trial in one.sound],
-            one.validation.mean,
-            one.status == "finished",
-        )
-        for one in standings
-    ]
-    with storage.local_output(folder.curves) as file:
-        save_sweep_curves(entries, file)
+@contextmanager
+def _keeping_checkpoints() -> Iterator[None]:
+    try:
+        yield
+    except storage.StorageError as error:
+        raise TrainingError(
+            f"{error}. Only the updates since each trial's last checkpoint are lost; "
+            "--resume goes on from there"
+        ) from error

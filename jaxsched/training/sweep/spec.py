@@ -1,6 +1,6 @@
 """What a sweep tries. Reading it needs no JAX."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import inf, prod
@@ -8,11 +8,20 @@ from typing import Any
 
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError
+from jaxsched.problem.errors import suggestion
 from jaxsched.training.run.config import Config
-from jaxsched.training.run.config_file import Settings, merged, set_value, to_config, to_settings
+from jaxsched.training.run.config_file import (
+    Settings,
+    merged,
+    set_value,
+    storable,
+    to_config,
+    to_settings,
+)
 from jaxsched.training.sweep.axes import Axis, plain, shown, to_axis
 
 MOST_TRIALS = 100_000
+SAMPLERS = "random", "optuna"
 SHARED = (
     *("chunk", "validation_graphs", "graphs", "validation", "validation_share", "init"),
     *("checkpoint_seconds", "checkpoints_kept"),
@@ -34,10 +43,14 @@ class Sweep:
         halving: at each rung, one setting in this many goes on. 0 keeps them all.
         halving_after: the first rung's update; 0 is `config.chunk`. Each next one is `halving`
             times later.
+        sampler: `optuna` draws the random axes in batches, each in the light of those before.
+        batch: the draws in one of those; 0 suits the devices.
+        pbt: the updates between two steps of population-based training; 0 has none.
+        pbt_share: of the settings, which each step replaces by copies of as many of the best.
         finalists: how many of the best settings are tested on fresh graphs.
         test_graphs: how many fresh graphs, rounded up to a multiple of `config.validation_graphs`.
         per_device: the most trials that one device runs at once; 0 suits the device.
-        memory_gb: what they may take on one device; 0 is half of what it has.
+        memory_gb: what they may take on one device; 0 suits the device.
     """
 
     config: Config = field(default_factory=Config)
@@ -52,6 +65,10 @@ class Sweep:
     test_graphs: int = 1024
     per_device: int = 0
     memory_gb: float = 0.0
+    sampler: str = "random"
+    batch: int = 0
+    pbt: int = 0
+    pbt_share: float = 0.25
 
     def __post_init__(self) -> None:
         for name in ("axes", "also", "seeds"):
@@ -66,6 +83,7 @@ class Sweep:
         for axis in self._axes()[1]:  # a bad value is refused whether or not it is drawn
             for value in axis.values:
                 self.config_for({axis.key: value})
+        self._require_one_search()
 
     @property
     def size(self) -> int:
@@ -81,10 +99,28 @@ class Sweep:
             return list(range(self.config.seed, self.config.seed + self.seeds))
         return list(dict.fromkeys(self.seeds))
 
-    def settings(self) -> Iterator[Settings]:
+    @property
+    def random_axes(self) -> list[Axis]:
+        return self._axes()[1]
+
+    @property
+    def perturbed_axes(self) -> list[Axis]:
+        """Those that population-based training moves along."""
+        return [axis for axes in self._axes() for axis in axes if axis.key.startswith("ppo.")]
+
+    @property
+    def trials_a_draw(self) -> int:
+        return prod(len(axis.values) for axis in self._axes()[0]) * len(self.seed_list)
+
+    def random_draws(self) -> Iterator[Settings]:
         grid, drawn = self._axes()
         for sample in range(self.samples if drawn else int(bool(grid or not self.also))):
-            draws = {axis.key: axis.draw(self.sample_seed, sample) for axis in drawn}
+            yield {axis.key: axis.draw(self.sample_seed, sample) for axis in drawn}
+
+    def settings(self, given: Iterable[Settings] | None = None) -> Iterator[Settings]:
+        """Each of the `given` or else random draws, at each point of the grid; then `also`."""
+        grid = self._axes()[0]
+        for draws in self.random_draws() if given is None else given:
             for values in product(*(axis.values for axis in grid)):
                 point = draws | {axis.key: value for axis, value in zip(grid, values, strict=True)}
                 yield {key: point[key] for key in self.axes}
@@ -123,7 +159,9 @@ class Sweep:
         return [a for a in axes if a.kind == "grid"], [a for a in axes if a.kind != "grid"]
 
     def _require_numbers(self) -> None:
-        least = dict.fromkeys(("sample_seed", "halving", "halving_after", "per_device"), 0)
+        least = dict.fromkeys(
+            ("sample_seed", "halving", "halving_after", "per_device", "batch", "pbt"), 0
+        )
         for name, low in (least | {"samples": 1, "finalists": 0, "test_graphs": 1}).items():
             if type(value := getattr(self, name)) is not int or value < low:
                 raise InputError(f"sweep.{name} is {value!r}; give a whole number, {low} or more")
@@ -134,10 +172,38 @@ class Sweep:
             raise InputError(f"sweep.seeds is {self.seeds!r}; give how many, or a list of seeds")
         if self.halving == 1:
             raise InputError("sweep.halving is 1; give 2 or more, or 0 to keep every setting")
-        if self.halving and self.halving_after % self.config.chunk:
+        for name in ("halving_after",) * bool(self.halving) + ("pbt",):
+            if (updates := getattr(self, name)) % self.config.chunk:
+                raise InputError(
+                    f"sweep.{name} ({updates}) must be a multiple of chunk "
+                    f"({self.config.chunk}), which is when trials are validated"
+                )
+        if type(self.pbt_share) is not float or not 0 < self.pbt_share <= 0.5:
+            raise InputError(f"sweep.pbt_share is {self.pbt_share!r}; give above 0, up to 0.5")
+
+    def _require_one_search(self) -> None:
+        if self.sampler not in SAMPLERS:
+            advice = suggestion(str(self.sampler), SAMPLERS)
+            raise InputError(f"unknown sweep.sampler {self.sampler!r}: {advice}")
+        if self.sampler == "optuna":
+            if not (values := [list(axis.values) for axis in self.random_axes]):
+                raise InputError("Optuna needs an axis that is choice, uniform or log_uniform")
+            if storable(values) != values:
+                raise InputError("Optuna's draws are stored, so write each object as module:Name")
+        elif self.batch:
+            raise InputError("sweep.batch is for the sampler 'optuna'")
+        if not self.pbt:
+            return
+        if self.halving or self.sampler != "random":
+            raise InputError("sweep.pbt goes with neither halving nor Optuna")
+        if not self.perturbed_axes or self.size < 2 * len(self.seed_list):
+            raise InputError("sweep.pbt needs 2 or more settings, and an axis such as ppo.clip")
+        if any("updates" in setting for setting in (self.axes, *self.also)):
+            raise InputError("under sweep.pbt, all trials have the same number of updates")
+        if self.pbt >= self.config.updates:
             raise InputError(
-                f"sweep.halving_after ({self.halving_after}) must be a multiple of chunk "
-                f"({self.config.chunk}), which is when trials are validated"
+                f"sweep.pbt ({self.pbt}) must be under updates ({self.config.updates}), or "
+                "nothing is ever copied"
             )
 
     def _require_comparable(self, config: Config) -> None:

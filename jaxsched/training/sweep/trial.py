@@ -11,6 +11,7 @@ from jaxsched.training.run.config_file import Settings
 from jaxsched.training.run.folder import score
 
 Status = Literal["running", "finished", "dropped", "diverged"]
+PARENT = "parent"  # in a row: the setting whose weights the trial began its generation with
 
 
 @dataclass(eq=False)
@@ -26,6 +27,7 @@ class Trial:
         update: how many updates are done and saved.
         metrics: the rows of its `metrics.jsonl`.
         worker: `HOST:PID` of the process that last trained it in this call.
+        batch: of Optuna's draws, from 0.
     """
 
     name: str
@@ -37,6 +39,13 @@ class Trial:
     update: int = 0
     metrics: list[dict[str, float]] = field(default_factory=list, repr=False)
     worker: str = ""
+    batch: int = 0
+
+    @property
+    def last_setting(self) -> Settings:
+        """With the numbers that population-based training has given it since."""
+        row = self.metrics[-1] if self.metrics else {}
+        return self.setting | {key: row[key] for key in row if key.startswith("ppo.")}
 
     def score(self, until: float = inf) -> float:
         """Of its best policy up to an update: the validation ratio, or your own cost."""

@@ -1,0 +1,201 @@
+"""Where rows of metrics go besides `metrics.jsonl`: TensorBoard, Weights & Biases, or your own."""
+
+import hashlib
+import json
+import os
+import struct
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from jaxsched.formats import storage
+from jaxsched.problem import InputError, InputWarning
+from jaxsched.settings import user_code
+from jaxsched.training.run.config import Config
+from jaxsched.training.run.config_file import Settings, storable
+from jaxsched.training.run.folder import RunFolder
+
+Row = dict[str, float]
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    """A run's folder, its config as plain data, and the name of its sweep if it is a trial."""
+
+    folder: str
+    config: Settings = field(default_factory=dict)
+    sweep: str | None = None
+
+    @property
+    def name(self) -> str:
+        return storage.as_path(self.folder).name
+
+
+class Logger(Protocol):
+    """Made for each run or trial, as `Name(run)` with a `LoggedRun`."""
+
+    def log(self, rows: Sequence[Row]) -> None:
+        """The new rows. After a resume, the first call has the earlier ones too."""
+
+    def close(self) -> None: ...
+
+
+class TensorBoard:
+    """Events in the run's folder. It keeps no file open and runs no thread."""
+
+    def __init__(self, run: LoggedRun) -> None:
+        self._folder = RunFolder(run.folder).events
+        self._file = self._folder / f"events.out.tfevents.{int(time.time())}.jaxsched"
+        self._began: float | None = None
+
+    def log(self, rows: Sequence[Row]) -> None:
+        if self._began is not None:
+            storage.append(self._file, _records(rows, self._began))
+            return
+        self._began = time.time() - (rows[-1].get("seconds", 0) if rows else 0)
+        storage.remove(self._folder)
+        header = _record(Event(wall_time=self._began, file_version="brain.Event:2"))
+        storage.write(self._file, header + _records(rows, self._began))
+
+    def close(self) -> None:
+        pass
+
+
+class WeightsAndBiases:
+    """One W&B run, which a resume goes on with. The `WANDB_*` variables apply."""
+
+    def __init__(self, run: LoggedRun) -> None:
+        self._about, self._run, self._step = run, None, 0
+
+    @staticmethod
+    def require_usable() -> None:
+        try:
+            import wandb
+        except ImportError:
+            raise InputError("the logger wandb needs: pip install 'jaxsched[wandb]'") from None
+        try:
+            if wandb.setup().settings.mode in ("online", "run", "shared"):
+                wandb.login()
+        except wandb.Error as error:
+            raise InputError(f"wandb: {error}; log in, or set WANDB_MODE=offline") from None
+
+    def log(self, rows: Sequence[Row]) -> None:
+        self._run = run = self._run or self._started(rows[0])
+        for row in rows:
+            if row["update"] >= self._step:
+                run.log(row, step=int(row["update"]), commit=True)
+
+    def close(self) -> None:
+        if self._run:
+            self._run.finish()
+
+    def _started(self, first: Row) -> Any:
+        import wandb
+
+        about = self._about
+        # The first row's seconds tell a run from an earlier one that it has overwritten.
+        identity = hashlib.sha256(json.dumps([about.folder, first], sort_keys=True).encode())
+        run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT") or "jaxsched",
+            id=identity.hexdigest()[:16],
+            name=about.name,
+            group=about.sweep,
+            config=about.config,
+            resume="allow",
+            reinit="create_new",
+            settings=wandb.Settings(silent=True, console="off", x_disable_stats=bool(about.sweep)),
+        )
+        self._step = run.starting_step
+        return run
+
+
+def logger_kinds(names: Sequence[user_code.Code]) -> list[Callable[[LoggedRun], Logger]]:
+    """Those that the names give, apart from TensorBoard, which every run has."""
+    kinds: list[Any] = []
+    for name in dict.fromkeys(names):
+        user_code.require_code("logger", name, ("tensorboard", "wandb"))
+        if name == "wandb":
+            WeightsAndBiases.require_usable()
+            kinds.append(WeightsAndBiases)
+        elif name != "tensorboard":
+            kinds.append(user_code.resolve(name))
+    return kinds
+
+
+class Logging:
+    """Feeds loggers from one thread of its own, so that no device waits for a server."""
+
+    def __init__(self, names: Sequence[user_code.Code], sweep: str | None = None) -> None:
+        self._kinds, self._sweep, self._thread = logger_kinds(names), sweep, ThreadPoolExecutor(1)
+        self._open: dict[str, list[Logger]] = {}
+        self._told: dict[str, float] = {}
+        self._failures: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for folder in self._told:
+            self.end(folder)
+        self._thread.shutdown()
+
+    def log(self, folder: str, config: Config, rows: Sequence[Row]) -> None:
+        """`rows` are all so far."""
+        new = [dict(row) for row in rows if row["update"] > self._told.get(folder, -1)]
+        if new and self._kinds:
+            self._told[folder] = new[-1]["update"]
+            self._thread.submit(self._log, folder, config, new)
+
+    def end(self, folder: str) -> None:
+        if folder in self._told:
+            self._thread.submit(self._close, folder)
+
+    def _log(self, folder: str, config: Config, rows: Sequence[Row]) -> None:
+        if folder not in self._open:
+            self._open[folder] = []
+            for kind in self._kinds:
+                with self._warning():
+                    run = LoggedRun(folder, storable(config), self._sweep)
+                    self._open[folder].append(kind(run))
+        for logger in self._open[folder]:
+            with self._warning():
+                logger.log(rows)
+
+    def _close(self, folder: str) -> None:
+        for logger in self._open.pop(folder, ()):
+            with self._warning():
+                logger.close()
+
+    @contextmanager
+    def _warning(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a tracker's trouble must not end a training
+            if (cause := f"{type(error).__name__}: {error}") not in self._failures:
+                self._failures.add(cause)
+                message = f"a logger failed, and training goes on: {cause}"
+                warnings.warn(message, InputWarning, stacklevel=1)
+
+
+def _records(rows: Sequence[Row], began: float) -> bytes:
+    def event(row: Row) -> Event:
+        values = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "update"]
+        moment = began + row.get("seconds", 0)
+        return Event(wall_time=moment, step=int(row["update"]), summary=Summary(value=values))
+
+    return b"".join(_record(event(row)) for row in rows)
+
+
+def _record(event: Event) -> bytes:
+    """TFRecord: the length, then the data, each followed by its checksum."""
+    data = event.SerializeToString()
+    parts = struct.pack("<Q", len(data)), data
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

@@ -12,8 +12,10 @@ from typing import Literal
 
 import tyro
 from compiler_check import compilers
+from compiler_check.compilers import TARGETS
 from compiler_check.counts import Counts
-from compiler_check.targets import TARGETS, Target
+
+from jaxsched.training.run.targets import Target
 
 SHOWN_LOOPS = 3
 
@@ -52,11 +54,11 @@ def check(target: Target, options: Options) -> int:
             compilers.install(target.platform)
         compilers.require(target.platform)
     except compilers.CompilerError as error:
-        print(f"{target.name}: {error}", file=sys.stderr)
+        print(f"{target.chip}: {error}", file=sys.stderr)
         return 2
     names = [name for name in CASES if any(fnmatch(name, pattern) for pattern in options.cases)]
     if names:
-        print(f"\n| {target.name}, JAX {version('jax')} | Kernels | Host reads |", end=" ")
+        print(f"\n| {target.chip}, JAX {version('jax')} | Kernels | Host reads |", end=" ")
         print("Busiest loops: passes x kernels |\n|---|--:|--:|---|", flush=True)
     status = 0
     for name in names:

@@ -5,6 +5,7 @@ commands are run after the first, and the rest count as their mean: `--repeats 6
 """
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,9 @@ def race(folder: Path, repeats: int) -> dict[str, Any]:
     )
     apart = first + fmean(later) * (len(trials) - 1)
     dry_run = [sys.executable, "-m", "jaxsched", "sweep", folder / "small.yaml", "--dry-run"]
-    plan = subprocess.check_output([*dry_run, "--out", folder / "dry"], text=True).splitlines()
+    cached = os.environ | {"JAXSCHED_CACHE": str(folder / "sweep_cache")}
+    dry_run += "--out", folder / "dry"
+    plan = subprocess.check_output(dry_run, env=cached, text=True).splitlines()
     at_once, rate = int(plan[3].split()[2]), _rate(trials)
     return {
         "sweep": together

@@ -6,44 +6,44 @@ import shutil
 import subprocess
 import sys
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from compiler_check.counts import Counts
-from compiler_check.targets import MODULES, VARIABLES, Target, requirements
+from jaxsched.training.run.targets import Target, compiler_folder, has_compiler
 
 SCRIPTS = Path(__file__).resolve().parents[1]
 # Each of these would have another program compiled than the one that users get.
 NOT_INHERITED = "XLA_FLAGS", "JAXSCHED_OPS", "JAX_DISABLE_MOST_OPTIMIZATIONS"
+TARGETS = {
+    name.partition(":")[0]: Target.named(name)
+    for name in ("h100:1x1", "v4:2x2x1", "v5e:2x2", "v5p:2x2x1", "v6e:2x2")
+}
 
 
 class CompilerError(Exception):
     """A compiler is missing, or did not turn a program into what it should."""
 
 
-def folder(platform: str) -> Path:
-    """Apart from JAX, which would otherwise look for such a device in every process."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    name = f"{platform}-jax-{version('jax')}-{sys.implementation.cache_tag}"
-    return caches / "jaxsched-compilers" / name
-
-
-def is_installed(platform: str) -> bool:
-    return PathFinder.find_spec(MODULES[platform], [str(folder(platform)), *sys.path]) is not None
+def requirements(platform: str) -> list[str]:
+    """The packages that hold the compiler for the installed JAX."""
+    if platform == "gpu":
+        return [f"jax-cuda13-{part}=={version('jax')}" for part in ("pjrt", "plugin")]
+    listed = (line.partition(";")[0].strip() for line in requires("jax") or ())
+    return [next(line for line in listed if line.startswith("libtpu"))]
 
 
 def require(platform: str) -> None:
-    if not is_installed(platform):
+    if not has_compiler(platform):
         wanted = " ".join(requirements(platform))
         raise CompilerError(f"{wanted} is missing; scripts/check_accelerators.py has --install")
 
 
 def install(platform: str) -> None:
-    if is_installed(platform):
+    if has_compiler(platform):
         return
-    wanted, home = requirements(platform), folder(platform)
+    wanted, home = requirements(platform), compiler_folder(platform)
     home.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=home.parent) as scratch:  # so that no half of one is ever found
         pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{scratch}/new"]
@@ -67,14 +67,13 @@ def without_network() -> tuple[str, ...]:
 
 
 def compile_case(target: Target, case: str, most_host_reads: int | None) -> Counts:
-    paths = [folder(target.platform), SCRIPTS.parent, SCRIPTS, os.environ.get("PYTHONPATH")]
+    paths = [SCRIPTS.parent, SCRIPTS, os.environ.get("PYTHONPATH")]
     variables = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
-    variables |= VARIABLES[target.platform] | {
+    variables |= {
         "JAX_PLATFORMS": "cpu",
-        "JAX_ENABLE_COMPILATION_CACHE": "false",
         "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
     }
-    command = [*without_network(), sys.executable, "-m", "compiler_check.worker", target.name, case]
+    command = [*without_network(), sys.executable, "-m", "compiler_check.worker", str(target), case]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode:
         lines = done.stderr.splitlines()

@@ -7,13 +7,13 @@ import jax
 
 from compiler_check.cases import CASES
 from compiler_check.counts import count
-from compiler_check.targets import TARGETS
 from jaxsched.env.ops import on_platform
+from jaxsched.training.run.targets import Target
 
 
 def main(target_name: str, case: str) -> None:
-    target = TARGETS[target_name]
-    there = jax.sharding.SingleDeviceSharding(target.device())
+    target = Target.named(target_name)
+    there = jax.sharding.SingleDeviceSharding(target.devices()[0])
     with on_platform(target.platform):
         function, arguments = CASES[case].build()
         compiled = jax.jit(function, in_shardings=there).lower(*arguments).compile()

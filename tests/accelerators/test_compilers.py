@@ -4,9 +4,11 @@ import jax
 import pytest
 from compiler_check import compilers
 from compiler_check.cases import CASES
+from compiler_check.compilers import TARGETS
 from compiler_check.counts import count
-from compiler_check.targets import TARGETS
 from jax import lax
+
+from jaxsched.training.run import targets
 
 
 def compiled(target_name, case):
@@ -45,7 +47,7 @@ def test_loops_of_unknown_length_and_branches_count_as_host_reads():
 def test_a_registry_without_the_compiler_is_named_and_leaves_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setitem(compilers.MODULES, "tpu", "a_module_that_nobody_has")
+    monkeypatch.setitem(targets.MODULES, "tpu", "a_module_that_nobody_has")
     with pytest.raises(compilers.CompilerError, match="pip could not install libtpu"):
         compilers.install("tpu")
     with pytest.raises(compilers.CompilerError, match=r"libtpu.* is missing"):

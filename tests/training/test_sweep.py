@@ -144,8 +144,7 @@ def test_a_trial_equals_the_same_trial_alone(unbroken, tmp_path):
 def test_numbers_share_one_compilation_whose_memory_was_foreseen(unbroken):
     program = updater_of(shape_of(unbroken.trials[0].config))
     assert [width for width in range(1, 11) if not program.is_new(width)] == [2]
-    runs = [(program.start(0), unbroken.trials[0].config)]
-    sizes = program.lower(2, runs).compile().memory_analysis()
+    sizes = program.lower(2).compile().memory_analysis()
     taken = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
     assert taken <= 2 * estimate(program.task, 1).update <= 4 * taken
 
@@ -171,7 +170,7 @@ def test_a_stopped_sweep_goes_on_in_an_object_store(sweep, unbroken, store):
     log, out = Log(), "gs://bucket/sweep"
     few = replace(sweep, config=replace(sweep.config, checkpoint_seconds=60))
     few = replace(few, axes=sweep.axes | {"noise.cv": [0.1]})
-    asked = iter([False] * 3)
+    asked = iter([False] * 4)
     first = run_sweep(few, out, should_stop=lambda: next(asked, True), **log.callbacks)
     assert first.best is None and 0 < first.trials[0].update < 8
     second = run_sweep(few, out, resume=True, **log.callbacks)
@@ -217,7 +216,7 @@ def test_what_would_lose_or_mix_results_is_refused(sweep, copy, tmp_path):
     with pytest.raises(InputError, match="other graphs"):
         run_sweep(sweep, copy, resume=True, problems=[make_problem([[1, 2]], [])])
     with pytest.raises(InputError, match="one trial takes about"):
-        run_sweep(replace(sweep, memory_gb=1e-6), copy, resume=True)
+        run_sweep(replace(sweep, seeds=[6], memory_gb=1e-6), copy, resume=True)
     (tmp_path / "best.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"would replace best\.yaml"):
         run_sweep(sweep, tmp_path)

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -25,7 +26,8 @@ def read(tmp_path, text):
 
 def planned(tmp_path, sweep, lanes=1, most=4, workers=1, decisions=1):
     trials = SweepFolder(tmp_path / "out").list_trials(sweep, GraphFiles(), resume=False)
-    return make_plan(sweep, trials, lambda _: Capacity("", lanes, most, 1, decisions), workers)
+    capacity = Capacity("", lanes, most, decisions)
+    return make_plan(sweep, trials, lambda asked: [capacity] * len(asked), workers)
 
 
 def reports(job, quality):
@@ -193,7 +195,10 @@ def test_the_leaderboard_agrees_with_scipy(tmp_path):
         )
 
 
-def test_a_worker_takes_a_gpu_a_tpu_host_or_a_core():
+def test_a_worker_takes_a_gpu_a_tpu_chip_or_a_core():
     assert worker_needs([{"CPU": 8}, {"CPU": 8, "GPU": 4}]) == ({"num_gpus": 1}, 4)
-    assert worker_needs([{"CPU": 8}, {"TPU": 4}, {"TPU": 4}]) == ({"resources": {"TPU": 4}}, 2)
+    assert worker_needs([{"CPU": 8}, {"TPU": 4}, {"TPU": 4}]) == (
+        {"resources": {"TPU": 1}, "runtime_env": ANY},
+        8,
+    )
     assert worker_needs([{"CPU": 2}, {"CPU": 3}]) == ({"num_cpus": 1}, 5)

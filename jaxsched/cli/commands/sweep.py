@@ -1,19 +1,19 @@
 """`jaxsched sweep`: many trainings in, a leaderboard out."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
-from jaxsched.cli.backend import MOST_CPU_DEVICES, prepare_backend
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.cluster import ClusterOptions, on_all_hosts
 from jaxsched.cli.options.training import FAILED, TERMINATED, TrainingOptions
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError
-from jaxsched.solvers.budget import usable_cores
 from jaxsched.training.run.folder import GraphFiles
-from jaxsched.training.run.pacing import termination
+from jaxsched.training.run.targets import Target
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.spec import Sweep
 from jaxsched.training.sweep.sweep_file import (
@@ -24,6 +24,8 @@ from jaxsched.training.sweep.sweep_file import (
     to_sweep,
 )
 
+COMPILING = "compiling each group, to see how many trials fit a device"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TrainingOptions):
@@ -31,49 +33,86 @@ class Options(TrainingOptions):
 
     config: Annotated[Unset[Positional[str | None]], arg(metavar="[CONFIG]")] = None
     """A training config with a section `sweep`. On --resume, the folder's own if left out."""
-    dry_run: bool = False
-    """Print the trials, the compilations and the memory, and stop."""
     ray: Annotated[Unset[str | None], arg(metavar="ADDRESS")] = None
     """Work on Ray: `local` starts one; `auto` or HOST:PORT joins one."""
     workers: Unset[int | None] = None
-    """How many workers Ray has. By default, one for each GPU, TPU host or else core."""
+    """How many workers Ray has. By default, one for each GPU, TPU chip or else core."""
 
 
 def run(options: Options) -> int:
-    folder = SweepFolder(options.out)
-    sweep, files = _resolve(options, folder.stored_sweep() if options.resume else None)
-    folder.require_usable(sweep, files, options.resume, options.overwrite)
-    prepare_backend(min(usable_cores(), MOST_CPU_DEVICES))
-    from jaxsched.cli.output.sweep_progress import SweepProgress
-    from jaxsched.cli.output.sweep_text import leaderboard_lines, plan_lines, verdict
-    from jaxsched.training.run.hosts import TrainingError
-    from jaxsched.training.sweep.run import plan_sweep, run_sweep
+    folder, target = SweepFolder(options.out), options.checked_target()
+    if options.ray and (target or options.cluster != ClusterOptions()):
+        raise InputError("--ray goes with neither --target nor the options for several hosts")
+    read = partial(_inputs, options, folder)
+    with on_all_hosts(options.cluster, not options.dry_run, read, settings_of, to_sweep) as (
+        sweep,
+        files,
+        stop,
+    ):
+        from jaxsched.training.run.hosts import TrainingError, is_first
 
-    how: dict[str, Any] = {"problems": files.training, "validation": files.validation}
-    for name in ("resume", "overwrite", "trust_code", "ray", "workers"):
-        how[name] = getattr(options, name)
+        how: dict[str, Any] = {"problems": files.training, "validation": files.validation}
+        for name in ("resume", "overwrite", "trust_code", "ray", "workers"):
+            how[name] = getattr(options, name)
+        try:
+            if options.dry_run:
+                status, lines = 0, _plan(options, sweep, target, how)
+            else:
+                status, lines = _sweep(options, sweep, folder, how | {"should_stop": stop})
+        except TrainingError as error:
+            report_error(error)
+            return FAILED
+        if lines and (options.ray or is_first()):
+            print(*lines, sep="\n")
+        return status
+
+
+def _plan(options: Options, sweep: Sweep, target: Target | None, how: dict[str, Any]) -> list[str]:
+    from jaxsched.cli.output.sweep_text import plan_lines
+    from jaxsched.training.run.mesh import Hardware
+    from jaxsched.training.sweep.run import plan_sweep
+
+    hardware, compiling = Hardware.of(target) if target else None, not options.no_compile
+    if compiling:
+        say(COMPILING)
+    plan = plan_sweep(sweep, options.out, hardware=hardware, compiling=compiling, **how)
+    return list(plan_lines(plan, target))
+
+
+def _sweep(
+    options: Options, sweep: Sweep, folder: SweepFolder, how: dict[str, Any]
+) -> tuple[int, list[str]]:
+    from jaxsched.cli.output.sweep_progress import SweepProgress
+    from jaxsched.cli.output.sweep_text import leaderboard_lines, verdict
+    from jaxsched.training.run.hosts import is_first
+    from jaxsched.training.sweep.run import run_sweep
+
+    say(COMPILING)
     try:
-        if options.dry_run:
-            print(*plan_lines(plan_sweep(sweep, options.out, **how)), sep="\n")
-            return 0
-        with termination() as asked, SweepProgress() as progress:
+        with SweepProgress() as progress:
             how |= {"on_plan": progress.plan, "on_row": progress.row, "on_end": progress.end}
-            result = run_sweep(sweep, options.out, should_stop=asked.is_set, **how)
-    except TrainingError as error:
-        report_error(error)
-        return FAILED
+            result = run_sweep(sweep, options.out, loggers=options.loggers, **how)
     except KeyboardInterrupt:
         say("interrupted; --resume goes on from each trial's last checkpoint")
         raise
     if any(trial.status == "running" for trial in result.trials):
         say("stopped and saved; --resume goes on from here")
-        return TERMINATED
-    print(*leaderboard_lines(result.leaderboard), sep="\n")
+        return TERMINATED, []
+    if options.plot and (options.ray or is_first()):
+        result.save_curves(options.plot)
+    board = list(leaderboard_lines(result.leaderboard))
     if result.best is None:
         say("error: every trial diverged; try lower learning rates")
-        return FAILED
-    print("", *verdict(result, folder), sep="\n")
-    return 0
+        return FAILED, board
+    return 0, [*board, "", *verdict(result, sweep, folder)]
+
+
+def _inputs(options: Options, folder: SweepFolder) -> tuple[Sweep, GraphFiles]:
+    sweep, files = _resolve(options, folder.stored_sweep() if options.resume else None)
+    folder.require_usable(sweep, files, options.resume, options.overwrite)
+    if options.dry_run:
+        options.require_outputs(folder)
+    return sweep, files
 
 
 def _resolve(options: Options, stored: Sweep | None) -> tuple[Sweep, GraphFiles]:

@@ -1,26 +1,26 @@
 """`jaxsched train`: a config in, a run folder out."""
 
 import logging
-import signal
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from tyro.conf import Positional, arg
 
-from jaxsched.cli.backend import MOST_CPU_DEVICES, prepare_backend
 from jaxsched.cli.options.annotations import Unset
-from jaxsched.cli.options.cluster import Cluster, ClusterOptions, joined, shared_inputs
+from jaxsched.cli.options.cluster import on_all_hosts
 from jaxsched.cli.options.training import FAILED, TERMINATED, TrainingOptions
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.cli.output.progress import shown_score, training_progress
+from jaxsched.formats import storage
 from jaxsched.formats.files import located
-from jaxsched.solvers.budget import usable_cores
+from jaxsched.report.text.formatting import counted, printable
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import assign, read_settings, to_config, to_settings
 from jaxsched.training.run.folder import GraphFiles, RunFolder, score
-from jaxsched.training.run.pacing import termination
+from jaxsched.training.run.targets import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,21 +29,49 @@ class Options(TrainingOptions):
 
     config: Annotated[Unset[Positional[str | None]], arg(metavar="[CONFIG]")] = None
     """A YAML config. Without one, the default recipe."""
-    cluster: Cluster = field(default_factory=ClusterOptions)
 
 
 def run(options: Options) -> int:
-    folder, cpu_devices = RunFolder(options.out), min(usable_cores(), MOST_CPU_DEVICES)
-    if options.cluster == ClusterOptions():
-        inputs = _inputs(options, folder)  # before JAX, so that a mistake is told at once
-        prepare_backend(cpu_devices)
-        with termination() as asked:
-            return _train(options, folder, *inputs, asked.is_set)
-    prepare_backend(cpu_devices)
-    # A host that left on Ctrl-C would strand the others, so that asks them all to stop too.
-    with joined(options.cluster), termination(signal.SIGINT) as asked:
-        inputs = shared_inputs(lambda: _inputs(options, folder))
-        return _train(options, folder, *inputs, asked.is_set)
+    folder, target = RunFolder(options.out), options.checked_target()
+    read = partial(_inputs, options, folder)
+    with on_all_hosts(options.cluster, not options.dry_run, read, to_settings, to_config) as (
+        config,
+        files,
+        stop,
+    ):
+        if options.dry_run:
+            return _dry_run(options, folder, config, files, target)
+        return _train(options, folder, config, files, stop)
+
+
+def _dry_run(
+    options: Options, folder: RunFolder, config: Config, files: GraphFiles, target: Target | None
+) -> int:
+    from jaxsched.cli.output.footprints import footprint_lines
+    from jaxsched.training.run.mesh import Hardware
+    from jaxsched.training.run.single import hosts, memory, try_dry
+
+    hardware = Hardware.of(target)
+    loop = try_dry(config, files, hardware, compiling=not options.no_compile)
+    if not hosts.is_first():
+        return 0
+    updater, recipe, saved = loop.updater, config.recipe, folder.saved_update()
+    start = "a new run"
+    if saved is not None:
+        start = f"going on from update {saved:,}" if options.resume else "replacing the run there"
+    idle = len(hardware.devices) - updater.sharding.devices
+    training = updater.task.files.training
+    source = f"from {counted(len(training), 'file')}" if training else "drawn at random"
+    print(printable(f"{counted(config.updates, 'update')} into {folder.path}, {start}"))
+    print(f"on {updater.sharding}" + f"; {idle} more would be idle" * bool(idle))
+    print(
+        f"each update: {counted(recipe.episodes, 'episode')} on each of "
+        f"{counted(recipe.graphs, 'graph')} {source}, padded to "
+        f"{counted(updater.task.env.max_tasks, 'task')}, in the mode {config.policy.mode}"
+    )
+    if not options.no_compile:
+        print(*footprint_lines(loop.footprints, memory.room_on(hardware), target), sep="\n")
+    return 0
 
 
 def _train(
@@ -69,6 +97,7 @@ def _train(
                 validation=files.validation,
                 resume=options.resume,
                 overwrite=options.overwrite,
+                loggers=options.loggers,
                 on_chunk=show,
                 should_stop=should_stop,
             )
@@ -85,6 +114,11 @@ def _train(
         say(f"stopped and saved at update {result.updates}; --resume goes on from there")
         return TERMINATED
     best = min(result.metrics, key=score)
+    if first and options.plot:
+        from jaxsched.report.plots.curves import save_learning_curve
+
+        with storage.local_output(options.plot) as file:
+            save_learning_curve(result.metrics, file)
     if first:
         print(
             f"{folder.policy}: {shown_score(best, 4, long=True)} on the "
@@ -101,4 +135,6 @@ def _inputs(options: Options, folder: RunFolder) -> tuple[Config, GraphFiles]:
             to_config(given)
     config, files = options.resolve(given, to_settings(stored), assign, to_config)
     folder.require_usable(config, files, options.resume, options.overwrite)
+    if options.dry_run:
+        options.require_outputs(folder)
     return config, files

@@ -1,26 +1,31 @@
 """The options that make a command one of several hosts."""
 
+import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from threading import Event
+from typing import Annotated, Any, TypeVar
 
 from tyro.conf import arg
 
 from jaxsched import formats
+from jaxsched.cli.backend import MOST_CPU_DEVICES, prepare_backend
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.output.messages import say
 from jaxsched.problem import InputError, Problem
-from jaxsched.training.run.config import Config
-from jaxsched.training.run.config_file import to_config, to_settings
+from jaxsched.solvers.budget import usable_cores
+from jaxsched.training.run.config_file import Settings
 from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.pacing import termination
 
 LOOPBACK = "localhost", "127.0.0.1", "[::1]"
-Inputs = tuple[Config, GraphFiles]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,33 @@ Cluster = Annotated[ClusterOptions, arg(name="")]
 
 
 @contextmanager
-def joined(options: ClusterOptions) -> Iterator[None]:
+def on_all_hosts(
+    options: ClusterOptions,
+    saves: bool,
+    read: Callable[[], tuple[T, GraphFiles]],
+    to_settings: Callable[[T], Settings],
+    from_settings: Callable[[Settings], T],
+) -> Iterator[tuple[T, GraphFiles, Callable[[], bool]]]:
+    """What `read` gives on the first host, and whether this one has been asked to stop.
+
+    SIGTERM is such a request if the command `saves`, and otherwise ends it.
+    """
+    cpu_devices = min(usable_cores(), MOST_CPU_DEVICES)
+    if options == ClusterOptions():
+        inputs = read()  # before JAX, so that a mistake is told at once
+        prepare_backend(cpu_devices)
+        with termination() if saves else nullcontext(Event()) as asked:
+            yield *inputs, asked.is_set
+        return
+    prepare_backend(cpu_devices)
+    # A host that left on Ctrl-C would strand the others, so that asks them all to stop too.
+    with _joined(options), termination(signal.SIGINT) if saves else nullcontext(Event()) as asked:
+        settings, files = _shared(read, to_settings)
+        yield from_settings(settings), files, asked.is_set
+
+
+@contextmanager
+def _joined(options: ClusterOptions) -> Iterator[None]:
     """Start `jax.distributed`. Nothing may have used JAX's devices yet."""
     arguments = _arguments(options)
     import jax
@@ -66,13 +97,16 @@ def joined(options: ClusterOptions) -> Iterator[None]:
         os._exit(1)  # JAX's own way out waits minutes for a host that is gone
 
 
-def shared_inputs(read: Callable[[], Inputs]) -> Inputs:
+def _shared(
+    read: Callable[[], tuple[T, GraphFiles]], to_settings: Callable[[T], Settings]
+) -> tuple[Settings, GraphFiles]:
     """The first host reads and the others are told, so that they need none of its files."""
     from jaxsched.training.run.hosts import from_first
 
     def packed() -> list[Any]:
         config, files = read()
-        return [to_settings(config), *([*map(formats.dumps, problems)] for problems in files)]
+        text = json.dumps(to_settings(config))  # which keeps the order of a sweep's axes
+        return [text, *([*map(formats.dumps, problems)] for problems in files)]
 
     def unpacked(text: str) -> Problem:
         with TemporaryDirectory(prefix="jaxsched") as folder:
@@ -80,7 +114,7 @@ def shared_inputs(read: Callable[[], Inputs]) -> Inputs:
             return formats.load(file)
 
     settings, *groups = from_first(packed)
-    return to_config(settings), GraphFiles(*([*map(unpacked, texts)] for texts in groups))
+    return json.loads(settings), GraphFiles(*([*map(unpacked, texts)] for texts in groups))
 
 
 @contextmanager

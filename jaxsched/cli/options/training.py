@@ -2,20 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from tyro.conf import UseAppendAction, arg
 
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.cluster import Cluster, ClusterOptions
 from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.output.messages import say
 from jaxsched.formats import storage
 from jaxsched.problem import InputError
+from jaxsched.settings import user_code
 from jaxsched.training.run import config_file
 from jaxsched.training.run.config import Config, init_path
 from jaxsched.training.run.config_file import Settings, merged, to_settings
-from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.folder import Folder, GraphFiles
+from jaxsched.training.run.targets import Target
 
 FAILED, TERMINATED = 1, 143
 TASKS_PER_UPDATE = 1600
@@ -45,7 +49,43 @@ class TrainingOptions:
     """Replace what the folder holds."""
     trust_code: bool = False
     """Import code that only a stored config or policy names."""
+    log: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="LOGGER")] = ()
+    """Send the metrics to `wandb`, or to your own module:Name, as well as to TensorBoard."""
+    plot: Annotated[Unset[str | None], arg(metavar="FILE")] = None
+    """At the end, also draw the curves into this .svg, .pdf or .png file."""
+    dry_run: bool = False
+    """Check and compile everything, print what would run and its memory, and stop."""
+    target: Annotated[Unset[str | None], arg(metavar="CHIPS")] = None
+    """With --dry-run, compile for chips that are not here, such as v5e:2x2 or h100:2x8."""
+    no_compile: bool = False
+    """With --dry-run, leave out compiling and the checks of memory."""
+    cluster: Cluster = field(default_factory=ClusterOptions)
     reading: Reading = field(default_factory=ReadOptions)
+
+    @property
+    def loggers(self) -> list[str]:
+        return [user_code.beside(name, ".") for name in self.log]
+
+    def checked_target(self) -> Target | None:
+        """After the checks of the flags that need no config."""
+        if (self.target or self.no_compile) and not self.dry_run:
+            raise InputError("--target and --no-compile go with --dry-run")
+        if self.target and (self.no_compile or self.cluster != ClusterOptions()):
+            raise InputError("--target goes with neither --no-compile nor several hosts")
+        if self.plot:
+            from jaxsched.report.outputs import picture_kind
+
+            picture_kind(self.plot)
+            if not storage.is_remote(self.plot) and Path(self.plot).is_dir():
+                raise InputError(f"{self.plot}: this is a folder; --plot takes a file")
+        return Target.named(self.target) if self.target else None
+
+    def require_outputs(self, folder: Folder) -> None:
+        """What a dry run checks in place of writing."""
+        from jaxsched.training.run.loggers import logger_kinds
+
+        folder.require_writable()
+        logger_kinds(self.loggers)
 
     def resolve(
         self,

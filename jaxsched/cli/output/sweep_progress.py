@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from jaxsched.cli.output.messages import say
 from jaxsched.cli.output.sweep_text import summary
 from jaxsched.training.run.pacing import Timer
+from jaxsched.training.run.progress import DIVERGED
 from jaxsched.training.sweep.plan import Plan
 from jaxsched.training.sweep.spec import described
 from jaxsched.training.sweep.trial import Trial, score_name
@@ -27,6 +28,7 @@ class SweepProgress:
         self._task = self._bar.add_task("compiling", total=None)
         self._timer, self._best = Timer(LINE_SECONDS), inf
         self._statuses: Counter[str] = Counter()
+        self._diverged: set[Trial] = set()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -37,11 +39,15 @@ class SweepProgress:
             self._bar.stop()
 
     def plan(self, plan: Plan) -> None:
-        say(f"{summary(plan)}; the first updates come after compiling")
-        self._statuses.update(trial.status for trial in plan.trials)
+        """Optuna's batches each have one."""
+        say(summary(plan))
+        self._statuses = Counter(trial.status for trial in plan.trials)
         self._best = min(trial.score() for trial in plan.trials)
 
-    def row(self, trial: Trial, _: dict[str, float]) -> None:
+    def row(self, trial: Trial, row: dict[str, float]) -> None:
+        if DIVERGED in row and trial not in self._diverged:
+            self._diverged.add(trial)
+            say(f"trial {trial.name} diverged, and waits to be replaced by a copy of another")
         self._best = min(self._best, trial.score())
         self._show(trial)
 

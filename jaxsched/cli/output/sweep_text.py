@@ -4,31 +4,45 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from typing import Any
 
+from jaxsched.cli.output.footprints import footprint_lines
 from jaxsched.report.text.formatting import counted, printable
+from jaxsched.training.run.memory import in_words
+from jaxsched.training.run.targets import Target
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.leaderboard import Estimate, Standing, axis_keys, cells
 from jaxsched.training.sweep.plan import Group, Plan
-from jaxsched.training.sweep.run import SweepResult
-from jaxsched.training.sweep.spec import described
+from jaxsched.training.sweep.results import SweepResult
+from jaxsched.training.sweep.spec import Sweep, described
 from jaxsched.training.sweep.trial import Trial, by_setting, score_name
 
 MOST_LINES = 20
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def plan_lines(plan: Plan, target: Target | None = None) -> Iterator[str]:
+    sweep = plan.sweep
     yield summary(plan)
+    if sweep.sampler == "optuna":
+        yield f"Optuna goes on in batches, up to {counted(sweep.samples, 'draw')} in all"
+    if sweep.pbt:
+        worst = f"the worst {sweep.pbt_share:.0%} of each group's settings"
+        yield f"after every {counted(sweep.pbt, 'update')}, {worst} become copies of the best"
     if plan.rungs:
         left, counts = len(by_setting(plan.trials)), []
         for rung in plan.rungs:
-            left = -(-left // plan.sweep.halving)
+            left = -(-left // sweep.halving)
             counts.append(f"{left:,} after update {rung:,}")
         yield f"halving keeps of the settings {', '.join(counts)}"
         yield "a pack that halving leaves half empty is compiled again if that saves time"
     rows = [["group", "trials", "at once", "memory a device", "shape"]]
     for number, group in enumerate(plan.groups):
-        figures = len(group.trials), group.pack, _memory(group.device_bytes)
+        size = group.pack_bytes
+        figures = len(group.trials), *((group.pack, in_words(size)) if size else ("", ""))
         rows.append([str(number), *map(str, figures), described(_peculiar(group, plan))])
     yield from ["", *_aligned(rows), ""]
+    for number, group in enumerate(plan.groups):
+        for line in footprint_lines(group.capacity.footprints, group.capacity.device_bytes, target):
+            yield f"group {number}, {line}"
+    yield from [""] * any(group.pack_bytes for group in plan.groups)
     places = {trial: str(n) for n, group in enumerate(plan.groups) for trial in group.trials}
     keys = list(dict.fromkeys(key for trial in plan.trials for key in trial.setting))
     rows = [["setting", "group", *keys, "seeds"]]
@@ -66,9 +80,11 @@ def leaderboard_lines(standings: Sequence[Standing]) -> Iterator[str]:
         yield f"and {len(standings) - MOST_LINES:,} more"
 
 
-def verdict(result: SweepResult, folder: SweepFolder) -> Iterator[str]:
+def verdict(result: SweepResult, sweep: Sweep, folder: SweepFolder) -> Iterator[str]:
     winner = result.leaderboard[0]
     yield printable(f"best: {described(winner.setting)}")
+    if sweep.pbt:
+        yield f"those are its last numbers; {folder.ancestry.name} has the earlier ones"
     if winner.test:
         mean, interval, _ = _figures(winner.test)
         graphs = counted(result.test_graphs, "fresh graph")
@@ -77,7 +93,8 @@ def verdict(result: SweepResult, folder: SweepFolder) -> Iterator[str]:
         yield f"{mean} {unit} on {graphs}{across_seeds}"
     else:
         yield "it was not tested again: that needs finalists, and random graphs or noise"
-    names = (folder.best, folder.policy, folder.leaderboard, folder.trial_table, folder.curves)
+    tables = folder.leaderboard, folder.trial_table, folder.curve_table
+    names = folder.best, folder.policy, *tables, folder.curves
     yield printable(f"in {folder.path}: {', '.join(path.name for path in names)}")
 
 
@@ -92,11 +109,9 @@ def summary(plan: Plan) -> str:
     hardware = plan.groups[0].capacity.hardware
     if plan.workers > 1:
         hardware = f"{plan.workers} workers with {hardware} each"
-    memory = _memory(max(group.device_bytes for group in plan.groups))
-    return (
-        f"{trials} of {settings} in {counted(len(busy), 'compilation')} on {hardware}, "
-        f"about {memory} a device"
-    )
+    size = max(group.pack_bytes for group in plan.groups)
+    memory = f", with {in_words(size)} a device" if size else ""
+    return f"{trials} of {settings} in {counted(len(busy), 'compilation')} on {hardware}{memory}"
 
 
 def _peculiar(group: Group, plan: Plan) -> dict[str, Any]:
@@ -108,10 +123,6 @@ def _peculiar(group: Group, plan: Plan) -> dict[str, Any]:
 
     everywhere = common(plan.trials)
     return {key: value for key, value in common(group.trials).items() if key not in everywhere}
-
-
-def _memory(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{-(-size // 10**6)} MB"
 
 
 def _figures(estimate: Estimate | None) -> list[str]:

@@ -113,7 +113,7 @@ class WeightsAndBiases:
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off", x_disable_stats=bool(about.sweep)),
         )
-        self._step = run.starting_step
+        self._step = run.step
         return run
 
 

@@ -66,6 +66,8 @@ def run_sweep(
         stack.enter_context(explaining(sweep.config))
         search = _Search(sweep, folder, files, pool, hosts)
         plan = search.first_plan(resume, trust_code)
+        if overwrite and any(hosts.gather(bool(should_stop()))):  # the old sweep stays
+            return SweepResult(leaderboard.rank(plan.trials), plan.trials)
         if overwrite:
             for group in plan.groups:
                 pool.ask("try_out", group.shape, group.width, group.trials[0].config)
@@ -209,7 +211,8 @@ class _Search:
 
     def _test(self, result: SweepResult, plan: Plan) -> tuple[int, dict[str, float]]:
         """How many fresh graphs the finalists played, and each trial's score on them."""
-        config, graphs, scores = self.sweep.config, 0, {}
+        config, graphs = self.sweep.config, 0
+        scores: dict[str, float] = {}
         has_fresh = config.noise or not (any(self.files) or config.fixed_graphs)
         finished = [one for one in result.leaderboard if one.status == "finished" and has_fresh]
         trials = {trial for one in finished[: self.sweep.finalists] for trial in one.sound}

@@ -69,7 +69,7 @@ class Worker:
     def capacity(self, shape: Config, trials: int, workers: int, measure: bool) -> Capacity:
         """For `trials` that `workers` share. With `measure`, their programs are compiled."""
         hardware, hosts = self._hardware, len(self._hardware.hosts)
-        if measure:
+        if measure := measure and not self.should_stop():
             memory.require_room(shape, self._files, Hardware(hardware.local, hardware.target))
         updater, platform = self._updater(shape), hardware.local[0].platform
         updater.with_init(updater.state_shapes)  # one that does not fit is refused now

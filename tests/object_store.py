@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
@@ -12,11 +13,15 @@ BUCKET = "bucket"
 
 
 class Store(ThreadingHTTPServer):
-    """`objects` are by name. An upload or download for which `refuses(name)` holds gets a 403."""
+    """`objects` are by name. An upload or download for which `refuses(name)` holds gets a 403.
+
+    `folders` are those that a bucket with a hierarchical namespace would have.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.objects, self.lock, self.refuses = {}, threading.Lock(), lambda name: False
+        self.folders, self.calls = set(), 0
         self.settings = {
             "token": "anon",
             "endpoint_url": f"http://127.0.0.1:{self.server_port}",
@@ -27,8 +32,11 @@ class Store(ThreadingHTTPServer):
         size = str(len(self.objects[name]))
         return {"kind": "storage#object", "bucket": BUCKET, "name": name, "size": size}
 
-    def listing(self, prefix="", delimiter="", **_):
+    def listing(self, prefix="", delimiter="", includeFoldersAsPrefixes="", **_):
         items, prefixes = [], set()
+        if includeFoldersAsPrefixes:
+            inside = (name for name in self.folders if name.startswith(prefix))
+            prefixes = {name for name in inside if name[len(prefix) :].count("/") == 1}
         for name in sorted(name for name in self.objects if name.startswith(prefix)):
             if delimiter and delimiter in name[len(prefix) :]:
                 prefixes.add(name[: name.index(delimiter, len(prefix)) + 1])
@@ -56,6 +64,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, name, query, body, bucket):
         store = self.server
+        store.calls += 1
         if bucket != BUCKET:
             return 404
         if self.command == "POST":
@@ -81,10 +90,64 @@ class Handler(BaseHTTPRequestHandler):
         if query.get("ifGenerationMatch") == "0" and name in self.server.objects:
             return 412
         self.server.objects[name] = content
+        self.server.folders.update(name[: i + 1] for i, c in enumerate(name) if c == "/")
         return self.server.describe(name)
 
     def log_message(self, *_):
         pass
+
+
+class Folders:
+    """The Storage Control API. Only an empty folder can be deleted."""
+
+    def __init__(self, store):
+        from google.api_core import exceptions
+
+        self.store, self.errors = store, exceptions
+
+    def existing(self, request):
+        self.store.calls += 1
+        if (name := request.name.partition("/folders/")[2] + "/") not in self.store.folders:
+            raise self.errors.NotFound(name)
+        return name
+
+    def describe(self, name):
+        name = f"projects/_/buckets/{BUCKET}/folders/{name}"
+        return SimpleNamespace(name=name, create_time=0, update_time=0, metageneration=1)
+
+    async def get_folder(self, request, **_):
+        return self.describe(self.existing(request))
+
+    async def delete_folder(self, request, **_):
+        name, store = self.existing(request), self.store
+        if any(one.startswith(name) for one in {*store.objects, *store.folders} - {name}):
+            raise self.errors.FailedPrecondition(name)
+        store.folders.remove(name)
+
+    async def list_folders(self, request, **_):
+        async def found():
+            for name in sorted(self.store.folders):
+                if name.startswith(request.prefix):
+                    yield self.describe(name)
+
+        self.store.calls += 1
+        return found()
+
+
+def make_hierarchical(store, patch):
+    """In this process, gcsfs takes the bucket for one with folders, and asks `Folders` for them."""
+    extended = pytest.importorskip("gcsfs.extended_gcsfs")
+    import fsspec
+
+    class Client(extended.ExtendedGcsFileSystem):
+        async def _get_bucket_layout(self, _):
+            flat = extended.StorageClass.STANDARD, extended.CachingTier.NONE
+            return extended.BucketLayout(*flat, extended.NamespaceLayout.HIERARCHICAL)
+
+        async def _get_control_plane_client(self):
+            return Folders(store)
+
+    patch.setattr(fsspec, "filesystem", lambda _, **options: Client(**store.settings, **options))
 
 
 @contextmanager

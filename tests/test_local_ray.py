@@ -25,6 +25,27 @@ def test_a_local_ray_is_on_loopback_and_leaves_the_environment_as_it_was(monkeyp
     assert (done.returncode, done.stdout.strip()) == (0, "127.0.0.1"), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("file", "tpus", "hidden"),
+    [
+        ("accel0", True, False),
+        ("vfio/3", True, False),
+        ("vfio/vfio", True, True),
+        ("accel0", False, True),
+    ],
+)
+def test_a_local_ray_may_count_the_chips_of_a_tpu_vm(monkeypatch, tmp_path, file, tpus, hidden):
+    (tmp_path / "vfio").mkdir()
+    (tmp_path / file).touch()
+    asked = {}
+    ray = SimpleNamespace(init=lambda _, **options: asked.update(options), shutdown=lambda: None)
+    monkeypatch.delitem(sys.modules, "ray", raising=False)
+    monkeypatch.setattr(local_ray, "_import_for_loopback", lambda: ray)
+    monkeypatch.setattr(local_ray, "DEVICE_FILES", tmp_path)
+    with local_ray.ray_session(tpus=tpus):
+        assert asked.get("resources") == ({"TPU": 0} if hidden else None)
+
+
 def test_a_ray_that_was_imported_for_a_cluster_is_not_started(monkeypatch):
     monkeypatch.delenv(local_ray.CLUSTER_SWITCH)
     monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))

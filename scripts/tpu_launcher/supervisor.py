@@ -19,7 +19,7 @@ class Supervisor:
     def __init__(self, tpu: Tpu, job: Job, deadline: int | None) -> None:
         self._tpu, self._job, self.deadline = tpu, job, deadline
         self._started, self._crashes, self._is_idle = False, 0, False
-        self._output = ""
+        self._output, self._has_created = "", False
 
     def run(self) -> str:
         """The job's output."""
@@ -69,11 +69,12 @@ class Supervisor:
         if self.deadline and time.time() >= self.deadline:
             raise Failure("--max-hours have passed; the same command goes on from the checkpoints")
         if node and node.state == "READY":
-            self._is_idle = not self._started
+            self._is_idle = self._has_created and not self._started
             return self._tend()
         self._started, self._crashes = False, 0
         if not node:
             say(f"creating {name}, which is billed until the job ends or {self.ending}")
+            self._has_created = True
             self._tpu.create(self.deadline)
         elif not node.is_dead:
             say(f"{name} is {node.state}; waiting")

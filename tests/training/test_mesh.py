@@ -10,9 +10,11 @@ import pytest
 
 from jaxsched import Architecture, Hyperparameters, InputError, Pool, Recipe, Trainer, build
 from jaxsched.training.run import mesh
+from jaxsched.training.run.hosts import same_programs
 from jaxsched.training.run.mesh import Sharding
 from jaxsched.training.run.program import Packed
 from tests.reference import make_problem
+from tests.training.test_sweep import use_cache
 
 
 def steps(*runs):
@@ -56,6 +58,24 @@ def test_an_update_on_four_devices_equals_the_update_on_one():
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
         check=True,
     )
+
+
+@pytest.mark.parametrize(
+    ("hosts", "backend", "cached"), [(2, "gpu", 0), (1, "gpu", 1), (2, "tpu", 1)]
+)
+def test_several_gpu_hosts_all_miss_the_cache(monkeypatch, tmp_path, hosts, backend, cached):
+    monkeypatch.setattr(jax, "process_count", lambda: hosts)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    before = jax.config.values["jax_compilation_cache_dir"]
+    use_cache(str(tmp_path))
+    try:
+        jax.jit(lambda x: x + 1)(np.float32(1))  # JAX has now made up its mind to use the cache
+        with same_programs():
+            jax.jit(lambda x: x + 2)(np.float32(1))
+        jax.jit(lambda x: x + 3)(np.float32(1))
+    finally:
+        use_cache(before)
+    assert len(list(tmp_path.glob("*-cache"))) == 2 + cached
 
 
 def test_every_host_gives_equally_many_devices(monkeypatch):

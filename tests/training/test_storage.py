@@ -17,6 +17,7 @@ from jaxsched.training.run import lock
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.log import MetricLog, read_rows
+from tests.object_store import make_hierarchical
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*taking over")
 
@@ -150,6 +151,21 @@ def test_a_store_that_refuses_costs_no_checkpoint(store):
     with pytest.raises(storage.StorageError, match="cannot read it"):
         checkpoints.restore()
     assert store.objects == before
+
+
+@pytest.mark.parametrize("saves", [12, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_save_takes_as_many_calls_as_ever_on_a_bucket_with_folders(store, monkeypatch, saves):
+    make_hierarchical(store, monkeypatch)
+    calls = []
+    for update in range(saves):
+        store.calls = 0
+        Checkpoints("gs://bucket/run", orbax=False).save(update, tree(update))
+        calls.append(store.calls)
+    assert max(calls[saves // 2 :]) <= max(calls[: saves // 2])
+    assert store.folders == {"run/", f"run/{saves - 2}/", f"run/{saves - 1}/"}
+    filled("gs://bucket/nested", [0, 1, 2, 3])
+    assert not [name for name in store.folders if name.startswith("nested/0/")]
+    assert Checkpoints("gs://bucket/nested").restore().update == 3
 
 
 def test_a_log_reopens_at_its_checkpoint(place):

@@ -166,6 +166,16 @@ def test_the_results(home, unbroken):
     assert (home / "unbroken/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_one_table_has_every_row_of_every_trial(home, unbroken):
+    pandas = pytest.importorskip("pandas")
+    table = pandas.read_csv(home / "unbroken/curves.csv")
+    pandas.testing.assert_frame_equal(table, pandas.DataFrame(unbroken.curves()))
+    assert table.groupby("trial").size().tolist() == [5, 1, 5] * 2
+    logged = pandas.read_json(home / "unbroken/trials/005-seed5/metrics.jsonl", lines=True)
+    own = table[(table["noise.cv"] == 0.6) & (table["ppo"] == "{actor_rate: 0.3}")]
+    np.testing.assert_allclose(own[logged.columns], logged)
+
+
 def test_a_stopped_sweep_goes_on_in_an_object_store(sweep, unbroken, store):
     log, out = Log(), "gs://bucket/sweep"
     few = replace(sweep, config=replace(sweep.config, checkpoint_seconds=60))
@@ -255,7 +265,8 @@ def test_the_command(home, copy, capsys):
     before = sorted(copy.rglob("*"))
     assert main([*words, "--dry-run"]) == 0 and sorted(copy.rglob("*")) == before
     assert "9 trials of 9 settings (6 ended) in 1 compilation" in capsys.readouterr().out
-    assert main(words) == 0
+    assert main([*words, "--plot", str(copy / "mine.PDF")]) == 0
+    assert (copy / "mine.PDF").read_bytes().startswith(b"%PDF")
     out = capsys.readouterr().out
     assert "1 diverged" in out and "on 48 fresh graphs" in out
     for policy in copy, copy / "trials/006-seed5":

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from math import inf
 from unittest.mock import ANY
 
 import numpy as np
@@ -10,10 +11,13 @@ import pytest
 import scipy.stats
 
 from jaxsched import Config, InputError, Sweep, load_sweep
+from jaxsched.report.statistics import bootstrap_interval
 from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.memory import Footprint
 from jaxsched.training.sweep.folder import SweepFolder
 from jaxsched.training.sweep.jobs import Jobs, Report
 from jaxsched.training.sweep.leaderboard import rank
+from jaxsched.training.sweep.packing import most_at_once
 from jaxsched.training.sweep.plan import Capacity, make_plan
 from jaxsched.training.sweep.ray_workers import worker_needs
 
@@ -89,6 +93,14 @@ def test_draws_have_their_distributions_and_survive_more_samples_and_axes():
         ("sweep: {seeds: 200000}", "over the limit"),
         ("sweep: {halving: yes}", "give a whole number"),
         ("sweep: {halving: 2, halving_after: 30}", "a multiple of chunk"),
+        ("sweep: {sampler: optuna, axes: {ppo.clip: [0.1]}}", "Optuna needs an axis"),
+        ("sweep: {sampler: optunna}", "did you mean 'optuna'"),
+        ("sweep: {batch: 4}", "for the sampler 'optuna'"),
+        ("sweep: {pbt: 30}", "a multiple of chunk"),
+        ("sweep: {pbt: 25, axes: {policy.width: [8, 16]}}", "an axis such as ppo.clip"),
+        ("sweep: {pbt: 25, halving: 2}", "neither halving nor Optuna"),
+        ("sweep: {pbt: 800, axes: {ppo.clip: [0.1, 0.2]}}", "nothing is ever copied"),
+        ("sweep: {pbt_share: 0.6}", "up to 0.5"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, message):
@@ -121,6 +133,27 @@ def test_groups_are_cut_evenly_to_fit(tmp_path, trials, lanes, most, packs):
     taken = list(iter(jobs.take, None))
     assert [len(job.orders) for job in taken] == packs
     assert all(len(job.orders) <= job.width * lanes and job.width <= most for job in taken)
+
+
+@pytest.mark.parametrize(
+    ("each", "guess", "refused_over", "compiled"),
+    [
+        (1, 500, inf, [100]),
+        (30, 500, inf, [100, 25]),  # padded on the chip, far past the estimate
+        (30, 500, 1500, [100, 50, 25]),  # a compiler that refuses what cannot fit
+        (10, 10, inf, [10, 50]),  # an estimate that is far too high
+    ],
+)
+def test_the_compilers_bytes_decide_a_packs_width(each, guess, refused_over, compiled):
+    asked = []
+
+    def footprints(width):
+        asked.append(width)
+        size = 50 + width * each
+        return {"validation": Footprint(inf if size > refused_over else size), "x": Footprint(1)}
+
+    width = most_at_once(Config(), footprints, 400, lanes=4, room=1000, limit=400, guess=guess)
+    assert (asked, width) == (compiled, compiled[-1])
 
 
 def by_clip(config, update):
@@ -193,6 +226,15 @@ def test_the_leaderboard_agrees_with_scipy(tmp_path):
         assert list(vars(one.validation).values()) == pytest.approx(
             [own.mean(), *interval, p_value]
         )
+
+
+def test_the_bootstrap_agrees_with_scipy():
+    curves = np.random.default_rng(1).exponential(size=(12, 3))
+    theirs = scipy.stats.bootstrap([curves], np.mean, method="percentile", random_state=2)
+    np.testing.assert_allclose(
+        bootstrap_interval(curves, resamples=10**5), theirs.confidence_interval, rtol=0.02
+    )
+    np.testing.assert_allclose(bootstrap_interval(curves[:1]), [curves[0]] * 2)
 
 
 def test_a_worker_takes_a_gpu_a_tpu_chip_or_a_core():

@@ -53,10 +53,11 @@ class Footprint(NamedTuple):
             if _is_exhaustion(error):  # a TPU's compiler refuses what cannot fit
                 return cls(inf)
             raise
-        sizes = compiled.memory_analysis()
+        if not (sizes := compiled.memory_analysis()):
+            return cls(1)  # a backend that does not say is trusted to have room
         parts = "temp", "argument", "output", "generated_code"
         size = sum(getattr(sizes, f"{part}_size_in_bytes") for part in parts)
-        kinds = sorted(set(_COLLECTIVE.findall(compiled.as_text())))
+        kinds = sorted(set(_COLLECTIVE.findall(compiled.as_text() or "")))
         return cls(size - sizes.alias_size_in_bytes, tuple(kinds))
 
 

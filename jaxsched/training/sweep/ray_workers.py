@@ -103,8 +103,10 @@ class RayWorkers:
                 slot = max(idle, key=lambda slot: shape in slot.compiled)
                 slot.owed, asked[slot] = slot.actor.call.remote(method, shape, *arguments), nth
                 slot.compiled.add(shape)
-            if not asked and self._should_stop():
-                raise TrainingError("stopped while waiting for Ray to start a worker")
+            if self._should_stop():
+                if not asked:
+                    raise TrainingError("stopped while waiting for Ray to start a worker")
+                self._stop_all()
             for slot, answer in self._answers():
                 if slot in asked and answer is DIED:
                     waiting.append(asked.pop(slot))
@@ -117,8 +119,7 @@ class RayWorkers:
         stopping = False
         while True:
             if not stopping and (stopping := self._should_stop()):
-                for slot in self._slots:
-                    slot.actor.stop.remote()
+                self._stop_all()
             if not stopping:
                 self._hand_out(jobs, require_lock)
             # With no job out, an idle worker has been offered all that there is.
@@ -141,6 +142,10 @@ class RayWorkers:
         """It gets no job until it answers, so one that Ray has no room for holds up nothing."""
         actor = self._kind.remote(*self._arguments)
         return Slot(actor, actor.call.remote(None))
+
+    def _stop_all(self) -> None:
+        for slot in self._slots:
+            slot.actor.stop.remote()
 
     def _idle(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.owed is None]

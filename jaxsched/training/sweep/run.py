@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
@@ -155,7 +156,7 @@ class _Search:
         sweep = self.sweep
         if sweep.sampler != "optuna" or (drawn := self._drawn(trials)) >= sweep.samples:
             return []
-        count = sweep.batch or self._batch_size()
+        count = sweep.batch or self._batch_size
         if not drawn and count >= sweep.samples and not self.hosts.own:
             message = "all draws are in one batch, so Optuna learns nothing; raise sweep.samples"
             warnings.warn(message, InputWarning, stacklevel=2)
@@ -176,6 +177,7 @@ class _Search:
     def _drawn(self, trials: Sequence[Trial]) -> int:
         return len(sampler.draws_in(self.sweep, [trial.setting for trial in trials]))
 
+    @cached_property
     def _batch_size(self) -> int:
         """One pack on each worker."""
         sweep, workers = self.sweep, self.pool.count

@@ -10,8 +10,10 @@ import time
 
 import pytest
 
+import jaxsched
 from jaxsched.training.run.folder import RunFolder
 from jaxsched.training.run.log import read_rows
+from tests.reference import make_problem
 
 pytestmark = pytest.mark.slow
 
@@ -20,8 +22,7 @@ CONFIG = """
 updates: 24
 chunk: 2
 checkpoint_seconds: 0
-validation_graphs: 8
-workloads: [{tasks: 6, devices: 2}]
+graphs: graph.json
 policy: {width: 8, depth: 1}
 recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd}
 sweep:
@@ -32,16 +33,17 @@ sweep:
   seeds: 1
   pbt: 8
   per_device: 1
-  test_graphs: 8
 """
 
 
 @pytest.fixture
 def start(tmp_path):
-    """Only the first host has the config."""
+    """Only the first host has the config and the graph."""
     (tmp_path / "0").mkdir()
     (tmp_path / "1").mkdir()
     (tmp_path / "0/s.yaml").write_text(CONFIG)
+    times = [[3, 1], [1, 2], [2, 2], [1, 4], [5, 2], [2, 3]]
+    jaxsched.save(make_problem(times, [(0, 2, 2), (1, 3, 1), (2, 5, 3)]), tmp_path / "0/graph.json")
     started = []
 
     def start(out, *words, hosts=2):
@@ -95,7 +97,7 @@ def test_two_hosts_stopped_killed_and_resumed_equal_one(start, tmp_path):
     hosts[1].kill()
     assert "--resume goes on" in ended(hosts[:1], 1)[1][0]
 
-    assert "on 8 fresh graphs" in ended(start(two, "--resume"), 0)[0]
+    assert "best: ppo.clip=0.2 ppo.actor_rate=" in ended(start(two, "--resume"), 0)[0]
     for trial in (one / "trials").iterdir():
         ours, theirs = (read_rows(RunFolder(out / "trials" / trial.name)) for out in (two, one))
         assert [row["update"] for row in ours] == list(range(0, 25, 2))

@@ -24,7 +24,7 @@ class Options:
     """Measure jaxsched. Run times are medians, with compiling apart."""
 
     only: tuple[Part, ...] = get_args(Usual)
-    """The parts to run. `memory` (30 minutes) and `search` (15) run only when named."""
+    """The parts to run. `memory` (30 minutes) and `search` (11) run only when named."""
     repeats: int = 5
     """How many timings each median is taken over."""
     json: bool = False

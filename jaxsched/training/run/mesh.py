@@ -45,7 +45,8 @@ class Hardware:
     @property
     def local(self) -> list[Any]:
         """This host's, or those of the target's first host."""
-        return self.hosts[0 if self.target else jax.process_index()]
+        own = self.hosts[0][0].process_index if self.target else jax.process_index()
+        return [device for device in self.devices if device.process_index == own]
 
 
 def by_host(devices: Sequence[Any]) -> list[list[Any]]:

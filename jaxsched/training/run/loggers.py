@@ -85,7 +85,7 @@ class WeightsAndBiases:
             if wandb.setup().settings.mode in ("online", "run", "shared"):
                 wandb.login()
         except wandb.Error as error:
-            raise InputError(f"wandb: {error}; log in, or set WANDB_MODE=offline") from None
+            raise InputError(f"wandb: {error} (WANDB_MODE=offline needs no server)") from None
 
     def log(self, rows: Sequence[Row]) -> None:
         self._run = run = self._run or self._started(rows[0])

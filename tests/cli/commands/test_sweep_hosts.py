@@ -1,4 +1,7 @@
-"""`jaxsched sweep` as two real processes on loopback, with two simulated devices each."""
+"""`jaxsched sweep` as two real processes on loopback, with two simulated devices each.
+
+JAXSCHED_TEST_NETWORK=graph runs it with the graph policy, which takes twice as long to compile.
+"""
 
 import csv
 import os
@@ -16,6 +19,7 @@ from jaxsched.training.run.log import read_rows
 from tests.reference import make_problem
 
 pytestmark = pytest.mark.slow
+NETWORK = os.environ.get("JAXSCHED_TEST_NETWORK", "mlp")
 
 # Plain SGD, because Adam turns a rounding error in a tiny gradient into a whole step.
 CONFIG = """
@@ -23,7 +27,7 @@ updates: 24
 chunk: 2
 checkpoint_seconds: 0
 graphs: graph.json
-policy: {width: 8, depth: 1}
+policy: {network: NETWORK, width: 8, depth: 1}
 recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd}
 sweep:
   axes:
@@ -41,7 +45,7 @@ def start(tmp_path):
     """Only the first host has the config and the graph."""
     (tmp_path / "0").mkdir()
     (tmp_path / "1").mkdir()
-    (tmp_path / "0/s.yaml").write_text(CONFIG)
+    (tmp_path / "0/s.yaml").write_text(CONFIG.replace("NETWORK", NETWORK))
     times = [[3, 1], [1, 2], [2, 2], [1, 4], [5, 2], [2, 3]]
     jaxsched.save(make_problem(times, [(0, 2, 2), (1, 3, 1), (2, 5, 3)]), tmp_path / "0/graph.json")
     started = []

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from glob import glob
 from math import ceil, sqrt
 from operator import itemgetter
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxsched import solvers
-from jaxsched.agent.policy import load_policy, read_policy
+from jaxsched.agent.policy import Policy, load_policy, read_policy
 from jaxsched.env.core import MOST_FAILURES, Env
 from jaxsched.env.noise.params import with_noise
 from jaxsched.env.params import Params
@@ -22,14 +23,16 @@ from jaxsched.problem import InputError, InputWarning, Problem, Trace, check_tra
 from jaxsched.problem.errors import counted
 from jaxsched.problem.jobs import OBJECTIVES, objective_name
 from jaxsched.problem.noise import Noise
+from jaxsched.problem.streams import from_first_arrival
 from jaxsched.report.comparison import Comparison
 from jaxsched.solvers.exact.optimal import optimal_expected_makespan
-from jaxsched.solvers.online import RULE_NAMES, method_name, usual_methods
-from jaxsched.solvers.online.choice import online_rule, require_online
+from jaxsched.solvers.online import RULE_NAMES, method_name, require_online, usual_methods
+from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import final_states
 
 OPTIMAL = "optimal"
 MOST_DRAWS = 10_000_000
+SLOW = 2e9  # draws, times tasks, times (task, device) pairs
 
 
 class Entry(NamedTuple):
@@ -109,7 +112,8 @@ def evaluate(
     options: dict[str, Any] = {"seconds": seconds, "seed": seed, "objective": aim}
     for index, problem in enumerate(problems):
         key = jax.random.fold_in(jax.random.key(seed), index)
-        bench = Bench(problem, noises[index], heft[index], key, draws, transfers, cap)
+        early, origin = from_first_arrival(problem)
+        bench = Bench(early, noises[index], heft[index] - origin, key, draws, transfers, cap)
         for label, found in results.items():
             method, policies = entries[label]
             first_trace = None
@@ -117,8 +121,10 @@ def evaluate(
                 # Under arrivals the shipped policy is the online one, as its rivals are.
                 is_online = method == "policy" and policy is None and problem.has_releases
                 if simulated or is_online or method not in solvers.METHODS:
-                    rule = online_rule(problem, method, policy, **options)
-                    found[:, run, index], first_trace = bench.play(*rule, check)
+                    rule = online_rule(early, method, policy, **options)
+                    found[:, run, index], trace = bench.play(*rule, check)
+                    found[0, run, index] += origin
+                    first_trace = partial(_delayed, trace, origin, problem)
                 else:
                     plan = solvers.schedule(problem, method, policy, **options)
                     found[:, run, index] = [[plan.cost(each)] for each in OBJECTIVES]
@@ -129,15 +135,26 @@ def evaluate(
     return Comparison(names, heft, makespans, exact, completions, heft_completions, aim)
 
 
+def _delayed(trace: Callable[[], Trace], delay: float, problem: Problem) -> Trace:
+    return trace().delayed(delay, problem)
+
+
 def _require_fair(entries: Mapping[str, Entry], problems: Sequence[Problem], aim: str) -> None:
     """Refuse, before any work, a method that cannot run; and name those that see the future."""
     methods = {entry.method for entry in entries.values()}
     if OPTIMAL in methods and aim != "makespan":
         raise InputError(f"the method {OPTIMAL!r} knows only the makespan")
     for problem in problems:
-        for method in sorted(methods - set(solvers.METHODS) - {OPTIMAL}):
+        for method in sorted(methods & {*RULE_NAMES}):
             require_online(method, problem)
-    planners = sorted(methods - {*RULE_NAMES, "policy", OPTIMAL})
+
+    def plans_ahead(entry: Entry) -> bool:
+        if entry.method == "policy":
+            given = (p if isinstance(p, Policy) else read_policy(p) for p in entry.policies if p)
+            return any(policy.architecture.mode != "dispatch" for policy in given)
+        return entry.method not in (*RULE_NAMES, OPTIMAL)
+
+    planners = [label for label, entry in entries.items() if plans_ahead(entry)]
     if planners and any(problem.has_releases for problem in problems):
         message = f"a plan knows each job before it arrives, unlike a rule: {', '.join(planners)}"
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -161,6 +178,12 @@ class Bench:
         params = with_noise(
             rule.prepare(env.pack(self.problem)), self.noise, float(self.heft_makespan)
         )
+        if not params.is_plain and self.draws * self.problem.num_tasks * params.times.size > SLOW:
+            message = (
+                f"with resources or jobs, each step reads all of {self.problem}, so "
+                f"{counted(self.draws, 'draw')} will take many minutes on a CPU"
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
         times, first, scale = [], None, float(params.scale)
         for batch in final_states(rule, env, params, self.key, self.draws):
             ends = batch.finish[:, : self.problem.num_tasks].astype(np.float64) * scale

@@ -4,6 +4,7 @@ import errno
 import os
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -190,3 +191,15 @@ def test_a_kill_while_the_graphs_are_copied_costs_nothing(train, whole, tmp_path
         patch.setattr(storage, "write", killed_after_a_graph)
         train(tmp_path)
     np.testing.assert_equal(outcome(train(tmp_path, resume=True), tmp_path), whole)
+
+
+def test_a_logger_hears_every_row_and_after_a_resume_the_earlier_ones(train, tmp_path):
+    heard = []
+
+    def logger(_):
+        return SimpleNamespace(log=heard.extend, close=lambda: heard.append("closed"))
+
+    first = train(tmp_path, {"updates": 5}, loggers=[logger])
+    second = train(tmp_path, resume=True, loggers=[logger])
+    assert heard == [*first.metrics, "closed", *second.metrics, "closed"]
+    assert [row["update"] for row in second.metrics] == [0, 5, 10, 12]

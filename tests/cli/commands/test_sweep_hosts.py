@@ -1,6 +1,6 @@
 """`jaxsched sweep` as two real processes on loopback, with two simulated devices each.
 
-JAXSCHED_TEST_NETWORK=graph runs it with the graph policy, which takes twice as long to compile.
+JAXSCHED_TEST_NETWORK=graph runs it with the graph policy, which takes longer to compile.
 """
 
 import csv

@@ -1,3 +1,4 @@
+from . import dask as dask
 from .agent.architecture import Architecture as Architecture
 from .agent.policy import Policy as Policy
 from .agent.policy import build as build
@@ -31,6 +32,7 @@ from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
 from .problem.contention import contended as contended
+from .problem.grouping import group as group
 from .problem.noise import Noise as Noise
 from .problem.streams import stream as stream
 from .report.outputs import save_schedule as save_schedule

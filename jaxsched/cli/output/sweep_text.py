@@ -89,7 +89,7 @@ def verdict(result: SweepResult, sweep: Sweep, folder: SweepFolder) -> Iterator[
         mean, interval, _ = _figures(winner.test)
         graphs = counted(result.test_graphs, "fresh graph")
         across_seeds = f" (95% interval over seeds: {interval})" if interval else ""
-        unit = "of HEFT's makespan" if score_name(winner.trials) == "ratio" else "in cost"
+        unit = "of HEFT" if score_name(winner.trials) == "ratio" else "in cost"
         yield f"{mean} {unit} on {graphs}{across_seeds}"
     else:
         yield "it was not tested again: that needs finalists, and random graphs or noise"

@@ -97,4 +97,6 @@ def _is_whole(key: str, ends: tuple[Any, ...]) -> bool:
     section, name = key.split(".")[0], key.split(".")[-1]
     if "options." in key:  # of a user's code, whose types only the range can tell
         return all(isinstance(end, int) for end in ends)
-    return name in WHOLE_NUMBERS if section == "workloads" else section not in ("ppo", "noise")
+    if section in ("workloads", "stream"):
+        return name in WHOLE_NUMBERS
+    return section not in ("ppo", "noise")

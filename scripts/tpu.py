@@ -14,6 +14,7 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from itertools import pairwise
 from math import ceil, inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +23,8 @@ from tpu_launcher import checks
 from tpu_launcher.cloud import Failure, Tpu, say
 from tpu_launcher.job import Job, kind_of
 from tpu_launcher.supervisor import InUse, Supervisor
+
+NOT_IN_JOB = "--out", "--ray", "--coordinator", "--hosts", "--host-index"
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -72,12 +75,29 @@ def _mistake(options: argparse.Namespace) -> str | None:
         if not os.path.exists(path):
             return f"{path}: there is no such file"
     for entry in options.env:
-        if not re.match(r"[A-Za-z_]\w*(=|$)", entry) or not ("=" in entry or entry in os.environ):
+        if not re.match(r"(?a)[A-Za-z_]\w*(=|$)", entry) or not (
+            "=" in entry or entry in os.environ
+        ):
             return f"--env {entry}: write NAME=VALUE, or the name of a variable that is set"
     own = "--labels" + "|--metadata-from-file|.*startup-script" * bool(options.max_hours)
     for flag in options.create_flag:
         if re.match(own, flag):
             return f"--create-flag={flag} would replace one that this script needs"
+    return _mistake_in_job(options) if kind in ("train", "sweep") else None
+
+
+def _mistake_in_job(options: argparse.Namespace) -> str | None:
+    """What works on this machine, and so passes the dry run, but not on the VM."""
+    variables = {entry.partition("=")[0] for entry in options.env}
+    for word, following in pairwise([*options.job, ""]):
+        flag, equals, value = word.partition("=")
+        value = value if equals else following
+        if flag in NOT_IN_JOB:
+            return f"{flag} cannot follow --: this script chooses the folder and the hosts"
+        if flag == "--plot" and not value.startswith("gs://"):
+            return "--plot must begin with gs://, because the VM's disk is deleted with it"
+        if (flag, value) == ("--log", "wandb") and not {"WANDB_API_KEY", "WANDB_MODE"} & variables:
+            return "the VM is not logged in to Weights & Biases; add --env WANDB_API_KEY"
     return None
 
 
@@ -96,20 +116,20 @@ def print_commands(tpu: Tpu, job: Job, deadline: int | None) -> None:
 def launch(tpu: Tpu, job: Job, supervisor: Supervisor) -> int:
     status = 0
     try:
-        output = supervisor.run()
-        print(output, end="", file=sys.stderr if job.kind == "train" else sys.stdout)
-        if job.kind in ("train", "sweep"):
-            print(f"{tpu.options.out.rstrip('/')}/policy.safetensors")
+        supervisor.run()
     except InUse as failure:
         say(f"error: {failure}; it is left as it is")
         return 1
-    except KeyboardInterrupt:
-        say(f"{tpu.name} is billed until {supervisor.ending}; the same command watches it again")
-        return 130
     except Exception as failure:  # whatever it is, the VM must not stay
         say(f"error: {failure}" if isinstance(failure, Failure) else f"error: {failure!r}")
         status = 1
-    return status if supervisor.clean_up() else 1
+    try:
+        print(supervisor.output, end="", file=sys.stderr if job.kind == "train" else sys.stdout)
+        if job.kind in ("train", "sweep") and not status:
+            print(f"{tpu.options.out.rstrip('/')}/policy.safetensors", flush=True)
+    finally:
+        is_clean = supervisor.clean_up()
+    return status if is_clean else 1
 
 
 def main() -> int:
@@ -128,10 +148,13 @@ def main() -> int:
             say(f"error: {error}. Nothing was created")
             return 2
         deadline = options.max_hours and ceil(time.time() + 3600 * options.max_hours)
-        if not options.dry_run:
-            return launch(tpu, job, Supervisor(tpu, job, deadline))
-        print_commands(tpu, job, deadline)
-        return 0
+        if options.dry_run:
+            print_commands(tpu, job, deadline)
+            return 0
+        supervisor = Supervisor(tpu, job, deadline)
+        with suppress(KeyboardInterrupt):
+            return launch(tpu, job, supervisor)
+        say(f"{tpu.name} is billed until {supervisor.ending}; the same command watches it again")
     return 130
 
 

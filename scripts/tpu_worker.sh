@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What tpu.py runs in each worker's home folder:
 #     deadline GCLOUD_WORDS... | setup PYTHON EXTRAS PACKAGES... | start KEY WORDS...
-#     status KEY | output KEY | stop KEY
+#     status KEY | output KEY | forget KEY | stop KEY
 set -euo pipefail
 
 venv=$PWD/jaxsched-venv uv=jaxsched-uv/bin/uv job=$PWD/jaxsched-jobs/${2:-}
@@ -36,10 +36,13 @@ start)
     rm -f "$job/status" "$job/pid"
     setsid nohup bash "$0" work "${@:2}" </dev/null >"$job/log" 2>&1 &
     ;;
-work) # It inherits the lock.
-    source jaxsched/variables.sh
-    cd jaxsched-work
-    PYTHONUNBUFFERED=1 "$venv/bin/python" "${@:3}" > >(tee "$job/output") &
+work) # It alone keeps the lock, or a process that the job leaves behind would count as the job.
+    set -- "$venv/bin/python" "${@:3}"
+    (
+        source jaxsched/variables.sh
+        cd jaxsched-work
+        PYTHONUNBUFFERED=1 exec "$@"
+    ) 9>&- >"$job/output" &
     echo $! >"$job/pid"
     status=0
     wait $! || status=$?
@@ -52,10 +55,15 @@ status)
     done
     is_held "$job/lock" && lines=1 status=running
     echo "status ${status:-$(cat "$job/status" 2>/dev/null || echo absent)}"
-    tail -n "$lines" "$job/log" 2>/dev/null | awk '{print "log " $0}' || true
+    show() { tail -n "$1" "$job/$2" 2>/dev/null | awk '{print "log " $0}' || true; }
+    show "$lines" log
+    [ "$status" != running ] || show 1 output
     ;;
 output)
     cat "$job/output"
+    ;;
+forget)
+    rm -f "$job/status"
     ;;
 stop) # A host that waits for a dead one never gets to act on SIGTERM.
     if is_held "$job/lock"; then

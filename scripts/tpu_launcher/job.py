@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -52,14 +53,17 @@ class Job:
             words = [f"../{CHECKOUT}/scripts/bench.py", "--accelerator", *words]
         elif self.kind != "script":
             words = ["-m", "jaxsched", self.kind, *words, "--out", options.out, "--resume"]
-        self.words, self._key = words, self._fingerprint(words)
+        self.words = words
         self._versions = local_versions()
         pins = "".join(f"{name}=={version}\n" for name, version in self._versions.items())
         (self.stage / CHECKOUT / "constraints.txt").write_text(pins)
         self.variables = options.env | ({"JAXSCHED_OUT": options.out} if options.out else {})
         exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in self.variables.items())
         (self.stage / CHECKOUT / "variables.sh").write_text(exports)
-        self._archive = Path(shutil.make_archive(str(folder / "jaxsched"), "gztar", self.stage))
+        self._key = self._fingerprint([*words, exports])
+        self._archive = folder / "jaxsched.tar.gz"
+        with tarfile.open(self._archive, "w:gz", compresslevel=1) as archive:
+            archive.add(self.stage, ".")
 
     def start(self, has_deadline: bool) -> None:
         self._tpu.send(self._archive)
@@ -86,6 +90,10 @@ class Job:
         """All workers' standard output."""
         return self._tpu.run(f"{WORKER} output {self._key}", capture=True)
 
+    def forget(self) -> None:
+        """So that the same command runs it again on a VM that stays."""
+        self._tpu.run(f"{WORKER} forget {self._key}")
+
     def stop(self) -> None:
         self._tpu.run(f"{WORKER} stop {self._key} 2>/dev/null || true")
 
@@ -100,6 +108,8 @@ class Job:
     def _staged_word(self, word: str, label: str) -> str:
         """A file or folder is also found in `--flag=FILE` and in `FILE.py:Name`."""
         key, path, name = re.fullmatch(r"(?s)([\w.-]+=)?(.*?)((?<=\.py):[\w.]+)?", word).groups("")
+        if self.kind != "script" and path == "wandb":  # the logger, which leaves such a folder
+            return word
         if not path or not os.path.exists(path) or Path.cwd().is_relative_to(Path(path).resolve()):
             return word
         return key + self._staged(path, label) + name
@@ -121,10 +131,11 @@ def local_versions() -> dict[str, str]:
     """Of this Python's packages, apart from those that a registry cannot have."""
     versions: dict[str, str] = {}
     for package in distributions():
-        name = re.sub(r"[-_.]+", "-", package.metadata.get("Name", "")).lower()
+        metadata = package.metadata
+        name = re.sub(r"[-_.]+", "-", metadata.get("Name", "")).lower()
         origin = package.read_text("direct_url.json") or ""
         if name not in ("", "jaxsched") and not re.search('"(dir|vcs)_info"', origin):
-            versions.setdefault(name, package.version.partition("+")[0])
+            versions.setdefault(name, metadata["Version"].partition("+")[0])
     return dict(sorted(versions.items()))
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from contextlib import suppress
 
 from tpu_launcher.cloud import DEADLINE, Failure, Node, Tpu, moment, say
 from tpu_launcher.job import ABSENT, BAD_INPUT, BUSY, DONE, RUNNING, STOPPED, Job
@@ -16,18 +17,20 @@ class InUse(Failure):
 
 
 class Supervisor:
+    """`output` is the job's, once that has ended."""
+
     def __init__(self, tpu: Tpu, job: Job, deadline: int | None) -> None:
         self._tpu, self._job, self.deadline = tpu, job, deadline
         self._started, self._crashes, self._is_idle = False, 0, False
-        self._output, self._has_created = "", False
+        self.output, self._has_created, self._unseen_starts = "", False, 0
+        self._is_staying = False
 
-    def run(self) -> str:
-        """The job's output."""
+    def run(self) -> None:
         options, failures = self._tpu.options, {True: 0, False: 0}
         while True:
             try:
                 if self._step():
-                    return self._output
+                    return
                 failures = {True: 0, False: 0}
             except subprocess.CalledProcessError:  # no capacity, or a preemption under way
                 failures[self._is_idle] += 1
@@ -69,9 +72,10 @@ class Supervisor:
         if self.deadline and time.time() >= self.deadline:
             raise Failure("--max-hours have passed; the same command goes on from the checkpoints")
         if node and node.state == "READY":
+            self._is_staying = self._tpu.options.keep or not node.is_ours
             self._is_idle = self._has_created and not self._started
             return self._tend()
-        self._started, self._crashes = False, 0
+        self._started, self._crashes, self._unseen_starts = False, 0, 0
         if not node:
             say(f"creating {name}, which is billed until the job ends or {self.ending}")
             self._has_created = True
@@ -99,12 +103,15 @@ class Supervisor:
     def _tend(self) -> bool:
         statuses = self._job.statuses()
         if statuses == {DONE}:
-            self._output = self._job.output()
+            self.output = self._job.output()
+            if self._is_staying:
+                with suppress(subprocess.CalledProcessError):
+                    self._job.forget()
             return True
         if BUSY in statuses:
-            raise InUse(f"{self._tpu.name} is running another job, or one with other files")
+            raise InUse(f"{self._tpu.name} is running another job, or one with other inputs")
         if RUNNING in statuses:
-            self._started = True
+            self._started, self._unseen_starts = True, 0
             if statuses - {RUNNING, DONE}:  # the others would wait for the one that is gone
                 self._job.stop()
             return False
@@ -112,8 +119,12 @@ class Supervisor:
             self._started, self._crashes = False, self._crashes + 1
             most = MOST_CRASHES if self._job.kind in ("train", "sweep") else 1  # those resume
             if BAD_INPUT in statuses or self._crashes >= most:
+                with suppress(subprocess.CalledProcessError):
+                    self.output = self._job.output()
                 raise Failure(f"the job ended with status {', '.join(sorted(statuses))}")
+        if self._unseen_starts >= MOST_CRASHES:
+            raise Failure(f"the job was started {MOST_CRASHES} times, and never found running")
         say("setting up and starting on all workers")
         self._job.start(bool(self.deadline))
-        self._started = True
+        self._started, self._unseen_starts = True, self._unseen_starts + 1
         return False

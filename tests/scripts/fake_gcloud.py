@@ -2,7 +2,8 @@
 
 It takes the flags that gcloud 528 takes, fails in its words, and runs `--command` and the startup
 script in a real shell. A job ends with the next status in $CLOUD/fates; `preempt` there takes the
-VM away instead. Each file of `FAULTS` in $CLOUD makes something fail.
+VM away instead, and `PYTHON` has the other fates. Each file of `FAULTS` in $CLOUD makes
+something fail.
 """
 
 import json
@@ -42,7 +43,12 @@ echo "$@" >>"$CLOUD/uv-words" && cp jaxsched/constraints.txt "$CLOUD"
 mkdir -p jaxsched-venv/bin && cp "$CLOUD/python" jaxsched-venv/bin/
 """
 PYTHON = """#!/bin/sh
-case $FATE in real) exec {python} "$@" ;; hang) echo $$ >"$TMPDIR/job" && exec sleep 600 ;; esac
+case $FATE in
+real) exec {python} "$@" ;;
+hang) echo $$ >"$TMPDIR/job" && exec sleep 600 ;;
+litter) sleep 600 & echo $! >"$TMPDIR/job" && exit ;;
+vanish) exec kill -KILL $PPID ;;
+esac
 printf '%s\\n' "$@" "$(cat "$4")" >"$CLOUD/words-${{TMPDIR##*-}}"
 echo "ending with $FATE"
 exit "$FATE"

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from tpu import parse
 from tpu_launcher.checks import has_several_hosts, target_of
 
 from tests.object_store import object_store
@@ -149,6 +150,8 @@ def test_a_running_vm_keeps_its_job_and_its_deadline(start, launch, tmp_path):
     first.wait()
     result, calls = launch("0", job=["sweep", "my config.yaml"])
     assert (result.returncode, calls) == (1, []) and "is running another job" in result.stderr
+    result, calls = launch("0", "--env", "RATE=2")
+    assert (result.returncode, calls) == (1, []) and "one with other inputs" in result.stderr
     result, calls = launch("0", "--max-hours", "1")
     assert (result.returncode, calls) == (1, []) and "without --max-hours" in result.stderr
 
@@ -166,6 +169,52 @@ def test_your_own_script_gets_its_files_and_variables(launch, tmp_path):
     result, calls = launch("real 0", job=job)  # without its helper
     assert (result.returncode, calls) == (1, ["create", "scp", "delete"])
     assert "No module named 'helper'" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_from_what_is_sent_and_a_failed_one_is_not_tried_again(launch, tmp_path):
+    result, _ = launch("0", job=["bench"])
+    assert result.returncode == 2 and "the benchmark runs on one host" in result.stderr
+    one_host = "--accelerator", "v5litepod-4", "--env", "JAX_PLATFORMS=cpu"
+    result, calls = launch("real 0", *one_host, job=["bench"], check=True)
+    assert (result.returncode, calls) == (1, ["create", "scp", "delete"])
+    assert "JAX finds no accelerator here" in result.stderr
+    result, calls = launch("1 0", *one_host, job=["bench", "--repeats", "2"])
+    assert (result.returncode, result.stdout) == (1, "ending with 1\n" * 2)  # its table so far
+    words = (tmp_path / "words-0").read_text().split()
+    assert words == ["../jaxsched/scripts/bench.py", "--accelerator", "--repeats", "2"]
+
+
+@pytest.mark.slow
+def test_a_vm_that_stays_runs_a_finished_job_again(launch, tmp_path):
+    program(
+        tmp_path / "go.py", "print(open('../runs', 'a').tell()); open('../runs', 'a').write('x')"
+    )
+    outputs = [launch("real", "--keep", "--env", "job=a", job=["go.py"])[0].stdout for _ in "01"]
+    assert outputs == ["0\n0\n", "1\n1\n"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fates", "status", "starts"), [("litter", 0, 1), ("vanish " * 4, 1, 3)])
+def test_a_job_that_ends_untidily_does_not_keep_its_vm(launch, fates, status, starts):
+    result, calls = launch(fates)
+    assert (result.returncode, calls) == (status, ["create", *["scp"] * starts, "delete"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--out=runs/a", "--out cannot follow --"),
+        ("--ray local", "--ray cannot follow --"),
+        ("--plot curves.svg", "--plot must begin with gs://"),
+        ("--log wandb", "add --env WANDB_API_KEY"),
+    ],
+)
+def test_what_would_fail_only_on_the_vm_is_refused_here(capsys, words, message):
+    with pytest.raises(SystemExit):
+        parse([*WORDS.split(), "--", "sweep", *words.split()])
+    assert message in capsys.readouterr().err
+    assert parse([*WORDS.split(), "--", "sweep", "--plot", "gs://b/c.svg", "--log=tensorboard"])
 
 
 @pytest.mark.slow

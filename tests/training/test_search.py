@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import warnings
 from collections import Counter
 from dataclasses import replace
 from itertools import count
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsched import Config, InputError, Sweep, load_config, run_sweep
+from jaxsched import Config, InputError, InputWarning, Sweep, load_config, run_sweep
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.progress import Run
@@ -57,6 +58,18 @@ def test_a_number_takes_a_step_or_is_drawn_again(axis, value, steps):
     assert min(axis.values) <= moved.min() < steps[0] and moved.max() <= np.float32(
         max(axis.values)
     )
+
+
+def test_settings_that_cannot_copy_each_other_are_no_population(tmp_path):
+    axes = {"ppo.clip": [0.1], "workloads.load": {"uniform": [0.5, 2]}}
+    with pytest.raises(InputError, match="no two of these do"):
+        run_sweep(Sweep(axes=axes, pbt=25), tmp_path)
+    some = Sweep(axes={"ppo.clip": [0.1, 0.2]}, also=[{"policy.width": 8}], pbt=25)
+    with (
+        warnings.catch_warnings(action="error"),
+        pytest.raises(InputWarning, match="out 1 setting"),
+    ):
+        run_sweep(some, tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -122,14 +122,16 @@ def make_plan(
     # Where there are as many groups as workers, cutting one up would only add compilations.
     each = 1 if sweep.pbt else -(-workers // len(shapes))
     demands = [
-        Demand(
-            shape, _largest_batch(own), each, not all(t.has_reached(t.config.updates) for t in own)
-        )
+        Demand(shape, _largest_batch(own), each, any(map(_has_work, own)))
         for shape, own in shapes.items()
     ]
     found = zip(shapes.items(), capacities(demands), strict=True)
     groups = [Group(shape, own, capacity, each) for (shape, own), capacity in found]
     return Plan(sweep, trials, groups, workers)
+
+
+def _has_work(trial: Trial) -> bool:
+    return trial.status == "running" and not trial.has_reached(trial.config.updates)
 
 
 def _largest_batch(trials: Sequence[Trial]) -> int:

@@ -4,14 +4,16 @@ Several hosts all run this, and come to the same decisions. The first writes the
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
-from jaxsched.problem import InputWarning, Problem
+from jaxsched.problem import InputError, InputWarning, Problem
+from jaxsched.problem.errors import counted
 from jaxsched.settings.user_code import Code
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.hosts import Hosts, TrainingError
@@ -215,7 +217,7 @@ class _Search:
         """How many fresh graphs the finalists played, and each trial's score on them."""
         config, graphs = self.sweep.config, 0
         scores: dict[str, float] = {}
-        has_fresh = config.noise or not (any(self.files) or config.fixed_graphs)
+        has_fresh = config.noise or config.stream or not (any(self.files) or config.fixed_graphs)
         finished = [one for one in result.leaderboard if one.status == "finished" and has_fresh]
         trials = {trial for one in finished[: self.sweep.finalists] for trial in one.sound}
         for group in plan.groups:
@@ -235,6 +237,17 @@ def _check(
     if not sweep.config.noise and any(config.noise for config in configs):
         message = "trials that train under noise are ranked without it, unless the config sets it"
         warnings.warn(message, InputWarning, stacklevel=5)
+    if sweep.pbt:
+        _require_populations(Counter(map(shape_of, set(configs))).values())
+
+
+def _require_populations(sizes: Collection[int]) -> None:
+    why = "sweep.pbt copies only among settings that differ in ppo.* and noise.* alone"
+    if max(sizes) == 1:
+        raise InputError(f"{why}, and no two of these do; make the other axes grids")
+    if alone := sum(size == 1 for size in sizes):
+        message = f"{why}, so it leaves out {counted(alone, 'setting')}"
+        warnings.warn(message, InputWarning, stacklevel=6)
 
 
 def _is_running(trials: Sequence[Trial]) -> bool:

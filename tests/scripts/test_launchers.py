@@ -220,7 +220,12 @@ def test_what_would_fail_only_on_the_vm_is_refused_here(capsys, words, message):
 @pytest.mark.slow
 def test_the_dry_run_misses_a_file_that_would_not_be_sent(launch, tmp_path):
     shutil.copy(SCRIPTS.parent / "examples/graphs/pipeline.json", tmp_path)
-    (tmp_path / "s.yaml").write_text("graphs: pipeline.json\nsweep: {axes: {ppo.clip: [0.1, 0.2]}}")
+    config = (
+        "graphs: pipeline.json",
+        "policy: {network: mlp}",
+        "sweep: {axes: {ppo.clip: [0.1, 0.2]}}",
+    )
+    (tmp_path / "s.yaml").write_text("\n".join(config))
     with object_store() as store:
         result, calls = launch("0", job=["sweep", "s.yaml"], check=True)
         assert (result.returncode, calls) == (2, []) and "pipeline.json" in result.stderr

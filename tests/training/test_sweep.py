@@ -10,7 +10,9 @@ import time
 from collections import Counter
 from dataclasses import replace
 from functools import cache
+from itertools import count
 from pathlib import Path
+from statistics import fmean
 
 import jax
 import numpy as np
@@ -21,9 +23,11 @@ import jaxsched
 from jaxsched import InputError, InputWarning, load_config, load_policy, run_sweep
 from jaxsched.cli import main
 from jaxsched.formats import storage
+from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.memory import estimate
 from jaxsched.training.run.program import Updater
+from jaxsched.training.run.progress import Run
 from jaxsched.training.run.task import Task
 from jaxsched.training.run.validation import Validator
 from jaxsched.training.sweep import worker
@@ -74,7 +78,7 @@ def use_cache(folder):
 
 
 def _alike(config):
-    return replace(config, graphs=(), updates=1, checkpoint_seconds=0)
+    return replace(config, graphs=(), updates=1, checkpoint_seconds=0, checkpoints_kept=2)
 
 
 _updater = cache(lambda config: Updater(config, GraphFiles([PROBLEM]), teams=True))
@@ -329,3 +333,99 @@ def test_ray_with_one_worker_killed_and_one_slowed(sweep, unbroken, tmp_path):
     assert len(workers) == 3 and finishers == {workers[2]}
     log.assert_told_once(result.trials)
     assert_same_trials(result.trials, unbroken.trials)
+
+
+@pytest.fixture(scope="module")
+def population(sweep):
+    axes = {"ppo.actor_rate": {"log_uniform": [0.01, 1]}}
+    also = [{"ppo.critic_rate": 1e30}]
+    config = replace(sweep.config, checkpoints_kept=9)
+    return replace(sweep, config=config, axes=axes, samples=3, also=also, seeds=[5, 6], pbt=2)
+
+
+@pytest.fixture(scope="module")
+def evolved(home, population):
+    return run_sweep(population, home / "evolved")
+
+
+def state_at(trial, update, scratch):
+    copy = shutil.copytree(RunFolder(trial.folder).checkpoints, scratch / f"{trial.name}-{update}")
+    Checkpoints(copy).drop_after(update)
+    like = {"state": updater_of(shape_of(trial.config)).state_shapes, "best": 0}
+    return Checkpoints(copy).restore().tree(like)["state"]
+
+
+@pytest.mark.slow
+def test_a_copy_goes_on_from_its_parents_weights(home, evolved, tmp_path):
+    """Each generation is done again by hand, from the checkpoint of the parent that it names."""
+    trials = {(trial.number, trial.config.seed): trial for trial in evolved.trials}
+    updater = updater_of(shape_of(evolved.trials[0].config))
+    for nth, update in (1, 2), (2, 4), (3, 6):
+        scores = [
+            fmean(trials[n, s].metrics[nth]["validation_ratio"] for s in (5, 6)) for n in range(4)
+        ]
+        scores[3] = np.inf if update == 2 else scores[3]  # it diverged
+        ranking = np.argsort(scores, kind="stable")
+        parents = [trials[number, 5].metrics[nth + 1]["parent"] for number in range(4)]
+        assert parents == [ranking[0] if number == ranking[3] else number for number in range(4)]
+        for seed in 5, 6:
+            child, parent = trials[ranking[3], seed], trials[ranking[0], seed]
+            row = child.metrics[nth + 1]
+            ppo = replace(child.config.ppo, actor_rate=row["ppo.actor_rate"], critic_rate=0.002)
+            start = state_at(parent, update, tmp_path / "parents")
+            [(expected, _)] = updater.advance(2, [(start, replace(child.config, ppo=ppo))], 2)
+            found = state_at(child, update + 2, tmp_path / "children")
+            jax.tree.map(np.testing.assert_array_equal, found, expected)
+    assert trials[3, 5].metrics[1]["diverged"] and "diverged" not in trials[3, 5].metrics[2]
+    assert {trial.status for trial in evolved.trials} == {"finished"}
+
+    steps = list(csv.DictReader((home / "evolved/ancestry.csv").read_text().splitlines()))
+    assert [(int(s["update"]), int(s["setting"])) for s in steps] == [
+        (update, number) for update in (0, 2, 4, 6) for number in range(4)
+    ]
+    for step in steps[4:]:
+        earlier = steps[2 * (int(step["update"]) - 2) + int(step["parent"])]
+        assert step["lineage"] == f"{earlier['lineage']} {step['setting']}"
+    last = evolved.leaderboard[0].trials[0].metrics[-1]
+    assert load_config(home / "evolved/best.yaml").ppo.actor_rate == last["ppo.actor_rate"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("saves", [3, 19])
+def test_a_population_killed_between_two_saves_ends_the_same(
+    population, evolved, tmp_path, monkeypatch, saves
+):
+    save, calls, log = Run.save, count(), Log()
+
+    def until_killed(run):
+        if next(calls) >= saves:
+            raise SystemExit
+        save(run)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Run, "save", until_killed)
+        run_sweep(population, tmp_path, **log.callbacks)
+    assert len({RunFolder(path).saved_update() for path in (tmp_path / "trials").iterdir()}) == 2
+    with pytest.raises(InputError, match=r"sweep\.samples = 3, not 4"):
+        run_sweep(replace(population, samples=4), tmp_path, resume=True)
+    result = run_sweep(population, tmp_path, resume=True, **log.callbacks)
+    assert [curve(t.metrics) for t in result.trials] == [curve(t.metrics) for t in evolved.trials]
+    log.assert_told_once(result.trials)
+
+
+@pytest.mark.slow
+def test_optunas_batches_fill_the_device_and_survive_a_stop(sweep, tmp_path):
+    pytest.importorskip("optuna")
+    axes = {"ppo.actor_rate": {"log_uniform": [0.01, 1]}}
+    search = replace(sweep, axes=axes, samples=7, sampler="optuna", halving=2, halving_after=4)
+    whole, log = run_sweep(search, tmp_path / "whole"), Log()
+    assert [trial.batch for trial in whole.trials] == [0, 0, 1, 1, 2, 2, 3]
+    assert Counter(t.batch for t in whole.trials if t.status == "finished") == Counter(range(4))
+    part = run_sweep(
+        search, tmp_path / "part", should_stop=lambda: len(log.ends) > 2, **log.callbacks
+    )
+    assert part.best is None and len(part.trials) == 4
+    rest = run_sweep(search, tmp_path / "part", resume=True, **log.callbacks)
+    log.assert_told_once(rest.trials)
+    outcomes = ([(t.setting, t.status, curve(t.metrics)) for t in r.trials] for r in (whole, rest))
+    assert next(outcomes) == next(outcomes)

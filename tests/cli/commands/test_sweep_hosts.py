@@ -85,7 +85,7 @@ def ended(processes, *statuses):
 def wait_past(update, trial, processes):
     while (RunFolder(trial).saved_update() or 0) <= update:
         assert all(process.poll() is None for process in processes), processes[0].communicate()
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 def test_two_hosts_stopped_killed_and_resumed_equal_one(start, tmp_path):

@@ -40,6 +40,7 @@ class Options:
     policy: str | None = None
     """A run folder or a policy file, in place of the shipped policy."""
     opponents: tuple[str, ...] = ("heft", *OPPONENTS)
+    """The methods to set against it."""
 
 
 def generated(workload: Workload, count: int) -> list[Problem]:

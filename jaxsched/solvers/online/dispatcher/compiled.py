@@ -95,9 +95,9 @@ class CompiledRule:
         return Bucket(window.tasks, len(room.up), window.edges, resources, keeps, arrivals)
 
     def _bucket(self, need: Bucket) -> Bucket:
-        """A decision with resources or jobs goes over all the padding, so sizes are closer."""
+        """Sizes are closer than those of `schedule`: each repacking goes over all the padding."""
         is_plain, policy = not (need.resources or need.arrivals), self._rule[1]
-        tasks = _rounded_up(need.tasks, 128, 4 if is_plain else 2)
+        tasks = _rounded_up(need.tasks, 128, 2)
         devices = _rounded_up(need.devices, 8 if is_plain else 4, 2)
         if policy and policy.sizes:
             tasks, devices = policy.sizes

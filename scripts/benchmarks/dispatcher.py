@@ -1,4 +1,4 @@
-"""How soon `Dispatcher` answers, and its memory while jobs keep coming. It takes four minutes."""
+"""How soon `Dispatcher` answers, and its memory while jobs keep coming. It takes five minutes."""
 
 import heapq
 import json
@@ -60,6 +60,7 @@ def graph(method: str, repeats: int) -> dict[str, Any]:
     runtime = Runtime(dispatcher := jaxsched.Dispatcher(problem, method=method), times)
     runtime.call(dispatcher.start)
     first, early, answers = time.perf_counter() - began, [], []
+    second = runtime.finish_one()[1]
     while not dispatcher.done and method not in dispatcher.started_by:
         time.sleep(0.005)
         early.append(runtime.finish_one()[1])
@@ -74,6 +75,7 @@ def graph(method: str, repeats: int) -> dict[str, Any]:
             answers.append(runtime.finish_one()[1])
     return {
         "first_answer_seconds": first,
+        "second_answer_seconds": second,
         "compiled_after_seconds": compiled,
         "while_compiling": _spread(early),
         "compiled": _spread(answers),

@@ -1,5 +1,6 @@
 """Answers by a rule, at whichever padded sizes another thread has compiled so far."""
 
+import sys
 import threading
 import warnings
 import weakref
@@ -41,14 +42,13 @@ class CompiledRule:
     def __init__(
         self, method: str, policy: Any, objective: Objective, cv: NDArray, wait: bool
     ) -> None:
-        # Two threads that import JAX at once can meet each other's half-made modules.
-        import_module("jax")
         self._rule = method, policy, objective
         self._cv, self._wait = cv, wait
         self._programs: dict[Bucket, Program | None] = {}
         self._threads: list[threading.Thread] = []
         self._follower: Follower | None = None
         self._lacking: Bucket | None = None
+        self._may_import = "flax" in sys.modules
 
     def prepare(self, run: Run, window: Window) -> Bucket:
         """Ask for the bucket of this window, and for a larger one if it may soon outgrow that."""
@@ -59,7 +59,19 @@ class CompiledRule:
             self._request(self._bucket(twice), run.platform)
         return need
 
+    def begin(self) -> None:
+        """Import JAX, which takes too long for a first answer, and start compiling.
+
+        Another thread must not import it: the caller's own imports would meet half-made modules.
+        """
+        self._may_import = True
+        for thread in self._threads:
+            if thread.ident is None:
+                import_module("jaxsched.solvers.online.dispatcher.program")
+                thread.start()
+
     def join(self) -> None:
+        self.begin()
         while self._threads:
             self._threads.pop().join()
 
@@ -121,7 +133,8 @@ class CompiledRule:
             target=_compile, args=(weakref.ref(self), bucket, platform), name="jaxsched-compile"
         )
         self._threads.append(thread)
-        thread.start()
+        if self._may_import:
+            self.begin()
 
     def _traced(self, bucket: Bucket, platform: Platform) -> "Program":
         from jaxsched.solvers.online.dispatcher.program import Program, rule_for

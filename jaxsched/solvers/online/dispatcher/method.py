@@ -71,6 +71,8 @@ class Method:
             self._rule.join()
 
     def answer(self, run: Run, finished: Task | None) -> list[Start]:
+        if self._rule and self.counts["heuristic"]:
+            self._rule.begin()
         run.reconsider()
         started = [] if self._rule else follow_plans(run)
         is_settled = not self._rule or self._rule.answer(run, finished, started)

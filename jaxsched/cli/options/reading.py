@@ -1,5 +1,6 @@
 """The options that say how to read a graph file, shared by every command that reads one."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +9,10 @@ from tyro.conf import UseAppendAction, arg
 
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.formats.files import located
+from jaxsched.formats.platforms.hardware import Hardware
 from jaxsched.problem import InputError, Problem
+from jaxsched.problem.grouping import group
 
 FORMAT_HELP = f"The file's format, where its content does not tell: {', '.join(formats.FORMATS)}."
 COLUMNS_HELP = (
@@ -42,9 +46,14 @@ class ReadOptions:
     """The file's edges point at what a task needs."""
     graph_name: Annotated[Unset[str | None], arg(metavar="NAME")] = None
     """Which graph to read from one of ESTEE's sets."""
+    group: Annotated[Unset[str | None], arg(metavar="DEPTH|SCOPE,...")] = None
+    """Make one task of each scope of ids such as encoder/layer0/add: at a depth, or those named."""
 
     def load(self, path: Path) -> Problem:
         """A graph file or, where there is none of that name, one of the runtime's programs."""
+        for flag in ("bandwidth", "latency"):
+            with located(f"--{flag}"):
+                Hardware.of(None, **{flag: getattr(self, flag)})
         if not path.is_file():
             from jaxsched.cli.options.programs import names_program
 
@@ -52,7 +61,7 @@ class ReadOptions:
                 if self.columns or self.reverse:
                     raise InputError(f"{path} is a program; --columns and --reverse are for files")
                 return self.load_program(str(path))
-        return formats.load(
+        problem = formats.load(
             path,
             format=self.format,
             devices=self.devices,
@@ -66,6 +75,7 @@ class ReadOptions:
             capacity=self.capacity,
             graph_name=self.graph_name,
         )
+        return self._grouped(problem, path)
 
     def load_program(self, text: str, unit_times: bool = False, **flags: Any) -> Problem:
         """One of the runtime's programs, on the devices that these options give."""
@@ -73,7 +83,7 @@ class ReadOptions:
 
         if self.format or self.dim or self.graph_name:
             raise InputError(f"{text} is a program; --graph-name, --format and --dim are for files")
-        return load_program(
+        problem = load_program(
             text,
             flags,
             devices=self.devices,
@@ -84,6 +94,15 @@ class ReadOptions:
             unit_times=unit_times,
             capacity=self.capacity,
         )
+        return self._grouped(problem, text)
+
+    def _grouped(self, problem: Problem, origin: Path | str) -> Problem:
+        if self.group is None:
+            return problem
+        is_depth = re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", self.group)
+        scopes = [scope.strip() for scope in self.group.split(",")]
+        with located(f"{origin}: --group"):
+            return group(problem, int(self.group) if is_depth else scopes)
 
 
 # A field `reading: Reading = ReadOptions()` gives a command these options with no prefix.

@@ -16,7 +16,7 @@ from rich.table import Table
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # the plain HEFT is with the tests
 
 Usual = Literal["env", "scaling", "heft", "train", "commands", "sweep", "dispatcher", "runtime"]
-Part = Literal[Usual, "memory", "packing", "contention"]
+Part = Literal[Usual, "memory", "packing", "contention", "search"]
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Options:
     """Measure jaxsched. Run times are medians, with compiling apart."""
 
     only: tuple[Part, ...] = get_args(Usual)
-    """The parts to run. `memory` (over 30 minutes), `packing` and `contention` run when named."""
+    """The parts to run. Those not in the default, such as `memory` (30 minutes), must be named."""
     repeats: int = 5
     """How many timings each median is taken over."""
     json: bool = False

@@ -23,7 +23,6 @@ class Supervisor:
         self._tpu, self._job, self.deadline = tpu, job, deadline
         self._started, self._crashes, self._is_idle = False, 0, False
         self.output, self._has_created, self._unseen_starts = "", False, 0
-        self._is_staying = False
 
     def run(self) -> None:
         options, failures = self._tpu.options, {True: 0, False: 0}
@@ -46,7 +45,7 @@ class Supervisor:
         for _ in range(tpu.options.attempts):
             try:
                 node = tpu.find()
-                if node and (tpu.options.keep or not node.is_ours):
+                if node and self._stays(node):
                     say(f"{tpu.name} stays, and is billed until {self.ending}")
                 elif node:
                     tpu.delete()
@@ -63,6 +62,9 @@ class Supervisor:
     def ending(self) -> str:
         return moment(self.deadline) if self.deadline else "you delete it"
 
+    def _stays(self, node: Node) -> bool:
+        return self._tpu.options.keep or not node.is_ours
+
     def _step(self) -> bool:
         """One move towards a finished job. True when it is finished."""
         self._is_idle = False
@@ -72,9 +74,8 @@ class Supervisor:
         if self.deadline and time.time() >= self.deadline:
             raise Failure("--max-hours have passed; the same command goes on from the checkpoints")
         if node and node.state == "READY":
-            self._is_staying = self._tpu.options.keep or not node.is_ours
             self._is_idle = self._has_created and not self._started
-            return self._tend()
+            return self._tend(node)
         self._started, self._crashes, self._unseen_starts = False, 0, 0
         if not node:
             say(f"creating {name}, which is billed until the job ends or {self.ending}")
@@ -100,11 +101,11 @@ class Supervisor:
             self.deadline = own
             say(f"{self._tpu.name} keeps the deadline that it was created with, {self.ending}")
 
-    def _tend(self) -> bool:
+    def _tend(self, node: Node) -> bool:
         statuses = self._job.statuses()
         if statuses == {DONE}:
             self.output = self._job.output()
-            if self._is_staying:
+            if self._stays(node):
                 with suppress(subprocess.CalledProcessError):
                     self._job.forget()
             return True

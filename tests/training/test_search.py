@@ -50,7 +50,7 @@ def test_a_number_takes_a_step_or_is_drawn_again(axis, value, steps):
 
 
 def test_settings_that_cannot_copy_each_other_are_no_population(tmp_path):
-    axes = {"ppo.clip": [0.1], "workloads.load": {"uniform": [0.5, 2]}}
+    axes = {"ppo.clip": [0.1], "workloads.communication": {"uniform": [0.5, 2]}}
     with pytest.raises(InputError, match="no two of these do"):
         run_sweep(Sweep(axes=axes, pbt=25), tmp_path)
     some = Sweep(axes={"ppo.clip": [0.1, 0.2]}, also=[{"policy.width": 8}], pbt=25)

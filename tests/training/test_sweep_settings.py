@@ -100,7 +100,6 @@ def test_draws_have_their_distributions_and_survive_more_samples_and_axes():
         ("sweep: {pbt: 25, axes: {policy.width: [8, 16]}}", "an axis such as ppo.clip"),
         ("sweep: {pbt: 25, halving: 2}", "neither halving nor Optuna"),
         ("sweep: {pbt: 800, axes: {ppo.clip: [0.1, 0.2]}}", "nothing is ever copied"),
-        ("{checkpoints_kept: 1, sweep: {pbt: 25, axes: {ppo.clip: [0.1, 0.2]}}}", "of 2 or more"),
         ("sweep: {pbt_share: 0.6}", "up to 0.5"),
     ],
 )

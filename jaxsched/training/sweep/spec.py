@@ -200,11 +200,6 @@ class Sweep:
             raise InputError("sweep.pbt needs 2 or more settings, and an axis such as ppo.clip")
         if any("updates" in setting for setting in (self.axes, *self.also)):
             raise InputError("under sweep.pbt, all trials have the same number of updates")
-        if self.config.checkpoints_kept < 2:
-            raise InputError(
-                "sweep.pbt needs checkpoints_kept of 2 or more, or a kill between two trials' "
-                "saves would leave no update that all have"
-            )
         if self.pbt >= self.config.updates:
             raise InputError(
                 f"sweep.pbt ({self.pbt}) must be under updates ({self.config.updates}), or "

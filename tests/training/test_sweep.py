@@ -25,7 +25,7 @@ from jaxsched.cli import main
 from jaxsched.formats import storage
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import GraphFiles, RunFolder
-from jaxsched.training.run.memory import estimate
+from jaxsched.training.run.memory import Footprint, estimate
 from jaxsched.training.run.program import Updater
 from jaxsched.training.run.progress import Run
 from jaxsched.training.run.task import Task
@@ -217,7 +217,7 @@ def test_halving_stops_the_worst_and_changes_no_other(sweep, unbroken, tmp_path)
         assert curve(trial.metrics) == curve(whole.metrics[: len(trial.metrics)])
 
 
-def test_what_would_lose_or_mix_results_is_refused(sweep, copy, tmp_path):
+def test_what_would_lose_or_mix_results_is_refused(sweep, copy, tmp_path, monkeypatch):
     def second(_):
         with pytest.raises(InputError, match="another run is using"):
             run_sweep(sweep, copy, resume=True)
@@ -229,7 +229,9 @@ def test_what_would_lose_or_mix_results_is_refused(sweep, copy, tmp_path):
         run_sweep(replace(sweep, config=replace(sweep.config, chunk=4)), copy, resume=True)
     with pytest.raises(InputError, match="other graphs"):
         run_sweep(sweep, copy, resume=True, problems=[make_problem([[1, 2]], [])])
-    with pytest.raises(InputError, match="one trial takes about"):
+    # A pack of one trial would be another compilation.
+    monkeypatch.setattr(worker.Loop, "footprints", {"an update": Footprint(2000)})
+    with pytest.raises(InputError, match="one trial takes about 2e-06 GB"):
         run_sweep(replace(sweep, seeds=[6], memory_gb=1e-6), copy, resume=True)
     (tmp_path / "best.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"would replace best\.yaml"):

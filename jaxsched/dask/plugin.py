@@ -5,7 +5,7 @@ This module is sent by value, so the cluster needs no jaxsched. It must import n
 
 import asyncio
 import sys
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Sequence
 from math import inf
 from time import monotonic
@@ -67,7 +67,8 @@ class Follower(SchedulerPlugin):
         self.turns = [(keys[i], worker, finish, waits) for i, worker, finish, waits in turns]
         self.seconds: list[float | None] = [None] * len(keys)
         self.nbytes = [0] * len(keys)
-        self.could_start: dict[Key, float] = {}
+        # Each worker's tasks in the order of sending, and when each could start; or `inf`.
+        self.could_start: defaultdict[str, OrderedDict[Key, float]] = defaultdict(OrderedDict)
         self.delays: list[float] = []
         self.began: float | None = None
         self.span, self.handed_back, self.workers_changed = 0.0, "", False
@@ -105,8 +106,7 @@ class Follower(SchedulerPlugin):
             spans = [s for s in event["startstops"] if s["action"] == "compute"]
             seconds = max(sum(s["stop"] - s["start"] for s in spans), 0.0)
             self.seconds[self.number[key]] = seconds
-            if key in self.could_start:
-                self.delays.append(monotonic() - self.could_start.pop(key) - seconds)
+            self._note_delay(key, event["worker"], seconds)
             self.nbytes[self.number[key]] = max(event["nbytes"] or 0, 0)
             self.span = monotonic() - self.began
         if key in self.worker and finish not in ("waiting", "released"):
@@ -139,10 +139,18 @@ class Follower(SchedulerPlugin):
     def _note_sending(self, key: Key) -> None:
         """For a task that finds a free thread, any further time but its own is Dask's delay."""
         ts = self.scheduler.tasks[key]
-        if (ws := ts.processing_on) and ts.dependencies and len(ws.processing) <= ws.nthreads:
-            self.could_start[key] = monotonic() + self.scheduler.get_comm_cost(ts, ws)
-        else:
-            self.could_start.pop(key, None)
+        if ws := ts.processing_on:
+            tells = ts.dependencies and len(ws.processing) <= ws.nthreads
+            fetch = self.scheduler.get_comm_cost(ts, ws) if tells else inf
+            self.could_start[ws.address][key] = monotonic() + fetch
+
+    def _note_delay(self, key: Key, worker: str, seconds: float) -> None:
+        """The tasks that this one has overtaken may have waited for its thread, so they tell nothing."""
+        sent = self.could_start[worker]
+        while key in sent:
+            task, moment = sent.popitem(last=False)
+            if task == key and moment < inf:
+                self.delays.append(monotonic() - moment - seconds)
 
     def _state(self, key: Key) -> str:
         return self.scheduler.tasks[key].state if key in self.worker else "forgotten"

@@ -260,7 +260,8 @@ def _record(
         seconds=[round(each, 6) for each in seconds],
         nbytes=nbytes,
         bandwidth=max(measured["bandwidth"], 1),
-        delay=max(float(np.median(measured["delays"] or [USUAL_DELAY])), 0),
+        # Not the median: on a busy machine a few long delays make up most of their sum.
+        delay=max(float(np.mean(measured["delays"] or [USUAL_DELAY])), 0),
         runs=[(decision.schedule is not None, measured["span"])],
         plan=decision.plan,
     )

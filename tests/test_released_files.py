@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxsched
@@ -32,6 +34,23 @@ def test_a_problem_its_schedules_a_trace_and_a_policy():
     assert len(trace.attempts) == 3 and jaxsched.check_trace(trace) == []
     best = min(row["validation_makespan"] for row in rows(RELEASED / "run/metrics.jsonl"))
     assert jaxsched.schedule(problem, "policy", RELEASED / "run").makespan == pytest.approx(best)
+
+
+def test_files_that_name_a_functions_tasks_without_their_scopes():
+    def model(x):
+        with jax.named_scope("encoder"):
+            y = jnp.tanh(x @ x)
+        with jax.named_scope("head"):
+            return y + jnp.sin(x)
+
+    problem = jaxsched.from_jax(model, jnp.ones((4, 4)), devices=2)
+    schedule = jaxsched.load_schedule(RELEASED / "scoped-schedule.json", problem)
+    assert schedule.placement()["head/sin_0"] == "cpu1" and jaxsched.check(schedule) == []
+    trace = jaxsched.load_trace(RELEASED / "scoped-trace.json", problem)
+    assert len(trace.attempts) == 4 and jaxsched.check_trace(trace) == []
+    ambiguous = problem.replace(ids=["a/dot_general_0", "b/dot_general_0", "sin_0", "add_0"])
+    with pytest.raises(jaxsched.InputError, match="no task 'dot_general_0'"):
+        jaxsched.load_schedule(RELEASED / "scoped-schedule.json", ambiguous)
 
 
 def test_a_run_goes_on(tmp_path):

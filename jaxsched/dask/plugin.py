@@ -145,7 +145,7 @@ class Follower(SchedulerPlugin):
             self.could_start[ws.address][key] = monotonic() + fetch
 
     def _note_delay(self, key: Key, worker: str, seconds: float) -> None:
-        """The tasks that this one has overtaken may have waited for its thread, so they tell nothing."""
+        """A task that this one overtook may have waited for its thread, which is no delay."""
         sent = self.could_start[worker]
         while key in sent:
             task, moment = sent.popitem(last=False)

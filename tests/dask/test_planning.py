@@ -13,7 +13,7 @@ import pytest
 from jaxsched import InputError, Schedule
 from jaxsched.dask import forget
 from jaxsched.dask.history import MOST_GRAPHS, MOST_RUNS, History, Plan, Record
-from jaxsched.dask.planning import Cluster, as_problem, decide, peak_bytes
+from jaxsched.dask.planning import Cluster, Decision, as_problem, decide, peak_bytes
 
 dask = pytest.importorskip("dask")
 from jaxsched.dask.graph import Graph, read_graph  # noqa: E402
@@ -131,6 +131,22 @@ def test_a_result_takes_memory_until_its_last_use():
     found = Schedule(as_problem(chain, CLUSTER, record()), np.array([0, 0, 1, 0]), start, start + 1)
     # Worker 0 holds a and b, then b and the copy of c; worker 1 holds c and the copy of b.
     assert peak_bytes(found, [50, 20, 40, 1], chain).tolist() == [70, 60]
+
+
+def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeypatch):
+    pytest.importorskip("distributed")
+    from jaxsched.dask import plugin, running
+
+    follower = plugin.Follower("name", "client", GRAPH.keys, ["d"])
+    follower.could_start["w0"].update(a=0.0, b=0.0, c=1.0, d=2.0)
+    for key, end in (("b", 1.01), ("a", 1.5), ("c", 2.01), ("d", 3.1)):
+        monkeypatch.setattr(plugin, "monotonic", lambda end=end: end)
+        follower._note_delay(key, "w0", 1.0)
+    assert follower.delays == pytest.approx([0.01, 0.01, 0.1])
+    measured = {"seconds": [1] * 4, "nbytes": [0] * 4, "bandwidth": 1, "workers_changed": False}
+    measured |= {"delays": follower.delays, "span": 3.1}
+    found = running._record("shape", GRAPH, CLUSTER, Decision(""), measured)
+    assert found.delay == pytest.approx(0.04)
 
 
 def latest(arguments="arguments", path=None):

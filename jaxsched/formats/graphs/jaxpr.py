@@ -88,9 +88,7 @@ def from_jax(
 
     parsed = ParsedGraph(getattr(fn, "__name__", ""), DEVICE_LINKS)
     closed, tally = jax.make_jaxpr(fn)(*example_args), _Tally()
-    if (
-        closed.jaxpr.is_high
-    ):  # it has hijax primitives, whose work shows only once they are expanded
+    if closed.jaxpr.is_high:  # the work of hijax primitives shows only once they are expanded
         closed = jax.jit(fn).trace(*example_args).lojax.jaxpr
     with located(parsed.name):
         arguments = _arguments(closed.jaxpr.invars, example_args, weights)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxsched.problem.jobs import Objective
 from jaxsched.problem.slack import FLOAT64_ROUNDING, stamp
 
 WHOLE_NUMBER = re.compile(r"[+-]?\d{1,18}(?=([.,]0*)?$)")
+_SCOPED_OPERATION = re.compile(r".*/([\w-]+_\d+)")
 
 
 class Entry(NamedTuple):
@@ -40,7 +42,7 @@ class Listing:
 
 def match(listing: Listing, problem: Problem) -> tuple[Schedule | None, list[str]]:
     """The schedule, or what keeps the listing from being one of this problem."""
-    tasks, faults = Names(problem.ids), []
+    tasks, faults = TaskNames(problem.ids), []
     found: dict[int, tuple[Entry, int]] = {}
     indices = device_indices({e.device for e in listing.entries}, listing.devices, problem)
     for entry in listing.entries:
@@ -109,17 +111,39 @@ class Names:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._exact = {name: index for index, name in enumerate(names)}
-        keys = [self._key(name) for name in names]
-        counts = Counter(keys)
-        self._loose = {key: index for index, key in enumerate(keys) if counts[key] == 1}
+        self._loose = self._unambiguous(names)
 
     def find(self, name: str) -> int | None:
         return self._exact[name] if name in self._exact else self._loose.get(self._key(name))
+
+    def _unambiguous(self, names: Sequence[str]) -> dict[str, int]:
+        keys = [self._key(name) for name in names]
+        counts = Counter(keys)
+        return {key: index for index, key in enumerate(keys) if counts[key] == 1}
 
     @staticmethod
     def _key(name: str) -> str:
         digits = WHOLE_NUMBER.match(name.strip())
         return str(int(digits[0])) if digits else " ".join(name.split()).casefold()
+
+
+class TaskNames(Names):
+    """A JAX operation is also found without its scopes, as older files name it."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        super().__init__(ids)
+        self._ids = ids
+
+    def find(self, name: str) -> int | None:
+        index = super().find(name)
+        return self._unscoped.get(self._key(name)) if index is None else index
+
+    @cached_property
+    def _unscoped(self) -> dict[str, int]:
+        matches = map(_SCOPED_OPERATION.fullmatch, self._ids)
+        return self._unambiguous(
+            [m[1] if m else i for m, i in zip(matches, self._ids, strict=True)]
+        )
 
 
 def device_indices(

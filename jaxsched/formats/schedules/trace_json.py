@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any, NamedTuple
 
-from jaxsched.formats.schedules.listing import Names, device_indices, unknown_device
+from jaxsched.formats.schedules.listing import TaskNames, device_indices, unknown_device
 from jaxsched.formats.syntax.values import Record, identifier, number, shown
 from jaxsched.problem import Attempt, InputError, Outage, Problem, Slowdown, Trace, check_trace
 from jaxsched.problem.trace import TRANSFERS
@@ -92,7 +92,7 @@ def trace_listing(top: Record) -> TraceListing:
 
 def match_trace(listing: TraceListing, problem: Problem) -> tuple[Trace | None, list[str]]:
     """The trace, or what keeps the listing from being one of this problem."""
-    rows, tasks = listing.entries, Names(problem.ids)
+    rows, tasks = listing.entries, TaskNames(problem.ids)
     device = device_indices({row.device for row in rows}, listing.devices, problem)
     faults, attempts = [], []
     for row in listing.attempts:

@@ -144,6 +144,48 @@ def test_no_job_is_seen_before_its_release(wait):
     assert runs[0] == runs[1] and 4 < len(runs[0]) < 24
 
 
+@pytest.mark.parametrize("method", ["heft", "fifo"])
+def test_releases_that_are_epoch_stamps_count_once(tmp_path, method):
+    def released(*release):
+        return jaxsched.from_arrays([1, 1], ids=["a", "b"], release=release, devices=4)
+
+    epoch = 1.7e9
+    dispatcher = Dispatcher(released(epoch, epoch + 5), method=method)
+    dispatcher.save(tmp_path / "state.json")
+    assert [task for task, _ in dispatcher.start(epoch)] == ["a"]
+    dispatcher.finished("a", epoch + 1)
+    dispatcher.save(tmp_path / "state.json")
+    dispatcher = Dispatcher.load(tmp_path / "state.json")
+    assert dispatcher.next_release == epoch + 5
+    dispatcher.add(released(epoch + 6, epoch + 7), epoch + 2, prefix="stamps/")
+    dispatcher.add(released(6, 7), epoch + 2, prefix="delays/")
+    while not dispatcher.done:
+        now = dispatcher.time + 1
+        for task, _ in dispatcher.running:
+            dispatcher.finished(task, now)
+        dispatcher.start(now)
+    assert [each.assigned - epoch for each in dispatcher.attempts()] == [0, 5, 6, 7, 8, 9]
+    assert jaxsched.check_trace(dispatcher.trace()) == []
+    dispatcher = Dispatcher(released(epoch, epoch + 5), method=method)
+    assert dispatcher.start() and dispatcher.next_release == math.inf  # by the wall clock
+    # A clock that began at 0, such as one of nanoseconds, has no stamps.
+    dispatcher = Dispatcher(released(0, 0), method=method)
+    dispatcher.start(0)
+    dispatcher.add(released(2e9, 2e9), 3e9, prefix="later/")
+    assert dispatcher.next_release == 5e9
+
+
+def test_a_task_is_stranded_when_no_other_device_has_room_for_what_it_keeps():
+    sizes = {"keeps": {"memory": [50e9, 50e9]}, "capacity": "memory=80GB"}
+    dispatcher = Dispatcher(
+        jaxsched.from_arrays([1, 1], [(0, 1)], ids=["a", "b"], devices=2, **sizes)
+    )
+    dispatcher.start(0)
+    (second,) = dispatcher.finished("a", 1)
+    assert dispatcher.lost(second.device, 2) == [] and dispatcher.stranded == ["b"]
+    assert dispatcher.restored(second.device, 3) == [second]
+
+
 def test_a_plan_is_followed_exactly():
     problem = with_odd_numbers(random_problem(3, (30, 30), (3, 3), shortest=1), 3)
     plan, runs = jaxsched.schedule(problem, "heft"), drive(Dispatcher(problem, None, "heft"), 0)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from jaxsched.problem import InputError
 
+EPOCH_STAMPS = 1e9  # a clock that begins above this does not count from the run's start
+
 
 class Origin(NamedTuple):
     """The first call's moment on `perf_counter`, and on the caller's clock."""
@@ -30,6 +32,12 @@ class Origin(NamedTuple):
             return time.perf_counter() - self.wall
         since = _checked(moment) - self.caller
         return max(since, release) if moment >= self.caller + release else since
+
+    def stamp(self, moment: float | None) -> float | None:
+        """This call's time since the epoch, or `None` if the caller's clock tells no such time."""
+        if moment is None:
+            return time.time()
+        return float(moment) if self.caller >= EPOCH_STAMPS else None
 
 
 def _checked(moment: float) -> float:

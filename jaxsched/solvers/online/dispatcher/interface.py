@@ -32,7 +32,7 @@ class Dispatcher:
     Each call reports one event, and returns the tasks to start now, perhaps none. A task's data
     is taken to leave when the task is assigned. `time` is any clock in the problem's units;
     left out, it is the wall clock in seconds. A device is its index or its name. A call that
-    raises `InputError` changes nothing.
+    raises `InputError` changes nothing. Releases that are epoch stamps are taken as they are.
 
     Args:
         problem: the first one, whose releases count from the first call; or only the platform.
@@ -128,8 +128,8 @@ class Dispatcher:
             )
         origin, moment = self._moment(time)
         work = self._submission(problem, prefix, moment)
-        self._origin = origin
-        self._run.advance(moment)
+        work.count_from(origin.stamp(time))
+        self._move(origin, moment, time)
         self._run.add(work)
         return self._answer()
 
@@ -292,7 +292,12 @@ class Dispatcher:
         raise InputError(f"unknown device {device!r}: {suggestion(str(device), names)}")
 
     def _advance(self, time: float | None) -> None:
-        self._origin, moment = self._moment(time)
+        self._move(*self._moment(time), time)
+
+    def _move(self, origin: Origin, moment: float, time: float | None) -> None:
+        if self._origin is None:
+            self._run.begin(origin.stamp(time))
+        self._origin = origin
         self._run.advance(moment)
 
     def _moment(self, time: float | None) -> tuple[Origin, float]:

@@ -74,6 +74,13 @@ class Run:
         work.release_up_to(self.now)
         self.next_release, self.changed = min(self.next_release, work.next_release), True
 
+    def begin(self, stamp: float | None) -> None:
+        """The first call has come, at this time since the epoch if that is known."""
+        for work in self.live.values():
+            work.count_from(stamp)
+            self.release(work)
+        self._find_next_release()
+
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)
         if self.next_release <= self.now:

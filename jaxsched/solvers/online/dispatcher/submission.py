@@ -59,8 +59,8 @@ class Submission:
         self.ids = [prefix + task for task in problem.ids]
         self.times, self.rank = problem.times, upward_ranks(problem)
         self.typical_time = float(self.times.min(axis=1).mean())
-        self.job, self.arrival = jobs.index, added + jobs.arrival
-        self.release = np.maximum(added + problem.release, self.arrival[self.job])
+        self.job = jobs.index
+        self._place_releases()
         self.status, self.device = np.zeros(n, np.int8), np.full(n, -1)
         self.assigned, self.start, self.end = np.zeros((3, n))
         self.pending = np.bincount(problem.target, minlength=n) + 1
@@ -89,6 +89,14 @@ class Submission:
         times = self.problem.times
         costs = np.where(times < inf, np.where(times < inf, times, 0) * held, inf)
         return np.bincount(self.job, costs.min(axis=1)).astype(np.float64)
+
+    def count_from(self, stamp: float | None) -> None:
+        """Releases that are epoch stamps, as `added` is at `stamp`, become delays after it."""
+        release = self.problem.release
+        if stamp and release.any() and release[release > 0].min() > stamp / 2:
+            self.problem = self.problem.replace(release=np.maximum(release - stamp, 0))
+            self.times, self.text = self.problem.times, ["", ""]
+            self._place_releases()
 
     def release_up_to(self, now: float) -> None:
         tasks = np.flatnonzero(~self._released & (self.release <= now))
@@ -166,6 +174,10 @@ class Submission:
         assert self.plan is not None
         device, order = self.plan
         return [order[device[order] == j].tolist() for j in range(len(self._turns))]
+
+    def _place_releases(self) -> None:
+        self.arrival = self.added + self.problem.jobs.arrival
+        self.release = np.maximum(self.added + self.problem.release, self.arrival[self.job])
 
     def _unblock(self, tasks: NDArray) -> None:
         self.pending[tasks] -= 1

@@ -25,15 +25,14 @@ def require_curve_outputs(paths: list[Path]) -> None:
             raise InputError(f"{path}: a curve is written as .json, .csv, .svg or .png")
 
 
-def curve_of(
-    file: Path, reading: ReadOptions, solver: Solver, deadline: float | None
-) -> DeviceCurve:
+def curve_of(file: Path, reading: ReadOptions, solver: Solver, deadline: str | None) -> DeviceCurve:
     """The file is read again for each count, so that each is what `--devices` would give."""
     given = parse_range(reading.devices)
     # This first reading says what is wrong or odd in the file, once.
     first = (replace(reading, devices=given.at(given.high)) if given else reading).load(file)
     with located(file):
         span = given or range_for_deadline(first, reading.devices is not None)
+        limit = None if deadline is None else reading.time_in_unit_of(file, deadline, "--deadline")
 
     def problem_on(count: int) -> Problem:
         if given and count == given.high:
@@ -50,7 +49,7 @@ def curve_of(
             problem_on,
             counts,
             solver,
-            deadline,
+            limit,
             only_fewest=not given,
             on_start=lambda count: status(f"scheduling with --devices {span.at(count)}"),
         )

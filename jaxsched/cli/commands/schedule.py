@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -78,10 +77,11 @@ def run(options: Options) -> int:
     solver = Solver(options.method, options.policy, *limits, options.objective, options.contention)
     other_inputs = [path for path in (options.reading.platform, options.reading.times) if path]
     outputs = plan_outputs(options.files, options.out, other_inputs)
-    deadline = None if options.deadline is None else duration(options.deadline, "--deadline")
-    if as_curve := bool(parse_range(options.reading.devices)) or deadline is not None:
+    if options.deadline is not None:
+        duration(options.deadline, "--deadline")  # to refuse a bad one once, for all files
+    if as_curve := bool(parse_range(options.reading.devices)) or options.deadline is not None:
         curves.require_curve_outputs(outputs[0])
-    work = partial(_curve, deadline=deadline) if as_curve else _schedule
+    work = _curve if as_curve else _schedule
     solver = prepared(solver, options.own)
     failures = status = 0
     for file, paths in zip(options.files, outputs, strict=True):
@@ -129,11 +129,9 @@ def _heft(schedule: Schedule, reported: list[float], solver: Solver) -> float:
     return (replayed(heft)[0] if solver.contention else heft).cost(schedule.objective)
 
 
-def _curve(
-    file: Path, paths: list[Path], solver: Solver, options: Options, deadline: float | None
-) -> Result:
-    curve = curves.curve_of(file, options.reading, solver, deadline)
+def _curve(file: Path, paths: list[Path], solver: Solver, options: Options) -> Result:
+    curve = curves.curve_of(file, options.reading, solver, options.deadline)
     contents = [curves.encode_curve(curve, path, file) for path in paths]
     text = (curves.curve_json if options.json else curves.curve_text)(curve, file)
-    missed = deadline is not None and curve.fewest is None
+    missed = curve.deadline is not None and curve.fewest is None
     return Result(text, contents, INTERRUPTED if curve.interrupted else DEADLINE_MISSED * missed)

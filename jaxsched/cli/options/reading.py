@@ -10,7 +10,11 @@ from tyro.conf import UseAppendAction, arg
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.formats.files import located
+from jaxsched.formats.graphs.build import overrides
+from jaxsched.formats.graphs.loading import unit_of_times
 from jaxsched.formats.platforms.hardware import Hardware
+from jaxsched.formats.syntax.quantities import duration
+from jaxsched.formats.syntax.units import SECONDS, TIME_UNITS, terms
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.grouping import group
 
@@ -95,6 +99,19 @@ class ReadOptions:
             capacity=self.capacity,
         )
         return self._grouped(problem, text)
+
+    def time_in_unit_of(self, path: Path, text: str, flag: str) -> float:
+        """A time such as `2h`, in the unit of the graph's times. A bare number is in that."""
+        seconds, parts = duration(text, flag), terms(text.strip(), TIME_UNITS)
+        if not (parts[0][1] and path.is_file()):
+            return seconds
+        links = overrides(None, self.bandwidth, self.latency, self.platform)
+        unit = unit_of_times(path, links, self.format, self.columns, self.graph_name)
+        if unit.scale == SECONDS.scale:
+            return seconds * SECONDS.size / unit.size
+        if any(given != unit for _, given in parts):
+            raise InputError(f"the times are in {unit.name}; write {flag} in {unit.name} too")
+        return sum(float(digits) for digits, _ in parts)
 
     def _grouped(self, problem: Problem, origin: Path | str) -> Problem:
         if self.group is None:

@@ -32,8 +32,9 @@ from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.table import reader as task_table
 from jaxsched.formats.graphs.table.columns import Columns, Roles, parse_columns
 from jaxsched.formats.platforms.capacity import Capacity
-from jaxsched.formats.platforms.hardware import Devices
+from jaxsched.formats.platforms.hardware import Devices, Hardware
 from jaxsched.formats.syntax.number_rows import number_rows
+from jaxsched.formats.syntax.units import SECONDS, Unit
 from jaxsched.formats.syntax.values import Record, parse_json, shown
 from jaxsched.formats.syntax.xml_tree import parse_xml
 from jaxsched.problem.errors import InputError, suggestion
@@ -128,6 +129,20 @@ def load(
             parsed.odd(f"read the graph as it is, but {advice}", parsed.seems_reversed)
         parsed.name = parsed.name or Path(Path(path).name.removesuffix(".gz")).stem
         return build(parsed, options, measured, origin=path)
+
+
+def unit_of_times(
+    path: FilePath,
+    options: list[Hardware],
+    format: str | None,
+    columns: Columns | None,
+    graph_name: str | None,
+) -> Unit:
+    """The unit in which `load` gives a file's times: a table's own, or else seconds."""
+    roles = parse_columns(columns or {})
+    parsed = _read(path, format and format.lower(), {}, roles, False, graph_name)
+    is_converted = any(source.has_units for source in options)
+    return SECONDS if is_converted else parsed.time_unit or SECONDS
 
 
 @contextmanager

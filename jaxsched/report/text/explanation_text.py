@@ -83,7 +83,8 @@ def _slack_lines(explanation: Explanation, everything: bool) -> Iterator[str]:
     slack, ids = explanation.slack, explanation.schedule.problem.ids
     line = f"slack: none for {int((slack == 0).sum()):,} of {counted(len(ids), 'task')}"
     if (spare := slack[slack > 0]).size:
-        line += f"; for the others, from {number(spare.min())} to {number(spare.max())}"
+        least, most = number(spare.min()), number(spare.max())
+        line += f"; for the others, {least if least == most else f'from {least} to {most}'}"
     yield line
     if everything:
         rows = [(number(slack[i]), shortened(ids[i], 64)) for i in np.argsort(slack, kind="stable")]

@@ -122,6 +122,28 @@ def test_a_deadline_gives_the_fewest_devices_and_their_plan(cli, fan, devices):
     )
 
 
+@pytest.mark.parametrize(
+    ("heading", "cell", "words", "deadline"),
+    [
+        ("Time (min)", "50", "2h", 120),
+        ("Time", "50 min", "1:45:00", 105),
+        ("Time (min)", "50", "120", 120),
+        ("Time (min)", "50", "2h --bandwidth 1GB/s", 7200),
+        ("Time", "5 days", "12d", 12),
+    ],
+)
+def test_a_deadline_comes_to_the_unit_of_a_tables_times(cli, heading, cell, words, deadline):
+    Path("four.csv").write_text(f"id,{heading}\n" + "".join(f"{i},{cell}\n" for i in "abcd"))
+    out = cli("schedule", "four.csv", *HEFT, "--json", "--deadline", *words.split()).out
+    assert (json.loads(out)["deadline"], json.loads(out)["fewest_devices"]) == (deadline, 2)
+
+
+def test_hours_are_no_deadline_for_a_plan_in_days(cli):
+    Path("days.csv").write_text("id,time\na,2 days\n")
+    status, _, err = cli("schedule", "days.csv", *HEFT, "--deadline", "48h")
+    assert status == 2 and "write --deadline in days" in err
+
+
 def test_a_deadline_that_nothing_meets(cli, fan):
     status, out, _ = cli("schedule", fan, *HEFT, "--deadline", "10")
     assert status == 1 and "none meets the deadline of 10; no schedule can" in out

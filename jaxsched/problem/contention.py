@@ -40,6 +40,9 @@ def contended(schedule: Schedule) -> Schedule:
 
 
 def require_feasible(schedule: Schedule) -> None:
+    if not isinstance(schedule, Schedule):
+        given = type(schedule).__name__
+        raise InputError(f"this takes a schedule, not a {given}; `jaxsched.schedule` makes one")
     if faults := check(schedule):
         raise InputError(f"the schedule is infeasible: {faults[0]}")
 

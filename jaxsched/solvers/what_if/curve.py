@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,14 @@ def device_curve(
     Raises:
         InputError: if no count has a schedule.
     """
-    return trace_curve(problem_on, counts, Solver(**settings), deadline)
+    if not callable(problem_on):
+        raise InputError("device_curve takes a function that gives the problem on a device count")
+    given = list(counts) if isinstance(counts, Iterable) else None
+    if given is None or not all(isinstance(n, Integral) and int(n) >= 0 for n in given):
+        raise InputError(f"counts is {counts!r}; it must be whole numbers, as in range(1, 9)")
+    if deadline is not None and not isinstance(deadline, Real):
+        raise InputError(f"the deadline is {deadline!r}; it must be a number, in the graph's unit")
+    return trace_curve(problem_on, given, Solver(**settings), deadline)
 
 
 def spread(low: int, high: int) -> list[int]:

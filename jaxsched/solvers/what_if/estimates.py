@@ -36,9 +36,9 @@ def explain(
     Raises:
         InputError: if the schedule is infeasible.
     """
+    require_feasible(schedule)
     seconds = SECONDS if seconds is None and iterations is None else seconds
     solver = Solver(method, policy, seconds, iterations, seed, schedule.objective, contention)
-    require_feasible(schedule)
     explanation = Explanation.of(schedule, contention)
     return with_estimates(explanation, solver) if estimates else explanation
 

@@ -140,3 +140,17 @@ def test_a_wide_range_is_sampled(low, high):
     counts = spread(low, high)
     assert (counts[0], counts[-1], len(counts)) == (low, high, min(high - low + 1, 32))
     assert counts == sorted(set(counts))
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    problem = jaxsched.from_arrays([1, 2], devices=2)
+    for call, message in [
+        (lambda: jaxsched.explain(problem), "not a Problem"),
+        (lambda: jaxsched.contended(problem), "not a Problem"),
+        (lambda: jaxsched.device_curve(problem, [1]), "takes a function"),
+        (lambda: jaxsched.device_curve(lambda _: problem, 4), "counts is 4"),
+        (lambda: jaxsched.device_curve(lambda _: problem, [1.5]), "whole numbers"),
+        (lambda: jaxsched.device_curve(lambda _: problem, [1], deadline="2h"), "must be a number"),
+    ]:
+        with pytest.raises(jaxsched.InputError, match=message):
+            call()

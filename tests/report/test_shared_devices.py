@@ -61,7 +61,7 @@ def test_the_summary(node):
     shown = lines(replace(node, objective="mean-completion"), heft=7)
     assert shown[1].startswith("mean completion 4.66667 by hand")
     assert shown[2] == "HEFT 7 this schedule is 33.3% shorter"
-    assert shown[4] == "makespan 10 of 3 jobs"
+    assert shown[4] == "makespan 10 when the last of 3 jobs ends"
 
 
 def test_perfetto_gets_lanes_and_counters(node):

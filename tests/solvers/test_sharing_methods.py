@@ -5,12 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxsched import Env, InputError, InputWarning, Noise, check_trace, evaluate, schedule, use_ops
+from jaxsched import (
+    Env,
+    InputError,
+    InputWarning,
+    Noise,
+    check,
+    check_trace,
+    evaluate,
+    schedule,
+    use_ops,
+)
 from jaxsched.env.packing import Sizes
 from jaxsched.problem.jobs import OBJECTIVES
 from jaxsched.solvers import decode
-from jaxsched.solvers.online import JOB_RULES, RULE_NAMES, choice
+from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.online import JOB_RULES, choice
 from jaxsched.solvers.search import chains
+from jaxsched.solvers.search.improve import improve
 from tests.resource_problems import brute_force, independent, resource_problem
 
 
@@ -42,16 +54,27 @@ def test_every_method_passes_the_checker(objective):
         assert found["random-heft"] <= found["heft"]
 
 
-@pytest.mark.parametrize("form", ["auto", pytest.param("dense", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_the_search_finds_small_optima(objective, form):
+def test_the_search_finds_small_optima(objective):
     ratios = []
     for seed in range(40):
         problem = resource_problem(seed, tasks=(4, 5), devices=(1, 2), shortest=1)
-        with use_ops(form):
-            found = schedule(problem, policy="none", iterations=2000, objective=objective)
+        found = schedule(problem, policy="none", iterations=2000, objective=objective)
         ratios.append(found.cost() / brute_force(problem)[objective])
     assert min(ratios) > 1 - 1e-9 and np.mean(np.array(ratios) < 1 + 1e-6) >= 0.95
+
+
+@pytest.mark.slow
+def test_the_accelerators_batched_search_finds_them_too():
+    aim, improved = "mean-completion", 0
+    for seed in range(10):
+        problem = resource_problem(seed, tasks=(4, 5), devices=(1, 2), shortest=1)
+        start = schedule(problem, "heft", objective=aim)
+        with use_ops("dense"):
+            found = improve(start, Budget(iterations=600), 0)
+        assert check(found) == [] and found.cost() == pytest.approx(brute_force(problem)[aim]), seed
+        improved += found.cost() < start.cost()
+    assert improved >= 3
 
 
 def test_the_search_swaps_what_fills_two_devices():
@@ -102,7 +125,9 @@ def first_traces(problem, methods, **options):
     ("methods", "capacity", "objective"),
     [
         (("policy", "critical-path", *JOB_RULES), {"cores": 4, "memory": 50}, "mean-completion"),
-        pytest.param(("policy", *RULE_NAMES), None, "makespan", marks=pytest.mark.slow),
+        pytest.param(
+            ("policy", "dmdas", "stealing", "replan"), None, "makespan", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_no_online_method_sees_a_job_before_it_arrives(methods, capacity, objective):
@@ -132,7 +157,7 @@ def test_the_rules_equal_their_twins_on_the_host():
     for seed in range(20):
         problem = stream(seed, capacity={"cores": 4})
         problem = problem.replace(data=0 * problem.data)
-        for name, trace in first_traces(problem, JOB_RULES).items():
+        for name, trace in first_traces(problem, JOB_RULES, objective="mean-completion").items():
             finish = trace.columns.finish[np.argsort(trace.columns.task)]
             assert finish == pytest.approx(schedule(problem, name).finish, abs=1e-3), (name, seed)
 
@@ -147,6 +172,7 @@ def test_evaluate_compares_by_the_objective():
     assert methods["sjf"]["ratio_to_heft"] == pytest.approx(3 / 4.5)
 
 
+@pytest.mark.slow
 def test_a_plan_is_replayed_with_what_it_keeps_under_noise():
     noise = Noise(cv=0.3, failures=1)
     for seed in range(25):
@@ -172,7 +198,10 @@ def test_releases_may_be_stamps_from_a_log():
     for method in ("policy", "search"):
         plans = [schedule(each, method, iterations=200) for each in (problem, stamped)]
         assert plans[1].finish - day == pytest.approx(plans[0].finish, abs=1e-4)
-    usual, late = (first_traces(each, ["fifo"])["fifo"] for each in (problem, stamped))
+    usual, late = (
+        first_traces(each, ["fifo"], objective="mean-completion")["fifo"]
+        for each in (problem, stamped)
+    )
     assert late.columns.finish - day == pytest.approx(usual.columns.finish, abs=1e-4)
     assert check_trace(late) == [] and late.problem is stamped
     with pytest.warns(InputWarning, match="float32 clock"):

@@ -50,6 +50,7 @@ def compare_devices():
             np.testing.assert_allclose(metrics_too[name], value, rtol=1e-4, atol=1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 def test_an_update_on_four_devices_equals_the_update_on_one():
     """In a process of its own, because JAX's devices are fixed at its start."""
     subprocess.run(

@@ -280,6 +280,7 @@ def test_the_command(home, copy, capsys):
         assert main(["schedule", graph, "--method", "policy", "--policy", str(policy)]) == 0
 
 
+@pytest.mark.slow
 def test_two_teams_of_two_devices_then_sigterm_then_one_device(home, sweep, unbroken, tmp_path):
     """The second pack has two trials for four places, and later one."""
     process = subprocess.Popen(
@@ -298,6 +299,7 @@ def test_two_teams_of_two_devices_then_sigterm_then_one_device(home, sweep, unbr
 
 
 @pytest.mark.filterwarnings("ignore:os.fork")  # Ray's processes replace themselves at once
+@pytest.mark.slow
 def test_ray_with_one_worker_killed_and_one_slowed(sweep, unbroken, tmp_path):
     """One worker stands still with a job until all other trials end. The other is killed."""
     pytest.importorskip("ray")

@@ -86,6 +86,7 @@ def test_a_run_learns_and_fills_its_folder(runs):
     )
 
 
+@pytest.mark.slow
 def test_kills_and_damage_change_no_bit(runs):
     # A row is written just before its checkpoint, so this kill lands in or near the save.
     assert runs.interrupt("broken", 3, signal.SIGKILL) == -signal.SIGKILL

@@ -81,6 +81,7 @@ def outcome(location):
     return Checkpoints(folder.checkpoints).restore().arrays, rows
 
 
+@pytest.mark.slow
 def test_two_hosts_stopped_and_resumed_end_like_an_unbroken_run(start, tmp_path):
     run = "gs://bucket/run"
     with object_store() as store:

@@ -64,6 +64,7 @@ def test_a_worker_that_never_answers_does_not_hold_up_the_answer(linear):
     assert result.x == pytest.approx(solution, rel=1e-8)
 
 
+@pytest.mark.slow
 def test_ray_actors_survive_a_death_and_pass_on_an_error(linear):
     pytest.importorskip("ray")
     from jaxsched.local_ray import ray_session

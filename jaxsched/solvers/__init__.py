@@ -146,9 +146,9 @@ def _search(
             keep(decoder.greedy(inf if seconds is None else (1 + OVERRUN) * seconds + heft_seconds))
             if is_plain and problem.num_tasks >= SAMPLED_TASKS and budget.iterations is None:
                 keep(decoder.improve(best, seed, ANNEALED_SHARE * budget.seconds_left))
-        rivals = [sjf, fifo] if aim != "makespan" else [] if is_plain else [parallel_lft]
-        for rival in [*rivals, peft] * (name == "search"):
-            if worth(RIVAL_COST * heft_seconds):
+        suited = [parallel_lft] if aim == "makespan" else [sjf, fifo]
+        for rival in [peft] if is_plain else [*suited, peft]:
+            if name == "search" and worth(RIVAL_COST * heft_seconds):
                 keep(rival(problem))
         if not budget.spent and worth(heft_seconds):
             with budget.compiling():

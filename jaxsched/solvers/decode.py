@@ -24,6 +24,7 @@ from jaxsched.problem import InputError, Problem, Schedule, retime
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.padding import padded_size
 
 MAX_GAPS = 32
 CPU_BATCH_PAIRS = 2**16
@@ -35,19 +36,15 @@ TEMPERATURES = 0.15, 1.5
 
 def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
     """One of a few padded sizes, so that many problems share one compilation."""
-
-    def round_up(size: int, least: int, factor: int) -> int:
-        return least if size <= least else round_up(size, least * factor, factor)
-
     # A GPU steps through the padding too, and so does a profile, so those get closer sizes.
     own, is_plain = Sizes.of(problem), problem.resources is None
-    tasks = round_up(own.tasks, *((128, 4) if is_plain and not on_accelerator() else (32, 2)))
+    tasks = padded_size(own.tasks, *((128, 4) if is_plain and not on_accelerator() else (32, 2)))
     sizes = own._replace(
         tasks=tasks,
-        devices=round_up(own.devices, 8 if is_plain else 1, 2),
-        edges=round_up(own.edges, 4 * tasks, 8),
-        things=own.things and round_up(own.things, tasks, 2),
-        resources=own.resources and round_up(own.resources, 1, 2),
+        devices=padded_size(own.devices, 8 if is_plain else 1, 2),
+        edges=padded_size(own.edges, 4 * tasks, 8),
+        things=own.things and padded_size(own.things, tasks, 2),
+        resources=own.resources and padded_size(own.resources, 1, 2),
     )
     return Env.holding(sizes, max_gaps=MAX_GAPS, objective=objective)
 

@@ -40,10 +40,12 @@ class Task:
         self._streams = None
         if config.stream:
             # The generator then serves only to validate.
-            own_files = self.files.training, self.files.validation or self.files.training
-            both = [Streams.of(files, **asdict(config.stream)) for files in own_files]
-            sizes = Sizes(*map(max, *(streams.sizes for streams in both)))
-            self._streams, held_out = (streams.padded_to(sizes) for streams in both)
+            streams_of = partial(Streams.of, jobs=config.stream.jobs, load=config.stream.load)
+            self._streams = held_out = streams_of(self.files.training)
+            if self.files.validation:
+                both = self._streams, streams_of(self.files.validation)
+                sizes = Sizes(*map(max, *(streams.sizes for streams in both)))
+                self._streams, held_out = (streams.padded_to(sizes) for streams in both)
             self.generator = Generator(lambda key: held_out(key))
         if files.training and not config.stream:
             self.env = Env.fitting([*files.training, *files.validation], **options)

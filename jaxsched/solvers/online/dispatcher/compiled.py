@@ -15,6 +15,7 @@ from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.online import JOB_RULES, ONE_AT_A_TIME
 from jaxsched.solvers.online.dispatcher.run import Run, Start, Task
 from jaxsched.solvers.online.dispatcher.window import Window
+from jaxsched.solvers.padding import padded_size
 
 if TYPE_CHECKING:
     from jaxsched.solvers.online.dispatcher.program import Follower, Program
@@ -109,12 +110,12 @@ class CompiledRule:
     def _bucket(self, need: Bucket) -> Bucket:
         """Sizes are closer than those of `schedule`: each repacking goes over all the padding."""
         is_plain, policy = not (need.resources or need.arrivals), self._rule[1]
-        tasks = _rounded_up(need.tasks, 128, 2)
-        devices = _rounded_up(need.devices, 8 if is_plain else 4, 2)
+        tasks = padded_size(need.tasks, 128, 2)
+        devices = padded_size(need.devices, 8 if is_plain else 4, 2)
         if policy and policy.sizes:
             tasks, devices = policy.sizes
-        edges = _rounded_up(need.edges, *((4 * tasks, 8) if is_plain else (2 * tasks, 4)))
-        keeps = need.keeps and _rounded_up(need.keeps, 1, 2)
+        edges = padded_size(need.edges, *((4 * tasks, 8) if is_plain else (2 * tasks, 4)))
+        keeps = need.keeps and padded_size(need.keeps, 1, 2)
         return need._replace(tasks=tasks, devices=devices, edges=edges, keeps=keeps)
 
     def _holding(self, need: Bucket) -> "Program | None":
@@ -155,7 +156,3 @@ def _compile(owner: "weakref.ref[CompiledRule]", bucket: Bucket, platform: Platf
             if is_running():
                 cause = f"the rule cannot be compiled for {bucket.tasks:,} tasks: {error!r}"
                 warnings.warn(f"{cause}; a heuristic answers instead", RuntimeWarning, stacklevel=1)
-
-
-def _rounded_up(size: int, least: int, factor: int) -> int:
-    return least if size <= least else _rounded_up(size, least * factor, factor)

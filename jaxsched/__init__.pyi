@@ -47,6 +47,7 @@ from .solvers.what_if.estimates import explain as explain
 from .training.algorithms.ppo import Trainer as Trainer
 from .training.algorithms.recipe import Hyperparameters as Hyperparameters
 from .training.algorithms.recipe import Recipe as Recipe
+from .training.baselines import baselines as baselines
 from .training.run.config import Config as Config
 from .training.run.config_file import load_config as load_config
 from .training.run.loggers import LoggedRun as LoggedRun
@@ -56,6 +57,9 @@ from .training.run.single import run_training as run_training
 from .training.sweep.run import run_sweep as run_sweep
 from .training.sweep.spec import Sweep as Sweep
 from .training.sweep.sweep_file import load_sweep as load_sweep
+from .workloads.benchmarks.benchmark import Benchmark as Benchmark
+from .workloads.benchmarks.benchmark import benchmark_names as benchmark_names
+from .workloads.benchmarks.benchmark import make as make
 from .workloads.generator import Generator as Generator
 from .workloads.generator import Pool as Pool
 from .workloads.noisy import Noisy as Noisy

@@ -18,6 +18,8 @@ COMMANDS = {
     "check": "verify anyone's schedule, or a trace",
     "explain": "say why a schedule takes that long, and what would help",
     "evaluate": "compare methods on the same random draws",
+    "benchmarks": "list the named benchmarks",
+    "baselines": "make a benchmark's table of baselines",
     "sweep": "run many trainings, and rank them",
     "generate": "write a problem file",
     "run": "execute a real program under a schedule",

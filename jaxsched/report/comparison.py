@@ -25,6 +25,7 @@ class Comparison:
         exact: for a method that is computed and not drawn, `[problems]` its expected makespan.
         completions: like `makespans`, the mean completion times; likewise `heft_completions`.
         objective: which of the two the ratios, intervals and tests are of.
+        best_known: for a named benchmark, `[problems]` the best known costs at mean times.
     """
 
     problems: Sequence[str]
@@ -34,6 +35,7 @@ class Comparison:
     completions: dict[str, np.ndarray] = field(default_factory=dict)
     heft_completions: Any = None
     objective: str = "makespan"
+    best_known: np.ndarray | None = None
 
     @property
     def costs(self) -> dict[str, np.ndarray]:
@@ -108,6 +110,8 @@ class Comparison:
             completions = self._kept(method, self.completions)
             figures["mean_completion"] = _mean(completions)
             figures["p95_mean_completion"] = _percentile(completions, 95)
+        if self.best_known is not None:
+            figures["ratio_to_best_known"] = _mean(kept / self.best_known[:, None])
         for expected in self.exact.values():
             best = np.where(expected > 0, expected, np.nan)[:, None]
             figures["gap_to_optimal"] = _mean(kept / best) - 1

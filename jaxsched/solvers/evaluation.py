@@ -29,6 +29,7 @@ from jaxsched.solvers.exact.optimal import optimal_expected_makespan
 from jaxsched.solvers.online import RULE_NAMES, method_name, require_online, usual_methods
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import final_states
+from jaxsched.workloads.benchmarks.benchmark import Benchmark, looks_like_name, make
 
 OPTIMAL = "optimal"
 MOST_DRAWS = 10_000_000
@@ -43,7 +44,7 @@ class Entry(NamedTuple):
 
 
 def evaluate(
-    problems: Problem | Sequence[Problem],
+    problems: Problem | Sequence[Problem] | Benchmark | str,
     methods: Sequence[str] | Mapping[str, Any] | None = None,
     noise: Noise | Sequence[Noise] | None = None,
     *,
@@ -56,11 +57,12 @@ def evaluate(
     network: Any = None,
     trust_code: bool = False,
     on_result: Callable[[str, int, Callable[[], Trace] | None], Any] | None = None,
-    objective: str = "makespan",
+    objective: str | None = None,
 ) -> Comparison:
     """Each method's makespan on each problem and draw. The first method is the one compared with.
 
     Args:
+        problems: or a benchmark or its name, which fixes the noise and the objective too.
         methods: names, among them `policy:PATH`, where `A+B` or a `*` pattern names the runs of
             several training seeds; or a mapping from labels to names, policies or lists of those.
             By default the policy, HEFT, and the online rules that suit the problems.
@@ -71,8 +73,21 @@ def evaluate(
         network: as in `load_policy`, for the stored policies that need one; likewise `trust_code`.
         on_result: told a label and a problem's index when that is done, with a function that
             gives the trace of its first draw, if it was simulated.
-        objective: what methods aim for, and are compared by.
+        objective: what methods aim for, and are compared by. By default the makespan.
     """
+    best_known = None
+    if isinstance(problems, str) and looks_like_name(problems):
+        problems = make(problems)
+    if isinstance(problems, Benchmark):
+        benchmark, objective = problems, objective and objective_name(objective)
+        given = {"noise": noise, "transfers": transfers, "max_failures": max_failures}
+        for name, setting in (given | {"objective": objective}).items():
+            if setting is not None:
+                benchmark.require(name, setting, getattr(benchmark, name))
+        noise, objective = benchmark.noise, benchmark.objective
+        max_failures = benchmark.max_failures
+        best_known = np.array([reference.best_known for reference in benchmark.references])
+        problems = benchmark.problems
     problems = [problems] if isinstance(problems, Problem) else list(problems)
     noises = list(noise) if isinstance(noise, Sequence) else [noise or Noise()] * len(problems)
     if not all(isinstance(problem, Problem) for problem in problems):
@@ -91,7 +106,7 @@ def evaluate(
         own = None if read_policy(path).architecture.is_built_in else network
         return load_policy(path, own, trust_code)
 
-    aim = objective_name(objective)
+    aim = objective_name("makespan" if objective is None else objective)
     methods = usual_methods(problems, aim) if methods is None else methods
     entries, draws = _entries(methods, load), 1 if noise is None else draws
     cap = _cap(max(each.failures for each in noises), max_failures)
@@ -111,7 +126,7 @@ def evaluate(
     }
     options: dict[str, Any] = {"seconds": seconds, "seed": seed, "objective": aim}
     for index, problem in enumerate(problems):
-        key = jax.random.fold_in(jax.random.key(seed), index)
+        key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index)
         early, origin = from_first_arrival(problem)
         bench = Bench(early, noises[index], heft[index] - origin, key, draws, transfers, cap)
         for label, found in results.items():
@@ -132,7 +147,7 @@ def evaluate(
                 on_result(label, index, first_trace)
     makespans, completions = ({label: both[i] for label, both in results.items()} for i in (0, 1))
     names = [problem.name for problem in problems]
-    return Comparison(names, heft, makespans, exact, completions, heft_completions, aim)
+    return Comparison(names, heft, makespans, exact, completions, heft_completions, aim, best_known)
 
 
 def _delayed(trace: Callable[[], Trace], delay: float, problem: Problem) -> Trace:

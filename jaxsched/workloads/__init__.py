@@ -1,1 +1,1 @@
-"""Random problems, drawn inside compiled code."""
+"""Random problems, drawn inside compiled code, and the named benchmarks."""

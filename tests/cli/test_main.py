@@ -26,6 +26,7 @@ def heavy_imports(*commands):
 
 def test_help_imports_nothing_heavy():
     assert heavy_imports(["--help"], ["--version"], *([name, "--help"] for name in COMMANDS)) == ""
+    assert heavy_imports(["benchmarks"], ["benchmarks", "mixed50-v1"]) == ""
 
 
 def test_heft_imports_matplotlib_only_to_draw_and_never_jax(tiny):

@@ -12,6 +12,7 @@ from tyro.conf import Positional, UseAppendAction, arg
 from jaxsched import solvers
 from jaxsched.cli.backend import prepare_backend
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.benchmark import DataFolder, named_benchmark
 from jaxsched.cli.options.network import NetworkOptions, OwnNetwork
 from jaxsched.cli.options.noise import NoiseOptions
 from jaxsched.cli.options.reading import Reading, ReadOptions
@@ -37,10 +38,11 @@ class Options:
     """Compare methods on the same graphs and the same random draws."""
 
     files: Annotated[Positional[tuple[Path, ...]], arg(metavar="FILE...", help_behavior_hint="")]
-    """Graph files, in any format that jaxsched reads."""
+    """Graph files, in any format that jaxsched reads; or a benchmark's name."""
+    data: DataFolder = None
     methods: Annotated[Unset[str | None], arg(metavar="A,B", help=METHODS_HELP)] = None
-    objective: Objective = "makespan"
-    """What the methods aim for, and are compared by."""
+    objective: Unset[Objective | None] = None
+    """What the methods aim for, and are compared by. By default makespan."""
     policy: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="DIR")] = ()
     """What the method `policy` means, in place of the shipped one. Give two for a duel."""
     draws: int = 200
@@ -70,12 +72,20 @@ class Options:
 def run(options: Options) -> int:
     if not options.files:
         raise InputError("name at least one graph file, as in: jaxsched evaluate graph.json")
-    problems = [options.reading.load(file) for file in options.files]
-    usual = usual_methods(problems, options.objective, ("dmdas", "replan"))
+    if benchmark := named_benchmark(options.files, options.data):
+        benchmark.require("the noise", options.noise, NoiseOptions())
+        benchmark.require("the devices, and how files are read", options.reading, ReadOptions())
+        problems, noise, objective = list(benchmark.problems), benchmark.noise, benchmark.objective
+        files = [problem.name for problem in problems]
+    else:
+        problems = [options.reading.load(file) for file in options.files]
+        files, noise, objective = list(map(str, options.files)), None, "makespan"
+    objective = options.objective or objective
+    usual = usual_methods(problems, objective, ("dmdas", "replan"))
     methods = _methods(options, ",".join(usual) if options.methods is None else options.methods)
-    _require_outputs(options, methods)
+    _require_outputs(options, methods, bool(noise or options.noise))
     noises = []
-    for file, problem in zip(options.files, problems, strict=True):
+    for file, problem in zip(files, problems, strict=True):
         with located(file):
             noises.append(options.noise.for_problem(problem))
 
@@ -85,12 +95,12 @@ def run(options: Options) -> int:
     traces: dict[str, Trace] = {}
 
     def on_result(label: str, index: int, first_trace: Callable[[], Trace] | None) -> None:
-        say(f"{options.files[index]}: {label} done")
+        say(f"{files[index]}: {label} done")
         if options.trace and first_trace and index == 0:
             traces[label] = first_trace()
 
     comparison = evaluate(
-        problems,
+        benchmark or problems,
         methods,
         noises if options.noise else None,
         draws=options.draws,
@@ -101,17 +111,19 @@ def run(options: Options) -> int:
         check=options.check,
         **options.own.arguments,
         on_result=on_result,
-        objective=options.objective,
+        objective=objective,
     )
     summary = comparison.summary()
-    about = {"files": list(map(str, options.files))} | asdict(options.noise)
+    about = {"files": files} | asdict(options.noise)
     about |= {name: getattr(options, name) for name in ("transfers", "max_failures", "seed")}
+    if benchmark:
+        about = {"benchmark": benchmark.name, "files": files, "seed": options.seed}
     as_json = json.dumps(about | summary)
     print(as_json if options.json else comparison, flush=True)
-    for index, (file, problem) in enumerate(zip(options.files, problems, strict=True)):
+    for index, (file, problem) in enumerate(zip(files, problems, strict=True)):
         means = [figures["by_problem"][index] or 0 for figures in summary["methods"].values()]
-        if (alone := single_device(problem)) and 2 * alone.cost(options.objective) < min(means):
-            cost = alone.cost(options.objective)
+        if (alone := single_device(problem)) and 2 * alone.cost(objective) < min(means):
+            cost = alone.cost(objective)
             say(f"note: {file} takes only {cost:g} on one device: try the method search")
     for path in options.out:
         if (kind := path.suffix.lower()[1:]) == "json":
@@ -119,8 +131,8 @@ def run(options: Options) -> int:
         else:
             from jaxsched.report.plots.comparison_chart import comparison_chart
 
-            title = "Makespans" if options.objective == "makespan" else "Mean completions"
-            title += f" with {options.noise.describe()}"
+            title = "Makespans" if objective == "makespan" else "Mean completions"
+            title += f" on {benchmark.name}" if benchmark else f" with {options.noise.describe()}"
             title += ", transfers on assignment" * (options.transfers == "on_assignment")
             write_atomically(path, comparison_chart(comparison, kind, title))
         say(f"wrote {path}")
@@ -149,8 +161,8 @@ def _methods(options: Options, listed: str) -> dict[str, str]:
     return dict(methods)
 
 
-def _require_outputs(options: Options, methods: dict[str, str]) -> None:
-    if options.trace and not options.noise and options.transfers == "on_finish":
+def _require_outputs(options: Options, methods: dict[str, str], is_noisy: bool) -> None:
+    if options.trace and not is_noisy and options.transfers == "on_finish":
         raise InputError("--trace needs noise; without it, `jaxsched schedule --out` draws a plan")
     others = (path for path in (options.reading.platform, options.reading.times) if path)
     taken = {path.resolve() for path in (*options.files, *others)}

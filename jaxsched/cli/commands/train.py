@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -21,17 +21,20 @@ from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import assign, read_settings, to_config, to_settings
 from jaxsched.training.run.folder import GraphFiles, RunFolder, score
 from jaxsched.training.run.targets import Target
+from jaxsched.workloads.benchmarks.benchmark import looks_like_name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TrainingOptions):
     """Train a scheduling policy with PPO."""
 
-    config: Annotated[Unset[Positional[str | None]], arg(metavar="[CONFIG]")] = None
-    """A YAML config. Without one, the default recipe."""
+    config: Annotated[Unset[Positional[str | None]], arg(metavar="[CONFIG|BENCHMARK]")] = None
+    """A YAML config. Without one, the default recipe. A benchmark's name means --graphs NAME."""
 
 
 def run(options: Options) -> int:
+    if options.config and looks_like_name(options.config):
+        options = replace(options, config=None, graphs=(options.config, *options.graphs))
     folder, target = RunFolder(options.out), options.checked_target()
     read = partial(_inputs, options, folder)
     with on_all_hosts(options.cluster, not options.dry_run, read, to_settings, to_config) as (

@@ -9,6 +9,7 @@ from tyro.conf import UseAppendAction, arg
 
 from jaxsched import formats
 from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.benchmark import named_benchmark
 from jaxsched.cli.options.cluster import Cluster, ClusterOptions
 from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.output.messages import say
@@ -32,7 +33,7 @@ class TrainingOptions:
     out: Annotated[str, arg(metavar="DIR")]
     """The folder to write: on a disk, or such as gs://bucket/run."""
     graphs: Files = ()
-    """Train on these graph files, in place of random graphs."""
+    """Train on these graph files, or on a benchmark of that name, in place of random graphs."""
     validation: Files = ()
     """Validate on these graph files; or a share of --graphs to hold out, such as 0.2."""
     init: Annotated[Unset[str | None], arg(metavar="DIR")] = None
@@ -95,9 +96,13 @@ class TrainingOptions:
         make: Callable[[Settings], T],
     ) -> tuple[T, GraphFiles]:
         """Defaults (or the `stored` settings), then the `given` file, then the flags."""
+        benchmark, flags = named_benchmark(self.graphs), self._flags()
+        if benchmark:
+            given = merged(benchmark.settings, given)
+            del flags["graphs"]
 
         def over(defaults: Settings) -> Settings:
-            settings = to_settings(merged(merged(defaults, given), self._flags()))
+            settings = to_settings(merged(merged(defaults, given), flags))
             for assignment in self.set:
                 assign(settings, assignment)
             return settings
@@ -106,6 +111,11 @@ class TrainingOptions:
             return config_file.to_config({k: v for k, v in settings.items() if k != "sweep"})
 
         config = config_of(settings := over(stored or to_settings(Config())))
+        if benchmark:
+            fixed = config_of(merged(settings, benchmark.settings))
+            for key, old, new in config_file.differences(config, fixed):
+                if (key, old) != ("objective", benchmark.objective):
+                    benchmark.require(key, old, new)
         files = self._read(config, config_of(stored) if stored else None)
         if not stored:
             settings = over(_fitted_defaults(config, files))

@@ -42,6 +42,7 @@ def _row(name: str, figures: dict[str, Any], first: str, by_makespan: bool) -> d
             figures.get("p95_makespan" if by_makespan else "p95_mean_completion")
         ),
         "of HEFT": _formatted(figures["ratio_to_heft"], ".3f"),
+        "of best known": _formatted(figures.get("ratio_to_best_known"), ".3f"),
         "makespan": NONE if by_makespan else _time(figures["mean_makespan"]),
         "over optimal": _formatted(figures.get("gap_to_optimal"), "+.1%"),
         "incomplete": _formatted(figures.get("incomplete") or None, ","),

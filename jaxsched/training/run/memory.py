@@ -39,6 +39,10 @@ _COLLECTIVE = re.compile(
 )
 
 
+class TooLargeError(InputError):
+    """A run does not fit in the memory that is here."""
+
+
 class Footprint(NamedTuple):
     """What the compiler says of a program: its bytes on one device, and how devices communicate."""
 
@@ -140,7 +144,7 @@ def in_words(size: float) -> str:
 def _too_large(config: Config, part: str, needed: float, room: float) -> InputError:
     sizes = f"about {_gigabytes(needed)} of memory, and there is {_gigabytes(room)}"
     sizes = "more memory than a device has" if needed == inf else sizes
-    return InputError(f"{part} would take {sizes}; {advice(config, part)}")
+    return TooLargeError(f"{part} would take {sizes}; {advice(config, part)}")
 
 
 def advice(config: Config, *parts: str) -> str:
@@ -159,7 +163,7 @@ def explaining(config: Config) -> Iterator[None]:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if _is_exhaustion(error):
-            raise InputError(f"the memory ran out; {advice(config)}") from error
+            raise TooLargeError(f"the memory ran out; {advice(config)}") from error
         raise
 
 

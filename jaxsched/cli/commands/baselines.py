@@ -1,0 +1,61 @@
+"""`jaxsched baselines`: train and run the methods that a new one is compared with."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from tyro.conf import Positional, arg
+
+from jaxsched.cli.backend import MOST_CPU_DEVICES, prepare_backend
+from jaxsched.cli.options.annotations import Unset
+from jaxsched.cli.options.benchmark import DataFolder
+from jaxsched.cli.options.training import FAILED
+from jaxsched.cli.output.messages import report_error, say
+from jaxsched.solvers.budget import usable_cores
+from jaxsched.workloads.benchmarks.benchmark import make
+
+
+@dataclass(frozen=True)
+class Options:
+    """Make a benchmark's table of baselines, with intervals over seeds."""
+
+    name: Annotated[Positional[str], arg(metavar="NAME")]
+    """One that `jaxsched benchmarks` lists."""
+    out: Annotated[Unset[str | None], arg(metavar="DIR")] = None
+    """For the runs, which are resumed or reused. By default runs/baselines/NAME."""
+    data: DataFolder = None
+    seeds: int = 3
+    """Trainings of each recipe, and searches of each problem."""
+    recipes: tuple[Literal["reference", "default"], ...] = ("reference", "default")
+    """Those to train. With the flag alone, none."""
+    updates: Unset[int | None] = None
+    """Of each training. By default, the recipe's own number."""
+    seconds: Unset[float | None] = None
+    """Of the search, on each problem. By default 2."""
+    json: bool = False
+    """Print one JSON object, in place of the table."""
+
+
+def run(options: Options) -> int:
+    benchmark = make(options.name, options.data)
+    prepare_backend(min(usable_cores(), MOST_CPU_DEVICES))
+    from jaxsched.training.baselines import baselines
+    from jaxsched.training.run.hosts import TrainingError
+
+    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
+    try:
+        table = baselines(
+            benchmark,
+            options.out or f"runs/baselines/{benchmark.name}",
+            seeds=options.seeds,
+            recipes=options.recipes,
+            updates=options.updates,
+            seconds=options.seconds,
+            on_progress=say,
+        )
+    except TrainingError as error:
+        report_error(error)
+        return FAILED
+    print(json.dumps(table.summary()) if options.json else table)
+    return 0

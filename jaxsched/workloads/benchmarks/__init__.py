@@ -1,0 +1,1 @@
+"""Named benchmarks: their catalogue, their test problems and their reference values."""

@@ -3,12 +3,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 import tyro
-from tyro.conf import Positional
 
 import jaxsched
 from jaxsched import Generator, Noise, Problem, Workload
@@ -32,10 +30,8 @@ SEED = 2024  # of the generated graphs
 
 @dataclass
 class Options:
-    """Compare the online methods on the yardstick, on transformers, and with the optimum."""
+    """Compare the online methods on named benchmarks, on transformers, and with the optimum."""
 
-    shared: Positional[Path]
-    """The folder that holds yardstick/."""
     draws: int = 200
     policy: str | None = None
     """A run folder or a policy file, in place of the shipped policy."""
@@ -69,8 +65,7 @@ def main(options: Options) -> None:
     print_row("", "Graphs", *methods, "Lead", "p", "Incomplete")
     for scenario in SCENARIOS:
         for name in SETS:
-            files = sorted((options.shared / "yardstick" / name).glob("*.json"))
-            compare(scenario, name, [jaxsched.load(file) for file in files])
+            compare(scenario, name, jaxsched.make(f"{name}-v1").problems)
     for length in LENGTHS:
         workload = Workload("transformer", devices=4, classes=2, slowdown=2, sequence=length)
         compare("noise", f"{length:,} tokens", generated(workload, 8))

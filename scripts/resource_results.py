@@ -24,7 +24,7 @@ class Options:
     """Measure the methods on projects, batches of queries and streams. It takes 20 minutes."""
 
     data: tyro.conf.Positional[Path]
-    """The folder that holds instances/ and tools/score.py."""
+    """The folder that holds the public sets' files."""
     sets: tuple[str, ...] = (*SECONDS, "streams")
 
 
@@ -33,19 +33,21 @@ def main(options: Options) -> None:
     print(f"{measure.machine()}\n")
     _row("Set", "Problems", *(f"`{method}`" for method in METHODS), "Seconds")
     for suite in filter(SECONDS.__contains__, options.sets):
-        scores = [measure.score(options.data, suite, m, SECONDS[suite]) for m in METHODS]
-        ratios = (f"{score['reference']:.4f}" for score in scores)
-        _row(suite, scores[0]["files"], *ratios, SECONDS[suite])
+        benchmark = jaxsched.make(f"{suite}-v1", options.data)
+        published = [reference.published for reference in benchmark.references]
+        costs = np.array([measure.costs(benchmark, m, SECONDS[suite]) for m in METHODS])
+        ratios = (f"{ratio:.4f}" for ratio in (costs / published).mean(axis=1))
+        _row(suite, len(published), *ratios, SECONDS[suite])
     if "streams" in options.sets:
-        files = sorted((options.data / "instances/tpch").glob("tpch150_*.json"))
-        found = np.array([_stream(file, seed) for seed, file in enumerate(files)])
+        batches = jaxsched.make("tpch150-v1", options.data).problems
+        found = np.array([_stream(batch, seed) for seed, batch in enumerate(batches)])
         _row(*(f"`{method}`" for method in RULES), "`search`", "lower bound")
         _row(*(f"{ratio:.3f}" for ratio in (found / found[:, :1]).mean(axis=0)))
 
 
-def _stream(file: Path, seed: int) -> list[float]:
+def _stream(batch: jaxsched.Problem, seed: int) -> list[float]:
     """The mean completion under each rule and the search, and its lower bound."""
-    problem = jaxsched.stream(jaxsched.load(file), LOAD, seed=seed)
+    problem = jaxsched.stream(batch, LOAD, seed=seed)
     online = jaxsched.evaluate(problem, RULES, objective="mean-completion")
     plan = jaxsched.schedule(problem, seconds=SECONDS["tpch150"], objective="mean-completion")
     return [*(online.completions[rule].item() for rule in RULES), plan.cost(), plan.cost_bound]

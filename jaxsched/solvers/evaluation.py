@@ -32,6 +32,7 @@ from jaxsched.solvers.online.simulation import final_states
 from jaxsched.workloads.benchmarks.benchmark import Benchmark, looks_like_name, make
 
 OPTIMAL = "optimal"
+NOT_PROBLEMS = "evaluate takes problems or a benchmark; `jaxsched.load` reads a problem from a file"
 MOST_DRAWS = 10_000_000
 SLOW = 2e9  # draws, times tasks, times (task, device) pairs
 
@@ -76,7 +77,9 @@ def evaluate(
         objective: what methods aim for, and are compared by. By default the makespan.
     """
     best_known = None
-    if isinstance(problems, str) and looks_like_name(problems):
+    if isinstance(problems, str):
+        if not looks_like_name(problems):
+            raise InputError(NOT_PROBLEMS)
         problems = make(problems)
     if isinstance(problems, Benchmark):
         benchmark, objective = problems, objective and objective_name(objective)
@@ -91,7 +94,7 @@ def evaluate(
     problems = [problems] if isinstance(problems, Problem) else list(problems)
     noises = list(noise) if isinstance(noise, Sequence) else [noise or Noise()] * len(problems)
     if not all(isinstance(problem, Problem) for problem in problems):
-        raise InputError("evaluate takes problems; `jaxsched.load` reads one from a file")
+        raise InputError(NOT_PROBLEMS)
     if not all(isinstance(each, Noise) for each in noises):
         raise InputError(f"noise must be a Noise, such as Noise(cv=0.3), not {noise!r}")
     if not problems or len(noises) != len(problems):

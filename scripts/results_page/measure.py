@@ -1,14 +1,8 @@
-"""Scores from the independent scorer, and races of all methods in equal time."""
+"""A method's costs on a whole benchmark, and races of all methods in equal time."""
 
-import csv
-import os
 import platform
 import re
-import shlex
-import subprocess
-import sys
 import time
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,18 +11,20 @@ import jax
 import numpy as np
 
 import jaxsched
+from jaxsched import Benchmark
 from jaxsched.solvers.budget import usable_cores
 
-# The seconds that the search has for each file.
-SUITES = dict.fromkeys(("mixed50", "mixed300", "mixed2000", "cholesky", "jobshop", "fjsp"), 15) | {
-    "sinnen": 1,
-    "stg": 1,
-}
-SETS = (*SUITES, "wfformat", "dax", "onnx")
-RACE_SECONDS, RACE_FILES, WORKFLOW_DEVICES = 2, 4, 8
+# Only on these do the timed rivals run, which would double the page's time elsewhere.
+CONTESTED = "mixed50-v1", "mixed300-v1", "mixed2000-v1", "jobshop-v1"
+INCLUDED = *CONTESTED, "cholesky-v1", "transformer-v1", "resources-v1"
+PUBLIC = (
+    *("taillard-v1", "fjsp-v1", "sinnen-v1", "stg-v1", "j120-v1", "tpch100-v1"),
+    *("wfformat-v1", "dax-v1", "onnx-v1"),
+)
 WITHOUT_POLICY = "search, no policy"
-QUICK = "heft", "cpop", "peft", "etf", "min-min", "policy"
-TIMED = "random-heft", "sample", "cpsat", WITHOUT_POLICY, "search"
+HEURISTICS = "heft", "cpop", "peft", "etf", "min-min"
+RIVALS = *HEURISTICS, "random-heft", "sample", "cpsat"
+OURS = "policy", WITHOUT_POLICY, "search"
 
 
 def machine() -> str:
@@ -39,55 +35,40 @@ def machine() -> str:
     return f"{device}, {usable_cores()} cores, with Python {platform.python_version()}, {libraries}"
 
 
-def score(data: Path, suite: str, method: str, seconds: float | None = None) -> dict[str, float]:
-    """The mean ratio to each of the suite's references, and the number of `files`."""
-    options = ["--method", method, "--seconds", str(seconds or SUITES[suite])]
-    done = subprocess.run(
-        [sys.executable, data / "tools/score.py", suite, "--", *options],
-        env=os.environ | {"JAXSCHED": shlex.join([sys.executable, "-m", "jaxsched"])},
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    *files, summary = done.stdout.splitlines()
-    return {name: float(ratio) for name, ratio in re.findall(r"/(\w+) ([\d.]+)", summary)} | {
-        "files": len(files)
-    }
+def costs(benchmark: Benchmark, method: str, seconds: float | None = None) -> list[float]:
+    """On each test problem."""
+    options: dict[str, Any] = {"seconds": seconds, "objective": benchmark.objective}
+    return [jaxsched.schedule(each, method, **options).cost() for each in benchmark.problems]
 
 
-def race(data: Path, name: str) -> list[dict[str, Any]]:
-    """For some files of a set, each method's `(seconds, makespan / HEFT's)` as it improves."""
-    folder = data / ("yardstick" if name in SETS[:4] else "instances")
-    with open(folder / "reference.csv", newline="") as table:
-        rows = [row for row in csv.DictReader(table) if row["set"] == name]
-    if name in ("sinnen", "stg"):
-        rows = [row for row in rows if row["reference"]]
+def race(benchmark: Benchmark, count: int, seconds: float) -> list[dict[str, Any]]:
+    """For some problems, each method's `(seconds, makespan / HEFT's)` as it improves."""
+    methods = (*RIVALS, *OURS) if benchmark.name in CONTESTED else OURS
     results = []
-    for index in np.unique(((np.arange(RACE_FILES) + 0.5) * len(rows) / RACE_FILES).astype(int)):
-        row = rows[index]
-        devices = {
-            "sinnen": row["devices"],
-            "stg": row["devices"],
-            "wfformat": WORKFLOW_DEVICES,
-            "dax": WORKFLOW_DEVICES,
-        }
-        with warnings.catch_warnings(action="ignore", category=jaxsched.InputWarning):
-            problem = jaxsched.load(folder / row["file"], devices=devices.get(name))
-        heft = jaxsched.schedule(problem, "heft")
-        traces = {method: _trace(problem, method, heft.makespan) for method in (*QUICK, *TIMED)}
-        about = {"file": Path(row["file"]).stem, "tasks": problem.num_tasks}
-        results.append(about | {"bound": heft.lower_bound / heft.makespan, "traces": traces})
+    for index in np.unique(
+        ((np.arange(count) + 0.5) * len(benchmark.problems) / count).astype(int)
+    ):
+        problem, known = benchmark.problems[index], benchmark.references[index]
+        results.append(
+            {
+                "best": known.best_known / known.heft,
+                "bound": known.lower_bound / known.heft,
+                "traces": {name: _trace(problem, name, seconds, known.heft) for name in methods},
+            }
+        )
     return results
 
 
-def _trace(problem: jaxsched.Problem, method: str, unit: float) -> list[tuple[float, float]]:
+def _trace(
+    problem: jaxsched.Problem, method: str, seconds: float, unit: float
+) -> list[tuple[float, float]]:
     trace: list[tuple[float, float]] = []
     began = time.perf_counter()
     schedule = jaxsched.schedule(
         problem,
         *(("search", "none") if method == WITHOUT_POLICY else (method, None)),
-        seconds=RACE_SECONDS,
-        on_best=lambda seconds, makespan: trace.append((seconds, makespan / unit)),
+        seconds=seconds,
+        on_best=lambda used, makespan: trace.append((used, makespan / unit)),
     )
     return [
         *trace,

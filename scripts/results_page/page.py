@@ -4,152 +4,129 @@ from collections.abc import Iterable
 from statistics import mean
 from typing import Any
 
-from results_page.measure import (
-    QUICK,
-    RACE_FILES,
-    RACE_SECONDS,
-    SUITES,
-    TIMED,
-    WITHOUT_POLICY,
-    WORKFLOW_DEVICES,
-)
+import jaxsched
+from results_page.measure import CONTESTED, OURS, RIVALS, WITHOUT_POLICY
 
 Races = dict[str, list[dict[str, Any]]]
-METHODS = *QUICK, *TIMED
-RIVALS = "heft", "cpop", "peft", "etf", "min-min", "random-heft", "sample", "cpsat"
-REFERENCES = {"heft": "HEFT", "cpsat_15s": "CP-SAT, 15 s", "reference": "best known"}
 NOTICEABLE = 0.002
 
 PAGE = """\
 # Results
 
-`python scripts/results.py DATA` writes this page. `DATA` holds the benchmark files and their scorer,
-which are not part of this repository. Measured on {machine}.
-Each figure is a mean ratio of makespans from one seed; lower is better. No file here was trained on.
+`python scripts/results.py [DATA]` writes this page from the [named benchmarks](benchmarks.md). The rows of the public
+sets need their files in the folder `DATA`; the rest need only a clone. Measured on {machine}.
+Each figure is a mean ratio of makespans from one seed; lower is better. No problem here was trained on.
+`jaxsched baselines NAME` gives intervals over seeds, and [Noise](noise.md) has the online methods.
 
-## The shipped policy and the search
+## The shipped policy
 
-Each row comes from `DATA/tools/score.py SET -- --method M --seconds S`, which checks every schedule
-with its own code. "CP-SAT, 15 s" is the yardstick's stored run of OR-Tools 9.15 on two cores.
+One greedy pass, on every problem of each benchmark. Ratios are to HEFT, but for the last two columns.
 
-{scores}
+{greedy}
 
-| Set | What it holds |
-|---|---|
-| mixed50, mixed300, mixed2000 | layered graphs of that many tasks, on 4, 8 and 16 mixed devices, with communication |
-| cholesky | tiled Cholesky of 20 to 220 tasks on 2 CPUs and 2 GPUs, with the kernel times of READYS (Grinsztajn et al., 2021) |
-| jobshop, fjsp | classic job shops, and Brandimarte's flexible ones |
-| sinnen | 7 to 30 tasks with communication and known optima, from Oliver Sinnen's lab at the University of Auckland |
-| stg | the Standard Task Graph Set (Tobita and Kasahara, 2002): 50 and 100 tasks on identical processors |
-| wfformat, dax | WfCommons traces and Pegasus workflows, on {workflow_devices} identical devices |
-| onnx | image models from the `onnx` package, with roofline times on the default devices |
+## The search
+
+Up to {problems} problems of each benchmark, evenly spaced, with {seconds:g} s a problem, as ratios to HEFT. The policy's passes start
+and steer the search, and "no policy" is the same search with `--policy none`. The best method of each row is bold.
+
+{searches}
+
+The policy shortens the search's result on {helps}. It lengthens it on {harms}. Elsewhere the two are
+within {noticeable:.1%}. The problems are few, so a difference of under 1% may be chance.
 
 ## Every method in equal time
 
-Up to {files} files of each set, evenly spaced, with {seconds} s a file, as ratios to HEFT. The best of
-each row is bold.
+The same problems and seconds.
 
 {races}
 
 ![Makespan against time, for every method](images/quality.png)
 
-### How much comes from learning
-
-The policy gives the search its start, sampled on large graphs, and does not steer it. Against the same search without it
-(`--policy none`), it shortens the result on {helps}. It lengthens it on {harms}. Elsewhere the two are
-within {noticeable:.1%}. The files are few, so a difference of under 1% may be chance.
-
-One greedy pass of the policy beats {seconds} s of randomised HEFT on {policy_wins}.
+One greedy pass of the policy beats {seconds:g} s of randomised HEFT on {policy_wins}.
 
 ### Where a rival wins
 
 {rivals}
-
-## Real workflows and models
-
-{real}
 """
 
 
-def text(scores: dict[str, dict[str, dict[str, float]]], races: Races, machine: str) -> str:
+def text(
+    greedy: dict[str, list[float]], races: Races, problems: int, seconds: float, machine: str
+) -> str:
     means = {
-        name: {m: mean(f["traces"][m][-1][1] for f in files) for m in METHODS}
-        for name, files in races.items()
+        name: {m: mean(each["traces"][m][-1][1] for each in raced) for m in raced[0]["traces"]}
+        for name, raced in races.items()
     }
 
     def gains(method: str, over: str) -> str:
-        shares = {name: 1 - row[method] / row[over] for name, row in means.items()}
-        return (
-            ", ".join(f"{name} ({s:.1%})" for name, s in shares.items() if s > NOTICEABLE)
-            or "no set"
-        )
+        rows = ((name, row) for name, row in means.items() if {method, over} <= row.keys())
+        return _listed({name: 1 - row[method] / row[over] for name, row in rows})
 
     wins = [
         f"- `{rival}` beats the search in equal time on {where}."
         for rival in RIVALS
-        if (where := gains(rival, "search")) != "no set"
+        if (where := gains(rival, "search")) != _listed({})
     ]
-    wins += [
-        f"- With 15 s, the stored CP-SAT run is ahead on {suite}: the search's ratio is {ratio:.3f}."
-        for suite, row in scores.items()
-        if (ratio := row["search"].get("cpsat_15s", 0)) > 1
-    ]
-    wins += [f"- HEFT beats the greedy policy on {gains('heft', 'policy')}."]
+    rows = {name: _greedy_row(name, costs) for name, costs in greedy.items()}
+    losses = _listed({name: 1 - 1 / row["`policy`"] for name, row in rows.items()})
+    searches = (
+        {"Benchmark": name, "Problems": len(races[name])}
+        | _best_in_bold(row, OURS)
+        | {"best known": mean(each["best"] for each in races[name])}
+        | {"lower bound": mean(each["bound"] for each in races[name])}
+        for name, row in means.items()
+    )
     return PAGE.format(
         machine=machine,
-        scores=_scores(scores),
-        races=_races(means, races),
-        real=_real(races),
+        greedy=_table(rows.values()),
+        searches=_table(searches),
+        races=_table(
+            {"Benchmark": name} | _best_in_bold(row, (*RIVALS[1:], *OURS))
+            for name, row in means.items()
+            if name in CONTESTED
+        ),
         helps=gains("search", WITHOUT_POLICY),
         harms=gains(WITHOUT_POLICY, "search"),
         policy_wins=gains("policy", "random-heft"),
-        rivals="\n".join(wins),
-        files=RACE_FILES,
-        seconds=RACE_SECONDS,
+        rivals="\n".join([*wins, f"- HEFT beats the greedy policy on {losses}."]),
+        problems=problems,
+        seconds=seconds,
         noticeable=NOTICEABLE,
-        workflow_devices=WORKFLOW_DEVICES,
     )
 
 
-def _table(headings: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
-    names = list(headings)
-    lines = [names, ["---", *["--:"] * (len(names) - 1)], *rows]
+def _listed(gains: dict[str, float]) -> str:
+    shown = (f"{name} ({gain:.1%})" for name, gain in gains.items() if gain > NOTICEABLE)
+    return ", ".join(shown) or "no benchmark"
+
+
+def _greedy_row(name: str, costs: list[float]) -> dict[str, Any]:
+    known = jaxsched.make(name).references
+    heft, published = [each.heft for each in known], [each.published for each in known]
+
+    def ratio(values: Iterable[float], units: list[Any]) -> Any:
+        return mean(a / b for a, b in zip(values, units, strict=True)) if all(units) else "-"
+
+    return {
+        "Benchmark": name,
+        "Problems": len(known),
+        "`policy`": ratio(costs, heft),
+        "best known": ratio((each.best_known for each in known), heft),
+        "lower bound": ratio((each.lower_bound for each in known), heft),
+        "`heft` over published": ratio(heft, published),
+        "`policy` over published": ratio(costs, published),
+    }
+
+
+def _best_in_bold(row: dict[str, float], methods: Iterable[str]) -> dict[str, str]:
+    cells = {method: f"{row[method]:.3f}" for method in methods}
+    best = min(cells.values(), key=float)
+    return {method: f"**{cell}**" if cell == best else cell for method, cell in cells.items()}
+
+
+def _table(rows: Iterable[dict[str, Any]]) -> str:
+    if not (rows := list(rows)):
+        return ""
+    lines = [rows[0], ["---", *["--:"] * (len(rows[0]) - 1)], *(row.values() for row in rows)]
     cells = ([f"{c:.3f}" if isinstance(c, float) else str(c) for c in line] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
-
-
-def _scores(scores: dict[str, dict[str, dict[str, float]]]) -> str:
-    rows = [
-        [
-            suite,
-            row["heft"]["files"],
-            title,
-            *(f"{row[m][column]:.4f}" for m in ("heft", "policy", "search")),
-            SUITES[suite],
-        ]
-        for suite, row in scores.items()
-        for column, title in REFERENCES.items()
-        if column in row["heft"]
-    ]
-    return _table(
-        ["Set", "Problems", "Ratio to", "`heft`", "`policy`", "`search`", "Seconds"], rows
-    )
-
-
-def _races(means: dict[str, dict[str, float]], races: Races) -> str:
-    rows = []
-    for name, row in means.items():
-        best = round(min(row.values()), 3)
-        cells = [f"**{best:.3f}**" if round(row[m], 3) == best else row[m] for m in METHODS[1:]]
-        rows.append([name, *cells, mean(file["bound"] for file in races[name])])
-    return _table(["Set", *METHODS[1:], "lower bound"], rows)
-
-
-def _real(races: Races) -> str:
-    shown = "policy", "cpsat", "search"
-    rows = [
-        [file["file"], file["tasks"], *(file["traces"][m][-1][1] for m in shown), file["bound"]]
-        for name in ("wfformat", "dax", "onnx")
-        for file in races[name]
-    ]
-    return _table(["File", "Tasks", *shown, "lower bound"], rows)

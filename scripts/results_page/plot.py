@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from results_page.measure import QUICK, RACE_SECONDS, TIMED, WITHOUT_POLICY
+from results_page.measure import CONTESTED, HEURISTICS, OURS, RIVALS, WITHOUT_POLICY
 
-SHOWN = "mixed50", "mixed300", "mixed2000", "jobshop"
 COLOURS = {
     "search": "#c62828",
     WITHOUT_POLICY: "#ef8a62",
@@ -16,13 +15,14 @@ COLOURS = {
     "policy": "#1565c0",
     "cpsat": "#2e7d32",
 }
-MARKERS = dict(zip((*QUICK, "cpsat"), "os^vD*P", strict=True))
+MARKERS = dict(zip((*HEURISTICS, "policy", "cpsat"), "os^vD*P", strict=True))
 
 
-def save(races: dict[str, list[dict[str, Any]]], path: Path) -> None:
+def save(races: dict[str, list[dict[str, Any]]], budget: float, path: Path) -> None:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    for axes, name in zip(figure.subplots(2, 2).flat, SHOWN, strict=True):
-        for method in (*QUICK, *TIMED):
+    panels = figure.subplots(2, 2).flat
+    for axes, name in zip(panels, filter(races.__contains__, CONTESTED), strict=False):
+        for method in (*RIVALS, *OURS):
             traces = [np.array(file["traces"][method]) for file in races[name]]
             style = {"label": method, "color": COLOURS.get(method, "#616161")}
             if method in MARKERS:
@@ -32,7 +32,8 @@ def save(races: dict[str, list[dict[str, Any]]], path: Path) -> None:
                     seconds, min(ratio, 1.04), MARKERS[method], markersize=8, clip_on=False, **style
                 )
             else:
-                times = np.geomspace(max(trace[0, 0] for trace in traces), RACE_SECONDS, 200)
+                first = max(trace[0, 0] for trace in traces)
+                times = np.geomspace(first, max(first, budget), 200)
                 best = [
                     t[np.searchsorted(t[:, 0], times * 1.000001, "right") - 1, 1] for t in traces
                 ]
@@ -48,5 +49,5 @@ def save(races: dict[str, list[dict[str, Any]]], path: Path) -> None:
         axes.grid(alpha=0.25)
     figure.supxlabel("seconds, compiling apart")
     figure.supylabel("mean makespan over HEFT's (worse than 1.04: on the top edge)")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(path, dpi=100)

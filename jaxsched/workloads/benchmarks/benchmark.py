@@ -98,8 +98,11 @@ class Benchmark:
     @property
     def settings(self) -> dict[str, Any]:
         """What it fixes of a training, as in a config file: `Config(**benchmark.settings)`."""
-        other_sources = {"graphs": [], "generator": None, "stream": None, "fixed_graphs": 0}
-        return other_sources | {
+        return {
+            "graphs": [],
+            "generator": None,
+            "stream": None,
+            "fixed_graphs": 0,
             "workloads": [asdict(self.workload)],
             # A config that names an objective can have no reward of its own.
             "objective": None if self.objective == "makespan" else self.objective,

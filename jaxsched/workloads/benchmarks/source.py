@@ -27,7 +27,7 @@ class Source:
         return Generator(self.workload).env(**options)
 
     def __call__(self, key: Array) -> Params:
-        words = jnp.resize(jax.random.key_data(key), 2)
+        words = jnp.resize(jax.random.key_data(key), (2,))
         with jax.threefry_partitionable(True), jax.enable_x64(False):
             params = Generator(self.workload)(jax.random.wrap_key_data(words, impl="threefry2x32"))
             return with_noise(params, self.noise) if self.noise else params

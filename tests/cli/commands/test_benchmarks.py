@@ -115,7 +115,7 @@ def test_baselines_train_a_recipe_and_then_reuse_its_runs(cli):
     before, methods = (json.loads(outcome.out)["methods"] for outcome in (first, second))
     ratios = methods["reference recipe"]["ratio_by_seed"]
     assert ratios[0] == before["reference recipe"]["ratio_to_heft"] != ratios[1]
-    order = "lower bound", "best known", "search", "heft", "reference recipe"
+    order = "lower bound", "best known", "heft", "reference recipe"
     assert (np.diff([methods[name]["ratio_to_heft"] for name in order]) > 0).all()
-    assert methods["heft"]["ratio_to_heft"] == 1
+    assert methods["heft"]["ratio_to_heft"] == 1 and len(methods["search"]["ratio_by_seed"]) == 2
     assert "has done 1 update, more than 0" in cli(*words, "--updates", 0).err

@@ -19,6 +19,7 @@ from jaxsched.env.params import Params, stack
 from jaxsched.problem import InputError, Problem
 from jaxsched.workloads import transformer
 from jaxsched.workloads.amounts import draw_resources
+from jaxsched.workloads.applications import APPLICATIONS, Application
 from jaxsched.workloads.shapes import SHAPES, Draw, between, cholesky_table
 from jaxsched.workloads.spec import ALLOWED, RESOURCES, STREAM, WHOLE_NUMBERS, Workload
 from jaxsched.workloads.streams import end_to_end, released
@@ -137,15 +138,23 @@ class Generator:
             settings_uniforms = jnp.where(is_own, settings_uniforms, common)
         choice, family, drawn = self._settings(settings_uniforms)
         device = jnp.arange(k, dtype=jnp.int32)
-        # Tasks of one kind share their times. Outside Cholesky, each task is its own kind.
-        kind, slowness = jnp.arange(n), class_uniforms[:k]
+        # Tasks of one kind share their times. In most families, each task is its own kind.
+        kind, slowness, has_kinds = jnp.arange(n), class_uniforms[:k], jnp.bool_(False)
         if "cholesky" in self._families:
             tiled, (_, kernels, whole) = self._is(family, "cholesky"), cholesky_table(n)
             drawn["tasks"] = jnp.where(
                 tiled, take(jnp.asarray(whole), drawn["tasks"] - 1), drawn["tasks"]
             )
-            kind = jnp.where(tiled, kernels, kind)
-            slowness = jnp.where(tiled, take(pair_uniforms[..., 2], kind) * (device > 0), slowness)
+            kind, has_kinds = jnp.where(tiled, kernels, kind), tiled
+        applications = {
+            name: APPLICATIONS[name](jax.random.fold_in(key, 14), drawn["tasks"], n)
+            for name in self._families
+            if name in APPLICATIONS
+        }
+        for name, own in applications.items():
+            kind = jnp.where(self._is(family, name), own.kind, kind)
+            has_kinds |= self._is(family, name)
+        slowness = jnp.where(has_kinds, take(pair_uniforms[..., 2], kind) * (device > 0), slowness)
         if "transformer" in self._families:
             is_model = self._is(family, "transformer")
             ranges = jnp.array([transformer.model_ranges(w) for w, _ in self._choices], jnp.int32)
@@ -158,7 +167,7 @@ class Generator:
         draw = Draw(
             drawn["tasks"], drawn["devices"], drawn["depth"], drawn["degree"], uniforms, spare
         )
-        source, target, real = self._edges(family, draw, room)
+        source, target, real = self._edges(family, draw, room, applications)
 
         classes = jnp.minimum(drawn["classes"], draw.devices)
         # Every class has a device, and the others are dealt to the classes at random.
@@ -166,10 +175,16 @@ class Generator:
         device_class = jnp.sort(jnp.where(device < draw.devices, dealt, k))
         factors = 1 + drawn["heterogeneity"] * (2 * take(pair_uniforms[..., 0], kind) - 1)
         work = 1 + 18 * take(task_uniforms[:, :1], kind)
+        sizes = 2 * data_uniforms
+        for name, own in applications.items():
+            sent = take(own.output, source)
+            sent /= jnp.where(real, sent, 0).sum() / jnp.maximum(real.sum(), 1) + 1e-9
+            work = jnp.where(self._is(family, name), own.work[:, None], work)
+            sizes = jnp.where(self._is(family, name), sent, sizes)
         times = take((work * factors * drawn["slowdown"] ** slowness).T, device_class).T
         runs = (draw.task < draw.tasks)[:, None] & (device < draw.devices)
         mean_time = jnp.where(runs, times, 0).sum() / runs.sum()
-        data = 2 * data_uniforms * drawn["communication"] * mean_time
+        data = sizes * drawn["communication"] * mean_time
 
         if "transformer" in self._families:
             positions = transformer.positions(model, n)
@@ -239,11 +254,14 @@ class Generator:
                 drawn[name] = jnp.where(low > 0, low * growth, drawn[name])
         return drawn
 
-    def _edges(self, family: Array, draw: Draw, room: int) -> tuple[Array, Array, Array]:
+    def _edges(
+        self, family: Array, draw: Draw, room: int, applications: dict[str, Application]
+    ) -> tuple[Array, Array, Array]:
         tables = []
         for name in self._families:
             # A transformer's edges do not come a few to a task, and are laid over these later.
             edges = SHAPES[name](draw) if name in SHAPES else [0 * draw.task[:, None]] * 3
+            edges = applications[name][:3] if name in applications else edges
             table = jnp.stack(jnp.broadcast_arrays(*edges)).astype(jnp.int32)
             tables.append(jnp.pad(table, [(0, 0), (0, 0), (0, room - table.shape[2])]))
         source, target, wanted = take(jnp.stack(tables), family).reshape(3, -1)
@@ -262,7 +280,7 @@ def _edges_per_task(workload: Workload, family: str, tasks: int) -> int:
         return ceil(workload.largest_transformer[1] / tasks)
     known = {"layered": 3, "stencil": 3, "cholesky": 3, "fork_join": 2, "series_parallel": 2}
     known["erdos_renyi"] = max(3, ceil(workload.range_of("degree")[1]))
-    return known.get(family, 1)
+    return known.get(family, 3 if family in APPLICATIONS else 1)
 
 
 def _uniforms(key: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

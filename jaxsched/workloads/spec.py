@@ -9,7 +9,7 @@ from jaxsched.problem import InputError
 from jaxsched.problem.errors import LIMITS, require_within_limit, suggestion
 from jaxsched.settings.checks import check_types
 
-# The families whose size is set by `tasks`.
+# The classic families, whose times are all of one order.
 FAMILIES = (
     "layered",
     "erdos_renyi",
@@ -21,7 +21,7 @@ FAMILIES = (
     "job_shop",
     "flexible_job_shop",
 )
-ALL_FAMILIES = (*FAMILIES, "transformer")
+ALL_FAMILIES = (*FAMILIES, "transformer", "workflow", "neural_network")
 IntRange = int | tuple[int, int]
 Range = float | tuple[float, float]
 ALLOWED = {
@@ -85,7 +85,9 @@ class Workload(Ranges):
 
     A task's work is uniform on 1 to 19. Shops use `devices` as machines and have no communication.
     A Cholesky graph has the most tiles that fit in `tasks`. Its times, slowdown included, are drawn
-    for each of its four kernels, and its first class is never slowed.
+    for each of its four kernels, and its first class is never slowed. So are those of a `workflow`,
+    for each stage, and of a `neural_network`, for each kind of operator. Their work and data span
+    two orders of magnitude.
 
     A transformer's size follows from `sequence`, not `tasks`, and its times, in microseconds, from
     FLOPs and bytes. A class has one factor for each kind of operation, and is slowed separately in

@@ -1,22 +1,28 @@
-# The policy that comes with the package: every family, with and without communication.
-updates: 2200
-chunk: 50
+# The Plan policy that comes with the package, without its branches: every family of plain problems.
+updates: 10000
+chunk: 500
 validation_graphs: 1024
 shards: 1
-policy: {width: 48}
-recipe: {graphs: 16, episodes: 8}
-ppo: {gae_lambda: 0.98, half_life: 300, entropy_weight: 0.015}
+policy: {width: 48, tasks: 12}
+recipe: {minibatch: 1024, optimizer: soap, schedule: linear}
+ppo: {actor_rate: 4.0e-3, critic_rate: 2.0e-3, gae_lambda: 0.97, entropy_weight: 0.012}
 workloads:
-  - {family: layered, weight: 3, tasks: [40, 128], devices: [3, 8], classes: [2, 4],
+  - {family: layered, weight: 4.5, tasks: [50, 84], devices: [3, 8], classes: [2, 4],
      heterogeneity: [0.5, 0.9], communication: [0.4, 2.5], depth: [0.3, 1.4]}
-  - {family: &graphs [layered, erdos_renyi, fork_join, tree, series_parallel, stencil],
-     weight: 2, tasks: [20, 128], devices: [2, 8], classes: [2, 4], heterogeneity: [0, 0.9],
+  - {family: [layered, erdos_renyi, fork_join, tree, series_parallel, stencil],
+     weight: 1, tasks: [30, 84], devices: [2, 8], classes: [2, 4], heterogeneity: [0, 0.9],
      slowdown: [1, 8], communication: [0.01, 10]}
   # Identical devices.
-  - {family: *graphs, weight: 2, tasks: [8, 48], devices: [2, 8], classes: 1,
-     communication: [0.1, 15], degree: [0.2, 3]}
-  - {family: [layered, erdos_renyi], weight: 1, tasks: [40, 128], devices: [2, 8], classes: 1,
-     communication: 0}
-  - {family: cholesky, weight: 1.2, tasks: [20, 128], devices: [3, 8], classes: 2,
+  - {family: [layered, erdos_renyi, fork_join, tree, series_parallel, stencil],
+     weight: 2.5, tasks: [8, 40], devices: [2, 8], classes: 1, communication: [0.1, 15],
+     degree: [0.2, 3]}
+  - {family: [layered, workflow], weight: 0.8, tasks: [40, 84], devices: [2, 8], classes: 1,
+     communication: [0.001, 1]}
+  - {family: cholesky, weight: 1, tasks: 84, devices: [3, 8], classes: 2, slowdown: [4, 50],
+     communication: [0.0001, 0.5]}
+  - {family: cholesky, weight: 0.4, tasks: [20, 70], devices: [3, 6], classes: 2,
      slowdown: [4, 50], communication: [0.0001, 0.5]}
-  - {family: [job_shop, flexible_job_shop], weight: 2, tasks: [40, 128], devices: [4, 8]}
+  - {family: job_shop, weight: 2, tasks: [64, 84], devices: [5, 8]}
+  - {family: flexible_job_shop, weight: 1, tasks: [56, 84], devices: [4, 8]}
+  - {family: [workflow, neural_network], weight: 1.5, tasks: [40, 84], devices: [2, 8],
+     classes: [1, 3], heterogeneity: [0, 0.8], slowdown: [1, 30], communication: [0.01, 5]}

@@ -2,6 +2,9 @@
 
 A module has `__call__(observation, mask)`. If it also has `encode(graph)`, that runs once an
 episode, and its result is a third argument of `__call__`. The built-in networks come this way too.
+
+An actor may have `with_summary`, which is called like it and gives `(logits, summary)`. A critic
+that takes a `summary` argument then gets what the actor gave when it played.
 """
 
 from collections.abc import Callable, Mapping
@@ -37,10 +40,19 @@ class Network:
     def has_encoder(self) -> bool:
         return hasattr(self.module, "encode")
 
+    @property
+    def gives_summary(self) -> bool:
+        return hasattr(self.module, "with_summary")
+
+    @property
+    def takes_summary(self) -> bool:
+        return takes(self.module.__call__, "summary")
+
     def graph(self, params: Params) -> Graph | None:
         return graph_observation(params) if self.has_encoder else None
 
-    def init(self, key: Array, graph: Graph | None, observation: Any, mask: Array) -> Variables:
+    def init(self, key: Array, graph: Graph | None, *seen: Any) -> Variables:
+        """Here and below, `seen` is the observation, the mask, and perhaps a summary."""
         raise NotImplementedError
 
     def run(
@@ -52,25 +64,28 @@ class Network:
     def encode(self, variables: Variables, graph: Graph | None) -> Any:
         return self.run(variables, partial(_encode, graph=graph))[0]
 
-    def step(self, variables: Variables, encoding: Any, observation: Any, mask: Array) -> Array:
+    def step(self, variables: Variables, encoding: Any, *seen: Any) -> Array:
         """Logits or values, with no dropout and with the running statistics."""
-        seen = observation, mask
         return self.run(variables, partial(_step, encoding=encoding, seen=seen))[0]
+
+    def with_summary(self, variables: Variables, encoding: Any, *seen: Any) -> tuple[Array, Any]:
+        step = partial(_step, encoding=encoding, seen=seen, method="with_summary")
+        return self.run(variables, step)[0]
 
     def actor(self, variables: Variables, params: Params) -> Callable[[Any, Array], Array]:
         """`step` on one problem."""
         return partial(self.step, variables, self.encode(variables, self.graph(params)))
 
     def train(
-        self, variables: Variables, key: Array, graph: Graph | None, observation: Any, mask: Array
+        self, variables: Variables, key: Array, graph: Graph | None, *seen: Any
     ) -> tuple[Array, Variables]:
         """Both parts on a batch of one graph's decisions, and the new statistics."""
-        return self.run(variables, partial(_whole, graph=graph, seen=(observation, mask)), key)
+        return self.run(variables, partial(_whole, graph=graph, seen=seen), key)
 
 
 class _Linen(Network):
-    def init(self, key: Array, graph: Graph | None, observation: Any, mask: Array) -> Variables:
-        whole = partial(_whole, train=False, graph=graph, seen=(observation, mask))
+    def init(self, key: Array, graph: Graph | None, *seen: Any) -> Variables:
+        whole = partial(_whole, train=False, graph=graph, seen=seen)
         made = unfreeze(nn.init(whole, self.module)(key))
         return {name: tree for name, tree in made.items() if name not in _NOT_KEPT}
 
@@ -90,7 +105,7 @@ class _Nnx(Network):
 
     make: Callable[[Array], Any]
 
-    def init(self, key: Array, graph: Graph | None, observation: Any, mask: Array) -> Variables:
+    def init(self, key: Array, graph: Graph | None, *seen: Any) -> Variables:
         return _nnx_variables(self.make(key))
 
     def run(
@@ -163,8 +178,13 @@ def _dotted(path: tuple[Any, ...]) -> str:
     return ".".join(map(str, path))
 
 
-def _call(method: Any, train: bool, *arguments: Any) -> Any:
-    flags = {"train": train, "training": train, "is_training": train, "deterministic": not train}
+def _call(method: Any, train: bool, *arguments: Any, **optional: Any) -> Any:
+    flags = optional | {
+        "train": train,
+        "training": train,
+        "is_training": train,
+        "deterministic": not train,
+    }
     return method(*arguments, **{name: on for name, on in flags.items() if takes(method, name)})
 
 
@@ -172,9 +192,13 @@ def _encode(module: Any, train: bool, graph: Graph | None) -> Any:
     return _call(module.encode, train, graph) if hasattr(module, "encode") else None
 
 
-def _step(module: Any, train: bool, encoding: Any, seen: tuple[Any, Array]) -> Array:
-    return _call(module.__call__, train, *seen, *[encoding] * hasattr(module, "encode"))
+def _step(
+    module: Any, train: bool, encoding: Any, seen: tuple[Any, ...], method: str = "__call__"
+) -> Any:
+    arguments = *seen[:2], *[encoding] * hasattr(module, "encode")
+    summary = {"summary": given for given in seen[2:] if given is not None}
+    return _call(getattr(module, method), train, *arguments, **summary)
 
 
-def _whole(module: Any, train: bool, graph: Graph | None, seen: tuple[Any, Array]) -> Array:
+def _whole(module: Any, train: bool, graph: Graph | None, seen: tuple[Any, ...]) -> Array:
     return _step(module, train, _encode(module, train, graph), seen)

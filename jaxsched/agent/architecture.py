@@ -8,7 +8,8 @@ from jaxsched.problem import InputError
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 
-BUILT_IN = "graph", "mlp"
+BUILT_IN = "gnn", "graph", "mlp"
+Branch = Literal["resources", "completion", "last_pass"]
 
 
 @dataclass(frozen=True)
@@ -17,32 +18,50 @@ class Architecture:
 
     Attributes:
         mode: the action space.
-        network: `graph` works on any problem, and `mlp` reads the state vector of one padded size.
-            Or your own Flax module: `module:Name`, its class, or an instance.
+        network: `gnn` works on any problem, as does `graph`, which has no encoder and the basic
+            features. `mlp` reads the state vector of one padded size. Or your own Flax module:
+            `module:Name`, its class, or an instance.
         width: of each hidden layer of a built-in network.
         depth: the number of those.
-        tasks: how many ready tasks the shortlist has.
-        devices: how many devices it has for each.
+        tasks: how many ready tasks the shortlist has; by default 16 for `gnn`, and otherwise 8.
+        devices: how many devices it has for each; by default 2 for `gnn`, and otherwise 4.
         dtype: of the factors in the built-in networks' matrix products. Sums are always float32.
         actions: what your own network chooses from: the `shortlist`, or `all` that the mode has.
         options: the arguments of its class.
         critic: your own critic, given like `network`, with `critic_options`.
+        layers: the rounds of messages in `gnn`'s encoder. By default 2 in Plan, and in Dispatch,
+            where jobs may be still to come, no encoder.
+        features: of your own network's shortlist: `basic`, or `extended` as `gnn` has them.
+        branches: those that `gnn` holds. Training adds the one that it needs.
     """
 
     mode: Literal["plan", "dispatch", "affinity"] = "plan"
-    network: Code = "graph"
+    network: Code = "gnn"
     width: int = 32
     depth: int = 2
-    tasks: int = 8
-    devices: int = 4
+    tasks: int = None  # type: ignore[assignment]
+    devices: int = None  # type: ignore[assignment]
     dtype: Literal["float32", "bfloat16"] = "float32"
     actions: Literal["shortlist", "all"] | None = None
     options: dict[str, Any] = field(default_factory=dict)
     critic: Code = None
     critic_options: dict[str, Any] = field(default_factory=dict)
+    layers: int | None = None
+    features: Literal["basic", "extended"] | None = None
+    branches: tuple[Branch, ...] = ()
 
     def __post_init__(self) -> None:
+        is_gnn = isinstance(self.network, str) and self.network == "gnn"
+        for name, size in zip(("tasks", "devices"), (16, 2) if is_gnn else (8, 4), strict=True):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, size)
         check_types(self)
+        if self.layers is not None:
+            require_at_least(self, layers=0)
+        if not is_gnn and (self.layers is not None or self.branches):
+            raise InputError("layers and branches are for the network 'gnn'")
+        if self.features and (self.is_built_in or not self.has_shortlist):
+            raise InputError("features are for your own network, on the shortlist")
         require_at_least(self, width=1, depth=1, tasks=1, devices=1)
         require_code("network", "" if self.network is None else self.network, BUILT_IN)
         require_code("critic", self.critic)
@@ -59,7 +78,7 @@ class Architecture:
         if self.critic_options and self.critic is None:
             raise InputError("critic_options are for your own critic, and none is given")
         if self.is_built_in:
-            own_actions = "shortlist" if self.network == "graph" else "all"
+            own_actions = "shortlist" if self.has_shortlist else "all"
             if self.options or self.actions not in (None, own_actions):
                 raise InputError(
                     f"options and actions are for your own network, not {self.network}"
@@ -75,4 +94,13 @@ class Architecture:
 
     @property
     def has_shortlist(self) -> bool:
-        return self.network == "graph" if self.is_built_in else self.actions != "all"
+        return self.network != "mlp" if self.is_built_in else self.actions != "all"
+
+    @property
+    def is_extended(self) -> bool:
+        return self.network == "gnn" if self.is_built_in else self.features == "extended"
+
+    @property
+    def encoder_layers(self) -> int:
+        default = 2 * (self.network == "gnn" and self.mode == "plan")
+        return default if self.layers is None else self.layers

@@ -13,7 +13,7 @@ from jaxsched.env.ops import log_at, loop
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
 
-Actor = Callable[[Any, Array], Array]  # (observation, action mask) -> logits
+Actor = Callable[[Any, Array], Any]  # (observation, action mask) -> logits, or (logits, summary)
 
 
 class Decisions(NamedTuple):
@@ -25,6 +25,7 @@ class Decisions(NamedTuple):
     log_prob: Array
     reward: Array
     real: Array
+    summary: Any = None
 
 
 class Episode(NamedTuple):
@@ -56,15 +57,16 @@ def begin(
     greedy: bool = False,
     keep: bool = False,
     reset_key: Array | None = None,
+    summary: Any = None,
 ) -> Episode:
-    """`keep` records its decisions, and `reset_key` fixes its noise."""
+    """`keep` records its decisions, with room for a `summary`. `reset_key` fixes its noise."""
     own_key, action_key = jax.random.split(key)
     state, step = env.reset(own_key if reset_key is None else reset_key, params)
     mode, zero = env.unwrapped.mode, jnp.float32(0)
     action = distribution(mode, jnp.zeros(env.num_actions), step.action_mask).mode()
     # One draw for the whole episode is far cheaper than a key for each step.
     uniforms = None if greedy else jax.random.uniform(action_key, (env.max_steps, *action.shape))
-    row = Decisions(step.observation, step.action_mask, action, zero, zero, step.done)
+    row = Decisions(step.observation, step.action_mask, action, zero, zero, step.done, summary)
     rows = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
     return Episode(state, step, zero, uniforms, rows if keep else None)
 
@@ -82,12 +84,14 @@ def proceed(
 
     def advance(nth: Array, so_far: Episode) -> Episode:
         seen, time = (so_far.step.observation, so_far.step.action_mask), taken + nth
-        choice = distribution(mode, actor(*seen), seen[1])
+        logits, summary = given if isinstance(given := actor(*seen), tuple) else (given, None)
+        choice = distribution(mode, logits, seen[1])
         action = most_likely(choice, seen[0]) if uniforms is None else choice.sample(uniforms[time])
         state, step = env.step(so_far.state, action, params)
         rows = so_far.decisions
         if rows is not None:
-            row = Decisions(*seen, action, choice.log_prob(action), step.reward, ~so_far.step.done)
+            log_prob, real = choice.log_prob(action), ~so_far.step.done
+            row = Decisions(*seen, action, log_prob, step.reward, real, summary)
             rows = jax.tree.map(lambda rows, row: log_at(rows, time, row), rows, row)
         return Episode(state, step, so_far.total + step.reward, None, rows)
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,7 +12,7 @@ from jaxsched.agent.features.options import Options
 from jaxsched.env.step import Observation
 
 
-def _dense(width: int, dtype: Any, gain: float = 2.0, **options: Any) -> nn.Dense:
+def dense(width: int, dtype: Any, gain: float = 2.0, **options: Any) -> nn.Dense:
     """Weights, sums and results are float32. Only the factors of the product are in `dtype`."""
     return nn.Dense(
         width,
@@ -23,9 +24,45 @@ def _dense(width: int, dtype: Any, gain: float = 2.0, **options: Any) -> nn.Dens
 
 def _product(inputs: Array, kernel: Array, *_: Any, dtype: Any, **__: Any) -> Array:
     # One flat matrix: XLA's CPU backend is much slower on the gradients of batched products.
-    rows = inputs.reshape(-1, inputs.shape[-1]).astype(dtype)
-    result = lax.dot(rows, kernel.astype(dtype), preferred_element_type=jnp.float32)
-    return result.reshape(*inputs.shape[:-1], -1)
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    return _dot(rows, kernel, dtype).reshape(*inputs.shape[:-1], -1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _dot(left: Array, right: Array, dtype: Any) -> Array:
+    return lax.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+
+
+def _dot_backward(dtype: Any, factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """JAX's own rule makes a CPU transpose the whole gradient, which takes longer than the rest."""
+    (rows, kernel), down = factors, (((0,), (0,)), ((), ()))
+    given = rows.astype(dtype), gradient.astype(dtype)
+    return (
+        _dot(gradient, kernel.T, dtype),
+        lax.dot_general(*given, down, preferred_element_type=jnp.float32),
+    )
+
+
+_dot.defvjp(lambda left, right, dtype: (_dot(left, right, dtype), (left, right)), _dot_backward)
+
+
+def pooled(hidden: Array, mask: Array) -> Array:
+    """The mean over the pairs that exist."""
+    share = mask[..., : hidden.shape[-2]].astype(jnp.float32)
+    share /= share.sum(axis=-1, keepdims=True)
+    return jnp.einsum("...p,...pw->...w", share, hidden)
+
+
+def scores(hidden: Array, mask: Array, dtype: Any) -> Array:
+    """A logit for each pair, and in Dispatch one more for waiting."""
+    count = hidden.shape[-2]
+    logits = dense(1, dtype, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
+    if mask.shape[-1] == count:
+        return logits
+    wait = dense(1, dtype, gain=0.01, name="wait")(pooled(hidden, mask))
+    # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
+    logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
+    return jnp.where(jnp.arange(count + 1) < count, logits, wait)
 
 
 class GraphActor(nn.Module):
@@ -37,45 +74,36 @@ class GraphActor(nn.Module):
 
     @nn.compact
     def __call__(self, options: Options, mask: Array) -> Array:
-        dense = partial(_dense, dtype=self.dtype)
-        count = options.pairs.shape[-2]
-        share = mask[..., :count].astype(jnp.float32)
-        share /= share.sum(axis=-1, keepdims=True)
+        layer = partial(dense, self.width, self.dtype)
         hidden, context = options.pairs, options.context
-        for layer in range(self.depth):
-            if layer:
-                pooled = (hidden * share[..., None]).sum(axis=-2)
-                context = jnp.concatenate([pooled, options.context], axis=-1)
-            own = dense(self.width, use_bias=False, name=f"pair{layer}")(hidden)
+        for nth in range(self.depth):
+            if nth:
+                context = jnp.concatenate([pooled(hidden, mask), options.context], axis=-1)
+            own = layer(use_bias=False, name=f"pair{nth}")(hidden)
             # Weights that never saw resources or jobs have no such layer, and do without.
             knows_sharing = self.is_initializing() or self.has_variable("params", "sharing")
-            if not layer and options.sharing is not None and knows_sharing:
-                own += dense(self.width, gain=0, use_bias=False, name="sharing")(options.sharing)
-            shared = dense(self.width, gain=0.5, name=f"context{layer}")(context)
-            hidden = nn.relu(own + shared[..., None, :])
-        logits = dense(1, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
-        if mask.shape[-1] > count:
-            wait = dense(1, gain=0.01, name="wait")((hidden * share[..., None]).sum(axis=-2))
-            # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
-            logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
-            logits = jnp.where(jnp.arange(count + 1) < count, logits, wait)
-        return logits
+            if not nth and options.sharing is not None and knows_sharing:
+                own += layer(gain=0, use_bias=False, name="sharing")(options.sharing)
+            hidden = nn.relu(own + layer(gain=0.5, name=f"context{nth}")(context)[..., None, :])
+        return scores(hidden, mask, self.dtype)
 
 
 class GraphCritic(nn.Module):
-    """Corrects a `Shortlist`'s own estimates of the makespan."""
+    """Corrects a `Shortlist`'s own estimates of the makespan, by the actor's `summary` if any."""
 
     width: int = 64
     dtype: Any = "float32"
 
     @nn.compact
-    def __call__(self, options: Options, mask: Array) -> Array:
+    def __call__(self, options: Options, mask: Array, summary: Array | None = None) -> Array:
         inputs = jnp.concatenate([options.context, options.estimates], axis=-1)
-        hidden = inputs
-        for _ in range(2):
-            hidden = nn.relu(_dense(self.width, self.dtype)(hidden))
+        layer = partial(dense, self.width, self.dtype)
+        hidden = layer()(inputs)
+        if summary is not None:
+            hidden += layer(gain=0.2, use_bias=False, name="summary")(summary)
+        hidden = nn.relu(layer()(nn.relu(hidden)))
         return (
-            _dense(1, self.dtype, gain=0.01)(jnp.concatenate([hidden, inputs], axis=-1))[..., 0] - 1
+            dense(1, self.dtype, gain=0.01)(jnp.concatenate([hidden, inputs], axis=-1))[..., 0] - 1
         )
 
 
@@ -94,7 +122,7 @@ class Mlp(nn.Module):
     def __call__(self, observation: Observation, mask: Array) -> Array:
         hidden = jnp.concatenate([observation.progress, observation.features], axis=-1)
         for _ in range(self.depth):
-            hidden = nn.tanh(_dense(self.width, self.dtype, gain=1.0)(hidden))
+            hidden = nn.tanh(dense(self.width, self.dtype, gain=1.0)(hidden))
         if self.outputs is None:
-            return _dense(1, self.dtype, gain=1.0)(hidden)[..., 0]
-        return _dense(self.outputs, self.dtype, gain=0.01)(hidden)
+            return dense(1, self.dtype, gain=1.0)(hidden)[..., 0]
+        return dense(self.outputs, self.dtype, gain=0.01)(hidden)

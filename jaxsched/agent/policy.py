@@ -15,6 +15,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxsched.agent.adapter import Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.features.columns import BRANCHES
+from jaxsched.agent.gnn import GnnActor, PairActor
 from jaxsched.agent.networks import GraphActor, GraphCritic, Mlp
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env, Environment
@@ -23,8 +25,8 @@ from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.settings import user_code
 
-# A built-in network is stored in the first, which every release reads.
-FORMAT, OWN_FORMAT = "jaxsched-policy/1", "jaxsched-policy/2"
+# A policy is stored in the first format that holds it, so that the most releases read it.
+FORMATS = "jaxsched-policy/1", "jaxsched-policy/2", "jaxsched-policy/3"
 FILE_NAME = "policy.safetensors"
 _FIELDS = "mode", "network", "width", "depth", "tasks", "devices", "dtype"
 _STATISTICS = "statistics:"
@@ -40,9 +42,13 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
     mlp = partial(Mlp, width=shape.width, depth=shape.depth, dtype=shape.dtype)
     parts: list[Any] = [env, mlp(env.num_actions), mlp()]
     if shape.has_shortlist:
-        actor = GraphActor(shape.width, shape.depth, shape.dtype)
-        indices = not shape.is_built_in or shape.critic is not None
-        shortlist = Shortlist(env, shape.tasks, shape.devices, indices)
+        sizes: Any = shape.width, shape.depth, shape.dtype
+        actor: Any = GraphActor(*sizes)
+        if shape.network == "gnn":
+            sizes, layers = (*sizes, shape.devices, shape.branches), shape.encoder_layers
+            actor = GnnActor(*sizes, layers=layers) if layers else PairActor(*sizes)
+        indices = not shape.is_built_in or shape.critic is not None or shape.encoder_layers > 0
+        shortlist = Shortlist(env, shape.tasks, shape.devices, indices, shape.is_extended)
         parts = [shortlist, actor, GraphCritic(dtype=shape.dtype)]
     if not shape.is_built_in:
         parts[1] = _own(shape.network, shape.options)
@@ -74,6 +80,11 @@ class Policy:
     sizes: tuple[int, int] | None = None
     statistics: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.architecture.network == "gnn":
+            held: Any = tuple(name for name in BRANCHES if name in self.weights)
+            object.__setattr__(self, "architecture", replace(self.architecture, branches=held))
+
     @property
     def variables(self) -> Variables:
         return {"params": self.weights, **self.statistics}
@@ -86,13 +97,12 @@ class Policy:
     def write(self, path: str | PathLike[str]) -> None:
         """`save` without the check, for weights that come from the network itself."""
         shape, own = self.architecture, not self.architecture.is_built_in
-        stored = {name: getattr(shape, name) for name in (*_FIELDS, *["actions", "options"] * own)}
+        names = [*_FIELDS, *["actions", "options"] * own]
+        names += ["layers", "features", "branches"] * shape.is_extended
+        stored = {name: getattr(shape, name) for name in names}
         stored["network"] = user_code.describe(shape.network)
-        about = {
-            "format": OWN_FORMAT if own else FORMAT,
-            "architecture": stored,
-            "sizes": self.sizes,
-        }
+        version = FORMATS[2 if shape.is_extended else own]
+        about = {"format": version, "architecture": stored, "sizes": self.sizes}
         tensors = flatten_dict(self.weights, sep="/")
         tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}
         metadata = {"jaxsched": json.dumps(about)}
@@ -129,8 +139,8 @@ def read_policy(path: str | PathLike[str]) -> Policy:
         with storage.local_copy(file) as copy, safetensors.safe_open(copy, "numpy") as stored:
             about = json.loads((stored.metadata() or {})["jaxsched"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if about["format"] not in (FORMAT, OWN_FORMAT):
-            known = f"{FORMAT!r} and {OWN_FORMAT!r}"
+        if about["format"] not in FORMATS:
+            known = ", ".join(map(repr, FORMATS))
             raise InputError(f"its format is {about['format']!r}, and this release reads {known}")
         shape = Architecture(**about["architecture"] | {"critic": None, "critic_options": {}})
         sizes = about["sizes"] and (about["sizes"][0], about["sizes"][1])

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxsched.agent.features.graph import GraphFeatures, graph_features
 from jaxsched.agent.features.options import Options, describe
+from jaxsched.agent.features.outlook import outlook_of
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
@@ -40,12 +41,14 @@ class Shortlist(Wrapper):
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
     action. For the mean completion, the tasks of the shortest jobs come first instead. The mask
     marks the distinct choices; any other action stands for action 0, so a trainer may ignore the
-    mask. With `indices`, `Options` names each pair's task and device.
+    mask. With `indices`, `Options` names each pair's task and device. `extended` adds features, and
+    picks the second device by them.
     """
 
     tasks: int = 8
     devices: int = 4
     indices: bool = False
+    extended: bool = False
     replaces_actions: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -64,7 +67,7 @@ class Shortlist(Wrapper):
         return self.tasks * self.devices + (self.unwrapped.mode == "dispatch")
 
     def reset(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:
-        graph = graph_features(params)
+        graph = self.graph(params)
         return self._offer(*self.env.reset(key, params), graph, graph.demand.sum(axis=0), params)
 
     def step(
@@ -76,6 +79,13 @@ class Shortlist(Wrapper):
         demand = self.demand_after(meant, state.graph, state.demand)
         step = step.replace(info=step.info | {"illegal": illegal & ~core_state(state).done})
         return self._offer(inner, step, state.graph, demand, params)
+
+    def graph(self, params: Params) -> GraphFeatures:
+        graph = graph_features(params)
+        if not self.extended:
+            return graph
+        is_blind = self.unwrapped.mode == "dispatch" and params.jobs is not None
+        return graph.replace(outlook=outlook_of(params, graph, is_blind))
 
     def demand_after(self, meant: Array, graph: GraphFeatures, demand: Array) -> Array:
         """An aborted task is not put back: a few tasks matter little to this sum."""

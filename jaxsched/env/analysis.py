@@ -1,6 +1,7 @@
 """Whole-graph quantities in JAX, computed once an episode."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +20,15 @@ def mean_delay(params: Params, data: Array) -> Array:
 
 
 def longest_after(
-    params: Params, own: Array, through: Callable[[Array, Array, Array], Array]
+    params: Params,
+    own: Array,
+    through: Callable[[Array, Array, Array], Array],
+    combine: Any = jnp.maximum,
 ) -> Array:
     """`[n, w]` for each task, the largest `through(delay, own[child], result[child])`, or 0.
 
-    `own` is `[n, w]`, and `delay` is the mean delay of the edge to that child.
+    `own` is `[n, w]`, and `delay` is the mean delay of the edge to that child. With
+    `combine=jnp.add` it is their sum.
     """
     n, delays = len(own), mean_delay(params, params.data)
     zeros = jnp.zeros(own.shape, jnp.float32)
@@ -32,7 +37,7 @@ def longest_after(
         def relax(after: Array, task: Array) -> tuple[Array, None]:
             delay = ops.edge_row(params.leaving(task), params.target, delays, n)
             paths = jnp.where(delay[:, None] >= 0, jax.vmap(through)(delay, own, after), 0)
-            return ops.put(after, task, paths.max(axis=0)), None
+            return ops.put(after, task, combine.reduce(paths, axis=0)), None
 
         return lax.scan(relax, zeros, params.order, reverse=True)[0]
 
@@ -44,9 +49,35 @@ def longest_after(
             )
             path = through(delay, ops.take(own, child), ops.take(after, child))
             path = jnp.where(done < params.num_edges, path, 0)
-            return ops.put(after, parent, jnp.maximum(ops.take(after, parent), path))
+            return ops.put(after, parent, combine(ops.take(after, parent), path))
 
         return lax.fori_loop(0, ops.batch_max(params.num_edges), relax, zeros)
+
+    return ops.dense_or_indexed(by_task, by_edge, small=params.is_small)
+
+
+def longest_before(params: Params, times: Array) -> Array:
+    """`[n]` each task's earliest start, at these `[n]` times and the edges' mean delays."""
+    n, delays = len(times), mean_delay(params, params.data)
+
+    def by_task() -> Array:
+        def relax(head: Array, task: Array) -> tuple[Array, None]:
+            delay = ops.edge_row(params.leaving(task), params.target, delays, n)
+            ready = ops.take(head, task) + ops.take(times, task) + delay
+            return jnp.where(delay >= 0, jnp.maximum(head, ready), head), None
+
+        return lax.scan(relax, jnp.zeros(n, jnp.float32), params.order)[0]
+
+    def by_edge() -> Array:
+        def relax(edge: Array, head: Array) -> Array:
+            parent, child, delay = (
+                ops.take(a, edge) for a in (params.source, params.target, delays)
+            )
+            ready = ops.take(head, parent) + ops.take(times, parent) + delay
+            ready = jnp.where(edge < params.num_edges, ready, 0)
+            return ops.put(head, child, jnp.maximum(ops.take(head, child), ready))
+
+        return lax.fori_loop(0, ops.batch_max(params.num_edges), relax, jnp.zeros(n, jnp.float32))
 
     return ops.dense_or_indexed(by_task, by_edge, small=params.is_small)
 

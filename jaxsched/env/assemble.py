@@ -93,6 +93,16 @@ def assemble(
     )
 
 
+def mirrored(params: Params) -> Params:
+    """A plain problem with time running backwards. Its schedules, turned round, fit `params`."""
+    nth = jnp.arange(len(params.order), dtype=jnp.int32)
+    backwards = take(params.order, jnp.where(params.task_mask, params.num_tasks - 1 - nth, nth))
+    edges = params.target, params.source, params.data, params.edge_mask
+    links = params.latency.T, params.slowness.T
+    image = assemble(params.times, *edges, params.device_class, links, backwards)
+    return image.replace(scale=image.scale * params.scale, extras=params.extras)
+
+
 def with_jobs(params: Params, release: Array, job: Array) -> Params:
     """With `[n]` releases in units of `params.scale`, and `[n]` jobs numbered below `n`."""
     n, real = len(job), params.task_mask

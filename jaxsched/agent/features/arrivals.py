@@ -41,6 +41,8 @@ def as_known(
         lower_bound=jnp.where(known, jobs.release + rank, 0).max(),
         jobs=jobs.replace(arrival=arrival),
     )
+    if graph.outlook:
+        graph = graph.replace(outlook=rescaled(graph.outlook, "tail", "pull", "key_slack"))
     traits = graph.traits * jnp.array([1, 1 / unit, 1])
     children, transfer_out = jnp.where(known[:, None], traits, 0).T[:2]
     graph = graph.replace(

@@ -11,12 +11,13 @@ from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import bits
 from jaxsched.env.dynamics import plan
 from jaxsched.env.dynamics.plan import PlanState
-from jaxsched.env.ops import reduce, take
+from jaxsched.env.ops import reduce, running_sum, take, take_along
 from jaxsched.env.params import Params
 from jaxsched.env.times import at_most, first_least, greatest, least
 from jaxsched.env.view import RunState, View
 
 NEVER = 1e30  # stands for inf, so that differences stay numbers
+NEAR_BEST = 0.5  # a task may go to any device within this many mean task times of its best
 
 
 class Candidates(NamedTuple):
@@ -38,6 +39,35 @@ class Candidates(NamedTuple):
     path: Array
     lookahead: Array
     cost: Array
+
+
+def likely_loads(found: Candidates) -> Array:
+    """`[tasks, k]` each task's time, shared among the devices that are nearly its best."""
+    price = found.finish + found.cost
+    likely = jnp.maximum(1 - (price - least(price, 1)[:, None]) / NEAR_BEST, 0) * found.usable
+    return likely * found.time / jnp.maximum(reduce(jnp.add, likely)[:, None], 1)
+
+
+def queue_columns(found: Candidates, device: Array, horizon: Array) -> dict[str, Array]:
+    """Each task queues behind the likely load of those above it on the list."""
+    loads = likely_loads(found)
+    backlog = running_sum(loads.T).T - loads
+
+    def elsewhere(values: Array) -> Array:
+        values = values + jnp.maximum(backlog, 0)
+        best = first_least(values)[:, None]
+        second = least(jnp.where(jnp.arange(values.shape[1]) == best, NEVER, values), 1)
+        return jnp.where(device == best, second[:, None], least(values, 1)[:, None])
+
+    def over_elsewhere(values: Array) -> Array:
+        return jnp.maximum(take_along(values, device) - elsewhere(values), -8)
+
+    return {
+        "backlog": take_along(backlog, device),
+        "finish_over_elsewhere": over_elsewhere(found.finish),
+        "lookahead_over_elsewhere": over_elsewhere(found.lookahead),
+        "path_elsewhere_over_horizon": jnp.minimum(elsewhere(found.path) - horizon, 8),
+    }
 
 
 def by_rank(params: Params, ready: Array, count: int) -> Array:
@@ -132,11 +162,13 @@ def _estimates(
     return Candidates(task, usable, *(jnp.where(usable, e, NEVER) for e in estimates))
 
 
-def pick_devices(found: Candidates, idle: Array, count: int) -> tuple[Array, Array]:
-    """For each task, distinct devices by turns: quickest, best for the path, and cheapest."""
+def pick_devices(
+    found: Candidates, idle: Array, count: int, ahead: Array | None = None
+) -> tuple[Array, Array]:
+    """For each task, distinct devices by turns: quickest, best for what is `ahead`, cheapest."""
     criteria = [
         found.finish + found.cost,
-        found.lookahead,
+        found.lookahead if ahead is None else ahead,
         found.finish + 4 * found.cost,
         found.finish,
     ]

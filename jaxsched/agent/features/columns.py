@@ -45,6 +45,19 @@ DISPATCH_PAIRS = (
     "slowness",
     "deviation",
 )
+QUEUE = DISPATCH_PAIRS[len(PAIRS) :][:4]
+OUTLOOK = (
+    "likely_path_over_best",
+    "likely_path_over_horizon",
+    "pull_over_best",
+    "key_slack",
+    "upcoming_over_mean",
+    "queue_over_mean",
+    "key_child_load",  # on the devices that it will want, over the mean
+    "key_child_queue",  # there, over this pair's finish
+)
+EXTENDED_PAIRS = (*PAIRS, *QUEUE, *OUTLOOK)
+EXTENDED_DISPATCH_PAIRS = (*DISPATCH_PAIRS, *OUTLOOK)
 CONTEXT = (
     "load_over_horizon",
     "relative_load_over_horizon",
@@ -96,6 +109,20 @@ JOBS = (
     "path_over_job",
 )
 SHARING = (*RESOURCES, *JOBS)
+LAST_PASS = (
+    "same_device",
+    "slack",
+    "is_critical",
+    "latest_over_first",
+    "start_over_latest",
+    "finish_over_latest",
+    "finish_over_next_there",
+    "data_over_needed",
+    "sent_to_key_children",
+    "lateness",
+    "horizon_over_makespan",
+)
+BRANCHES = {"resources": SHARING, "completion": SHARING, "last_pass": LAST_PASS}
 
 
 def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array:

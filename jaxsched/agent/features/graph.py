@@ -1,5 +1,7 @@
 """The graph, encoded once an episode: what lies after each task, and what each device is worth."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -26,6 +28,7 @@ class GraphFeatures(struct.PyTreeNode):
         traits: `[n, 3]` a task's number of children, mean outgoing transfer, and number of parents.
         mean_delay: the mean transfer time of an edge.
         spread: the mean of a task's average time over its best.
+        outlook: for the extended features, their `Outlook`.
     """
 
     tail: Array
@@ -37,6 +40,7 @@ class GraphFeatures(struct.PyTreeNode):
     traits: Array
     mean_delay: Array
     spread: Array
+    outlook: Any = None
 
 
 @jax.jit

@@ -11,7 +11,15 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features import arrivals, candidates, columns, sharing, waiting
+from jaxsched.agent.features import (
+    arrivals,
+    candidates,
+    columns,
+    last_pass,
+    outlook,
+    sharing,
+    waiting,
+)
 from jaxsched.agent.features.candidates import NEVER, Candidates, pick_devices
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import bits
@@ -30,12 +38,14 @@ class Options(struct.PyTreeNode):
 
     Attributes:
         pairs: `[tasks * devices, 24]` one row for each pair on the shortlist; 0 on an empty one.
-            Dispatch has 32 columns.
+            Dispatch has 32 columns. The extended features have 36, and 40 in Dispatch.
         context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
         estimates: `[8]` of the makespan over the lower bound, for a critic.
         task: `[tasks * devices]` each pair's task, if the shortlist gives `indices`.
         device: likewise, its device.
         sharing: `[tasks * devices, 17]` more columns for `pairs`, if there are resources or jobs.
+        last_pass: `[tasks * devices, 11]` likewise, in a pass that revises a schedule.
+        by_completion: whether the objective is the mean completion. It is static.
     """
 
     pairs: Array
@@ -44,6 +54,15 @@ class Options(struct.PyTreeNode):
     task: Any = None
     device: Any = None
     sharing: Any = None
+    last_pass: Any = None
+    by_completion: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def branch(self) -> tuple[str | None, Any]:
+        """The name of the default network's branch for these options, and its further columns."""
+        if self.sharing is not None:
+            return "completion" if self.by_completion else "resources", self.sharing
+        return None if self.last_pass is None else "last_pass", self.last_pass
 
     def scale_free(self) -> "Options":
         """Without the fields that a network could not use as they are."""
@@ -98,7 +117,8 @@ def describe(
     else:
         found = candidates.to_dispatch(state, view, params, graph, task, real)
     has_room = state.admits(params, task) if isinstance(state, SharingState) else idle
-    device, exists = pick_devices(found, has_room, devices)
+    ahead = graph.outlook and outlook.ahead(found, graph.outlook, params.last_pass)
+    device, exists = pick_devices(found, has_room, devices, ahead)
 
     def mean(per_device: Array) -> Array:
         return reduce(jnp.add, jnp.where(params.device_mask, per_device, 0)) / params.num_devices
@@ -172,10 +192,15 @@ def describe(
     }
     pair_names: tuple[str, ...] = columns.PAIRS
     context_names: tuple[str, ...] = columns.CONTEXT
+    if graph.outlook or not is_plan:
+        pairs |= candidates.queue_columns(found, device, horizon)
     if not is_plan:
         pairs |= waiting.columns(state, view, params, graph, found, device, horizon)
         context |= waiting.context(view, params, capacity, horizon)
         pair_names, context_names = columns.DISPATCH_PAIRS, columns.DISPATCH_CONTEXT
+    if graph.outlook:
+        pairs |= outlook.columns(found, graph, device, free, demand, mean)
+        pair_names = columns.EXTENDED_PAIRS if is_plan else columns.EXTENDED_DISPATCH_PAIRS
     times = {
         "last_finish": greatest(free),
         "horizon": horizon,
@@ -202,7 +227,11 @@ def describe(
         columns.stacked(estimates, columns.ESTIMATES),
         jnp.repeat(found.task, devices),
         device.ravel(),
+        by_completion=by_completion,
     )
+    if params.last_pass:
+        more = last_pass.columns(params.last_pass, graph, found, device, horizon)
+        options = options.replace(last_pass=table(more, columns.LAST_PASS))
     if not params.is_plain:
         more = sharing.resource_columns(state, params, found, device) | of_jobs
         options = options.replace(sharing=table(more, columns.SHARING))

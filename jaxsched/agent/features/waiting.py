@@ -6,12 +6,10 @@ from jax import Array
 from jaxsched.agent.features.candidates import NEVER, Candidates
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env.dynamics.live import LiveState
-from jaxsched.env.ops import reduce, running_sum, take, take_along
+from jaxsched.env.ops import reduce, take, take_along
 from jaxsched.env.params import Params
-from jaxsched.env.times import at_most, first_least, greatest, least
+from jaxsched.env.times import at_most, greatest, least
 from jaxsched.env.view import RunState, View
-
-NEAR_BEST = 0.5  # a task may go to any device within this many mean task times of its best
 
 
 def columns(
@@ -28,27 +26,9 @@ def columns(
     def at(values: Array) -> Array:
         return take_along(values, device)
 
-    # Each task queues behind the likely load of those above it on the list.
-    price = found.finish + found.cost
-    likely = jnp.maximum(1 - (price - least(price, 1)[:, None]) / NEAR_BEST, 0) * found.usable
-    loads = likely * found.time / jnp.maximum(reduce(jnp.add, likely)[:, None], 1)
-    backlog = running_sum(loads.T).T - loads
-
-    def elsewhere(values: Array) -> Array:
-        values = values + jnp.maximum(backlog, 0)
-        best = first_least(values)[:, None]
-        second = least(jnp.where(jnp.arange(len(view.free)) == best, NEVER, values), 1)
-        return jnp.where(device == best, second[:, None], least(values, 1)[:, None])
-
     finish = at(found.finish)
     held, past_slack = _delay_to_coming(state, view, params, graph, device, finish, horizon)
     return {
-        "backlog": at(backlog),
-        "finish_over_elsewhere": jnp.maximum(finish - elsewhere(found.finish), -8),
-        "lookahead_over_elsewhere": jnp.maximum(
-            at(found.lookahead) - elsewhere(found.lookahead), -8
-        ),
-        "path_elsewhere_over_horizon": jnp.minimum(elsewhere(found.path) - horizon, 8),
         "delay_to_coming": held,
         "delay_to_coming_past_slack": past_slack,
         "slowness": take(view.slowness, device) - 1,

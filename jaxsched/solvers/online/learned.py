@@ -29,7 +29,8 @@ class Learned(Rule):
     objective: Objective = struct.field(pytree_node=False, default="makespan")
 
     def begin(self, params: Params) -> Any:
-        graph, network = graph_features(params), self._parts(params)[1]
+        env, network = self._parts(params)
+        graph = env.graph(params) if isinstance(env, Shortlist) else graph_features(params)
         return (
             graph,
             graph.demand.sum(axis=0),

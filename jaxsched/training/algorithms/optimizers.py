@@ -1,4 +1,4 @@
-"""A recipe's optimiser and schedule, from optax."""
+"""A recipe's optimiser and schedule, from optax or `soap.py`."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
+from jaxsched.training.algorithms import soap
 from jaxsched.training.algorithms.recipe import Recipe
 
 # These run on one flat vector: a few kernels, not a few for each weight matrix.
@@ -23,15 +24,24 @@ class Optimizer:
         self._flat = not recipe.optimizer_options and _FLAT.get(str(recipe.optimizer))
 
     def init(self) -> Any:
+        if self._recipe.optimizer == "soap":
+            return soap.init(self.unravel(self.vector))
         if self._flat:
             return self._flat().init(self.vector)
         return self._on_trees(jnp.float32(1)).init(self.unravel(self.vector))
+
+    def refreshed(self, state: Any) -> Any:
+        """Before each update's steps."""
+        return soap.refreshed(state) if self._recipe.optimizer == "soap" else state
 
     def step(
         self, vector: Array, gradient: Array, state: Any, rate: Array, max_norm: Any
     ) -> tuple[Array, Any]:
         clipping = optax.clip_by_global_norm(jnp.where(max_norm > 0, max_norm, jnp.inf))
         gradient = clipping.update(gradient, optax.EmptyState())[0]
+        if self._recipe.optimizer == "soap":
+            directions, state = soap.update(self.unravel(gradient), state)
+            return vector - rate * ravel_pytree(directions)[0], state
         if self._flat:
             direction, state = self._flat().update(gradient, state)
             return vector - rate * direction, state

@@ -2,23 +2,25 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from math import prod
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.agent import episode, losses
+from jaxsched.agent import episode, losses, revision
 from jaxsched.agent.adapter import Network, as_network
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions
+from jaxsched.agent.features.last_pass import revising
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import loop
 from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.problem import InputError
+from jaxsched.problem.errors import suggestion
 from jaxsched.training.algorithms import optimizers
+from jaxsched.training.algorithms.minibatches import Minibatches
 from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
 
@@ -80,12 +82,18 @@ class Trainer:
     def init(self, key: Array, source: Source) -> TrainState:
         """Fresh networks. `source` is a jittable `key -> params`, such as a `Generator`."""
         *keys, key = jax.random.split(key, 3)
-        shapes = jax.eval_shape(
-            lambda: (self._graph(params := source(key)), self.env.reset(key, params)[1])
-        )
+
+        def first_sight() -> Any:
+            params = source(key)
+            if self.recipe.revisions:
+                params = revising(params, params.order, params.rank)
+            return self._graph(params), self.env.reset(key, params)[1]
+
+        shapes = jax.eval_shape(first_sight)
         graph, step = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), shapes)
-        weights, seen = {}, (step.observation, step.action_mask)
+        weights: dict[str, Any] = {}
         statistics: dict[str, Any] = {}
+        seen: tuple[Any, ...] = step.observation, step.action_mask
         for (name, network), own_key in zip(self.networks.items(), keys, strict=True):
             variables = network.init(own_key, graph if network.has_encoder else None, *seen)
             found = jax.eval_shape(partial(self._outputs, name), variables, graph, *seen)
@@ -94,9 +102,12 @@ class Trainer:
                     f"{seen[1].shape[0]} logits, one an action" if name == "actor" else "a scalar"
                 )
                 raise InputError(f"the {name} must give {wanted}, but gives the shape {shape}")
+            if name == "actor":
+                summary = jax.eval_shape(self._summary, variables, graph, *seen)
+                seen = *seen, jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), summary)
             weights[name] = variables.pop("params", {})
             statistics |= {name: variables} if variables else {}
-        states = {name: optimizers.Optimizer(self.recipe, weights[name]).init() for name in weights}
+        states = {name: own.init() for name, own in self._optimizers(weights).items()}
         key = jax.random.bits(key, (2,), jnp.uint32)
         return TrainState(weights, states, key, jnp.int32(0), statistics)
 
@@ -126,7 +137,10 @@ class Trainer:
             shard = lax.axis_index(self.axis_name)
             graph_keys = graph_keys.reshape(lax.axis_size(self.axis_name), -1)[shard]
             key = jax.random.fold_in(key, shard)
-        return jax.vmap(partial(self._play, state.variables(), source))(graph_keys), key
+        rollout = jax.vmap(partial(self._play, state.variables(), source))(graph_keys)
+        if self.recipe.revisions:  # each round counts as a graph of its own
+            rollout = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), rollout)
+        return rollout, key
 
     def train(
         self, key: Array, source: Source, hyper: Hyperparameters
@@ -145,6 +159,25 @@ class Trainer:
         network = self.networks[name]
         return network.step(variables, network.encode(variables, graph), *seen)
 
+    @property
+    def _shares_summary(self) -> bool:
+        return self.networks["actor"].gives_summary and self.networks["critic"].takes_summary
+
+    def _summary(self, variables: Any, graph: Any, *seen: Any) -> Any:
+        if not self._shares_summary:
+            return None
+        actor = self.networks["actor"]
+        return actor.with_summary(variables, actor.encode(variables, graph), *seen)[1]
+
+    def _optimizers(self, weights: dict[str, Any]) -> dict[str, optimizers.Optimizer]:
+        """Each for the part of its network's weights that is trained."""
+        actor = weights["actor"]
+        for name in set(self.recipe.trained) - set(actor):
+            raise InputError(f"trained: the actor has no part {name!r}: {suggestion(name, actor)}")
+        if self.recipe.trained:
+            weights = weights | {"actor": {name: actor[name] for name in self.recipe.trained}}
+        return {name: optimizers.Optimizer(self.recipe, own) for name, own in weights.items()}
+
     def _sum(self, values: Any) -> Any:
         return lax.psum(values, self.axis_name) if self.axis_name else values
 
@@ -156,25 +189,40 @@ class Trainer:
         return self._mean((values - self._mean(values, real)) ** 2, real)
 
     def _play(self, variables: Any, source: Source, key: Array) -> Rollout:
-        keys, network = jax.random.split(key, 1 + self.recipe.episodes), self.networks["actor"]
-        graph = self._graph(params := source(keys[0]))
-        actor = partial(network.step, variables, network.encode(variables, graph))
+        keys = jax.random.split(key, 1 + self.recipe.episodes)
+        params = source(keys[0])
+        if not self.recipe.revisions:
+            return self._episodes(variables, params, keys)[1]
+
+        def one_round(params: Any, key: Array) -> tuple[Any, Rollout]:
+            ends, rollout = self._episodes(variables, params, jax.random.split(key, len(keys)))
+            best = rollout.total.argmax()
+            return (ends.device[best], ends.finish[best]), rollout
+
+        actor = self.networks["actor"].actor(variables, params)
+        first = core_state(episode.play(self.env, actor, key, params, greedy=True))
+        rounds = jax.random.split(keys[1], self.recipe.revisions)
+        return revision.revise(one_round, params, (first.device, first.finish), rounds)
+
+    def _episodes(self, variables: Any, params: Any, keys: Array) -> tuple[Any, Rollout]:
+        """Their last states too. The first key is the graph's own."""
+        graph, network = self._graph(params), self.networks["actor"]
+        step = network.with_summary if self._shares_summary else network.step
+        actor, summary = partial(step, variables, network.encode(variables, graph)), None
+        if self._shares_summary:
+            shown = jax.eval_shape(self.env.reset, keys[0], params)[1]
+            summary = jax.eval_shape(actor, shown.observation, shown.action_mask)[1]
 
         def play(key: Array) -> episode.Episode:
             # A graph's episodes share their noise, so that only their actions tell them apart.
             shared = jax.random.fold_in(keys[0], 2**20)
-            first = episode.begin(self.env, key, params, keep=True, reset_key=shared)
+            first = episode.begin(self.env, key, params, False, True, shared, summary)
             return episode.proceed(self.env, actor, first, params)
 
-        ends = jax.vmap(play)(keys[1:])
-        env = self.env.unwrapped
-        costs, bound = (
-            jax.vmap(env.cost, (0, None))(core_state(ends.state), params),
-            env.lower_bound(params),
-        )
-        return Rollout(
-            graph, ends.decisions, ends.step, ends.total, costs / jnp.where(bound == 0, 1, bound)
-        )
+        ends, env = jax.vmap(play)(keys[1:]), self.env.unwrapped
+        states, bound = core_state(ends.state), env.lower_bound(params)
+        ratios = jax.vmap(env.cost, (0, None))(states, params) / jnp.where(bound == 0, 1, bound)
+        return states, Rollout(graph, ends.decisions, ends.step, ends.total, ratios)
 
     def _assess(
         self, state: TrainState, rollout: Rollout, hyper: Hyperparameters
@@ -182,11 +230,11 @@ class Trainer:
         """Advantages and value targets."""
         decisions, last, real = rollout.decisions, rollout.last, rollout.decisions.real
         critic = jax.vmap(partial(self._outputs, "critic", state.variables("critic")))
-        values = critic(rollout.graph, decisions.observation, decisions.mask)
+        values = critic(rollout.graph, decisions.observation, decisions.mask, decisions.summary)
         # An episode that was cut short has not earned its penalty yet, so the critic stands in.
-        beyond = jnp.where(
-            last.truncated, critic(rollout.graph, last.observation, last.action_mask), 0
-        )
+        at_end = rollout.graph, last.observation, last.action_mask
+        summary = jax.vmap(partial(self._summary, state.variables()))(*at_end)
+        beyond = jnp.where(last.truncated, critic(*at_end, summary), 0)
         estimate = jnp.vectorize(
             losses.generalized_advantages, signature="(t),(t),(t),(),(),()->(t)"
         )
@@ -210,54 +258,40 @@ class Trainer:
     def _learn(
         self, state: TrainState, graph: Any, samples: Samples, key: Array, hyper: Hyperparameters
     ) -> tuple[TrainState, Metrics]:
-        """Epochs of minibatches over the real decisions only, so that padding costs no gradient.
-
-        With an encoder, a minibatch takes equally many places from each graph, encoded once.
-        """
-        groups, epochs = () if graph is None else samples.target.shape[:1], self.recipe.epochs
-        each: Any = jax.vmap if groups else lambda function: function
-        room = samples.target.size // prod(groups)
-        samples = jax.tree.map(lambda a: a.reshape(*groups, room, *a.shape[3:]), samples)
-        real, shards = (
-            samples.decisions.real,
-            lax.axis_size(self.axis_name) if self.axis_name else 1,
-        )
-        count = real.sum(axis=-1, dtype=jnp.int32)
-        size = min(-(-self.recipe.minibatch // (shards * prod(groups))), room)
-        steps = -(-count.max() // size)
-        steps = lax.pmax(steps, self.axis_name) if self.axis_name else steps
-        noise = jax.random.bits(key, (epochs, *real.shape), jnp.uint32) >> 1
-        orders = jnp.argsort(jnp.where(real, noise, jnp.uint32(1 << 31)))
+        """Epochs of minibatches."""
+        grouped, epochs = graph is not None, self.recipe.epochs
+        real, room = samples.decisions.real, samples.target[0].size
+        batches = Minibatches.of(real, key, epochs, self.recipe.minibatch, grouped, self.axis_name)
+        samples, steps = jax.tree.map(lambda a: lax.collapse(a, 0, 3), samples), batches.steps
         decay = optimizers.decay(self.recipe, state.update, self.updates, hyper.half_life)
-        own = {name: optimizers.Optimizer(self.recipe, w) for name, w in state.weights.items()}
+        own = self._optimizers(state.weights)
         rates = {"actor": hyper.actor_rate * decay, "critic": hyper.critic_rate * decay}
 
-        def with_weights(state: TrainState) -> TrainState:
-            return state.replace(weights={k: own[k].unravel(v) for k, v in state.weights.items()})
+        def with_weights(flat: TrainState) -> TrainState:
+            weights = {k: state.weights[k] | own[k].unravel(v) for k, v in flat.weights.items()}
+            return flat.replace(weights=weights)
 
         def gradient_step(done: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
             flat, totals = carry
-            # Dealing the decisions out in turn makes all minibatches of an epoch equally large.
-            places = done % steps + steps * jnp.arange(size)
-            keys = jax.random.split(jax.random.fold_in(key, done), groups)
+            index, counts = batches.nth(done)
+            batch, own_key = (
+                jax.tree.map(lambda a: a[index], samples),
+                jax.random.fold_in(key, done),
+            )
 
             def loss(vectors: Any) -> Any:
-                def of_group(
-                    graph: Any, samples: Samples, order: Array, count: Array, key: Array
-                ) -> Any:
-                    batch = jax.tree.map(lambda a: a[order[places % count]], samples)
-                    now = with_weights(flat.replace(weights=vectors))
-                    return self._loss(now, key, graph, batch, places < count, hyper, decay)
-
-                sums, statistics = each(of_group)(
-                    graph, samples, orders[done // steps], count, keys
-                )
-                sums = sums.sum(axis=0) if groups else sums
-                return sums[0], (sums, statistics)
+                of = partial(self._loss, with_weights(flat.replace(weights=vectors)), hyper, decay)
+                if not grouped:
+                    sums, statistics = of(jax.random.split(own_key, ()), None, batch, counts)
+                    return sums[0], (sums, statistics)
+                graphs = jax.tree.map(lambda a: a[index[:, 0] // room], graph)
+                keys = jax.random.split(own_key, len(index))
+                sums, statistics = jax.vmap(of)(keys, graphs, batch, counts)
+                return sums[:, 0].sum(), (sums.sum(axis=0), statistics)
 
             gradients, (sums, statistics) = jax.grad(loss, has_aux=True)(flat.weights)
             gradients, sums = self._sum((gradients, sums))
-            statistics = jax.tree.map(partial(self._average, grouped=bool(groups)), statistics)
+            statistics = jax.tree.map(partial(self._average, grouped=grouped), statistics)
             vectors, states = {}, {}
             for name, optimizer in own.items():
                 given = flat.weights[name], gradients[name] / sums[-1], flat.optimizers[name]
@@ -269,8 +303,11 @@ class Trainer:
             keep = partial(jnp.where, done < steps * epochs)
             return jax.tree.map(keep, (stepped, totals + sums), carry)
 
-        flat = state.replace(weights={name: optimizer.vector for name, optimizer in own.items()})
-        first, most = (flat, jnp.zeros(len(TERMS) + 1, jnp.float32)), -(-room // size) * epochs
+        flat = state.replace(
+            weights={name: optimizer.vector for name, optimizer in own.items()},
+            optimizers={name: own[name].refreshed(state.optimizers[name]) for name in own},
+        )
+        first, most = (flat, jnp.zeros(len(TERMS) + 1, jnp.float32)), batches.most
         flat, totals = loop(lambda done, _: done < steps * epochs, gradient_step, first, most)
         return with_weights(flat), dict(zip(TERMS, totals[:-1] / totals[-1], strict=True))
 
@@ -281,33 +318,42 @@ class Trainer:
     def _loss(
         self,
         state: TrainState,
+        hyper: Hyperparameters,
+        decay: Array,
         key: Array,
         graph: Any,
         batch: Samples,
         real: Array,
-        hyper: Hyperparameters,
-        decay: Array,
     ) -> tuple[Array, dict[str, Any]]:
         """The sums of `TERMS`, then the count that makes them means; and the new statistics."""
-        seen, outputs, statistics = (batch.decisions.observation, batch.decisions.mask), {}, {}
+        seen = batch.decisions.observation, batch.decisions.mask, batch.decisions.summary
+        outputs, statistics = {}, {}
         for nth, (name, network) in enumerate(self.networks.items()):
             own_key = jax.random.fold_in(key, nth)
             outputs[name], statistics[name] = network.train(
                 state.variables(name), own_key, graph, *seen
             )
         choice = distribution(self.env.unwrapped.mode, outputs["actor"], batch.decisions.mask)
+        log_prob, entropy = choice.log_prob(batch.decisions.action), choice.entropy()
         terms = losses.ppo_terms(
-            log_prob=choice.log_prob(batch.decisions.action),
+            log_prob=log_prob,
             old_log_prob=batch.decisions.log_prob,
             advantage=batch.advantage,
             value=outputs["critic"],
             target=batch.target,
-            entropy=choice.entropy(),
+            entropy=entropy,
             clip=hyper.clip,
             value_weight=hyper.value_weight,
             entropy_weight=hyper.entropy_weight * decay,
         )
+        terms = self._objective(terms, log_prob, hyper.entropy_weight * decay * entropy)
         # Only the loss is differentiated. The others would carry zeros through the backward pass.
         rows = [terms["loss"], *lax.stop_gradient([terms[name] for name in TERMS[1:]]), real]
         sums = jnp.where(real, jnp.stack(rows, dtype=jnp.float32), 0).sum(axis=1)
         return sums, {name: statistics[name] for name in state.statistics}
+
+    def _objective(
+        self, terms: dict[str, Array], log_prob: Array, bonus: Array
+    ) -> dict[str, Array]:
+        """PPO's terms, or another algorithm's in their place."""
+        return terms

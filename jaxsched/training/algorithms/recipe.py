@@ -11,7 +11,7 @@ from jaxsched.settings.user_code import Code, require_code
 
 SCHEDULES = "inverse_time", "constant", "linear", "cosine"
 OPTIMIZERS = (
-    *("adam", "sgd", "adamw", "adabelief", "adafactor", "adagrad", "adamax", "amsgrad"),
+    *("adam", "sgd", "soap", "adamw", "adabelief", "adafactor", "adagrad", "adamax", "amsgrad"),
     *("lamb", "lion", "nadam", "radam", "rmsprop", "yogi"),
 )
 
@@ -33,6 +33,9 @@ class Recipe:
         schedule: how both learning rates and the entropy weight fall. `linear` and `cosine`
             reach 0 at the last update; the others do not depend on the length of the run. Or any
             optax schedule, from the update to a factor.
+        trained: the parts of the actor's weights that change, by their top names; by default all.
+        revisions: above 0, the episodes revise a schedule: first the greedy one, and then, until
+            there are this many rounds, the best of the last round.
     """
 
     graphs: int = 16
@@ -43,10 +46,14 @@ class Recipe:
     optimizer: Code = "adam"
     schedule: Code = "inverse_time"
     optimizer_options: dict[str, Any] = field(default_factory=dict)
+    trained: tuple[str, ...] = ()
+    revisions: int = 0
 
     def __post_init__(self) -> None:
         check_types(self)
-        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1)
+        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1, revisions=0)
+        if self.optimizer == "soap" and self.optimizer_options:
+            raise InputError("the optimiser 'soap' takes no optimizer_options")
         require_code("optimizer", self.optimizer or "", OPTIMIZERS)
         require_code("schedule", self.schedule or "", SCHEDULES)
         if self.optimizer_options and hasattr(self.optimizer, "update"):

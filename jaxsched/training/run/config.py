@@ -16,6 +16,7 @@ from jaxsched.training.algorithms.recipe import SCHEDULES, Hyperparameters, Reci
 from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 
 SHIPPED = "shipped"
+ALGORITHMS = "ppo", "imitation"
 DEFAULT_WORKLOADS = (
     Workload(
         "layered",
@@ -74,7 +75,7 @@ class Config:
         generator: your own `key -> params`, in place of `workloads`.
         reward: your own `(before, after, step, params) -> reward`.
         objective: `makespan`, `mean-completion`, or your own `(final state, params) -> cost`.
-        algorithm: `ppo`, or your own `Algorithm`.
+        algorithm: `ppo`, `imitation`, or your own `Algorithm`.
         stream: train and validate on streams of the jobs in `graphs` and `validation`.
     """
 
@@ -125,7 +126,7 @@ class Config:
             raise InputError(
                 "stream draws its jobs from graphs; a workload has its own jobs and load"
             )
-        require_code("algorithm", self.algorithm or "", ["ppo"])
+        require_code("algorithm", self.algorithm or "", ALGORITHMS)
         if self.reward and self.objective:
             raise InputError("give a reward or an objective, not both")
         if self.generator and self.workloads != DEFAULT_WORKLOADS:
@@ -145,6 +146,10 @@ class Config:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")
         if (self.noise or self.env.transfers != "on_finish") and self.policy.mode != "dispatch":
             raise InputError("noise and env.transfers need policy.mode 'dispatch'")
+        if self.recipe.revisions and not (self.policy.mode == "plan" and self.policy.is_extended):
+            raise InputError("recipe.revisions needs policy.mode 'plan' and the extended features")
+        if self.algorithm == "imitation" and self.recipe.episodes < 2:
+            raise InputError("imitation needs 2 or more episodes on each graph")
         if not self.workloads:
             raise InputError("workloads must list at least one workload")
         if self.shards and self.recipe.graphs % self.shards:
@@ -159,8 +164,12 @@ class Config:
     @property
     def has_own_code(self) -> bool:
         parts = self.generator, self.reward, self.own_objective, self.policy.critic
-        plain = self.recipe.optimizer in ("adam", "sgd") and self.recipe.schedule in SCHEDULES
-        return any(parts) or not (plain and self.policy.is_built_in and self.algorithm == "ppo")
+        plain = (
+            self.recipe.optimizer in ("adam", "sgd", "soap") and self.recipe.schedule in SCHEDULES
+        )
+        return any(parts) or not (
+            plain and self.policy.is_built_in and self.algorithm in ALGORITHMS
+        )
 
 
 def init_path(config: Config) -> str | None:

@@ -12,10 +12,12 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsched.agent.adapter import Variables, as_network, statistics_of
+from jaxsched.agent.features.columns import BRANCHES
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.env.ops import log_at
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
+from jaxsched.training.algorithms.imitation import Imitation
 from jaxsched.training.algorithms.ppo import Trainer
 from jaxsched.training.algorithms.protocol import Algorithm, TrainState
 from jaxsched.training.run.config import Config, init_path
@@ -123,7 +125,8 @@ class Updater:
         own = local[: len(local) // team * team] if teams else self.sharding.mesh.devices
         self.devices = np.array(own).reshape(-1, team)
         self.env, *networks = self.task.build(self.task.env)
-        kind: Any = Trainer if config.algorithm == "ppo" else user_code.resolve(config.algorithm)
+        built_in = {"ppo": Trainer, "imitation": Imitation}.get(str(config.algorithm))
+        kind: Any = built_in or user_code.resolve(config.algorithm)
         settings = config.recipe, max(config.updates, 1), self.sharding.axis_name
         self.algorithm: Algorithm = kind(self.env, *map(as_network, networks), *settings)
         self._init = jit(self.algorithm.init, 0)
@@ -144,14 +147,10 @@ class Updater:
             return state
         own = self.config.policy
         given = load_policy(path, None if own.is_built_in else own.network)
-        if own.network == "graph":  # only a run with resources or jobs has a layer for those
-            fresh = state.weights["actor"]
-            weights = {
-                name: w for name, w in given.weights.items() if name != "sharing" or name in fresh
-            }
-            given = replace(
-                given, weights={name: fresh[name] for name in fresh if name == "sharing"} | weights
-            )
+        if own.is_built_in:  # a run holds only the branches that it needs or lists
+            fresh, optional = state.weights["actor"], {"sharing", *BRANCHES}
+            kept = {k: w for k, w in given.weights.items() if k in fresh or k not in optional}
+            given = replace(given, weights={k: fresh[k] for k in optional & set(fresh)} | kept)
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
         if given.architecture.mode != own.mode or next(shapes) != next(shapes):
             raise InputError(

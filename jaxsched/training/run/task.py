@@ -53,6 +53,8 @@ class Task:
             self.env = self.generator.env(**options)
         if self.env.max_resources and not config.noise:  # or each episode has room for retries
             self.env = replace(self.env, max_failures=0)
+        if config.recipe.revisions and (self.env.max_resources or self.env.arrivals):
+            raise InputError("recipe.revisions is for problems without resources or jobs")
         is_online = self.env.arrivals and config.policy.mode == "dispatch"
         if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
             raise InputError(ENCODER_SEES_ALL)

@@ -1,0 +1,154 @@
+"""The default network: a graph encoder once an episode, and an MLP on each pair at each step."""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsched.agent.features import columns
+from jaxsched.agent.features.encoder import Graph
+from jaxsched.agent.features.options import Options
+from jaxsched.agent.networks import dense, pooled, scores
+from jaxsched.env.ops import dense_or_indexed
+from jaxsched.env.ops.rows import MOST_COMPARISONS
+
+
+def _rows(table: Array, index: Array) -> Array:
+    """`table[index]`. On an accelerator it is a product, so that its gradient is no scatter."""
+    return dense_or_indexed(
+        lambda table: jax.nn.one_hot(index, len(table)) @ table,
+        lambda table: table.at[index].get(mode="clip", wrap_negative_indices=False),
+        table,
+        small=index.size * len(table) <= MOST_COMPARISONS,
+    )
+
+
+def _sums(rows: Array, index: Array, count: int) -> Array:
+    return dense_or_indexed(
+        lambda rows: jax.nn.one_hot(index, count, axis=0) @ rows,
+        lambda rows: jax.ops.segment_sum(rows, index, count),
+        rows,
+        small=index.size * count <= MOST_COMPARISONS,
+    )
+
+
+class Encoder(nn.Module):
+    """`[n, outputs]` from rounds of messages, from each task's children and from its parents."""
+
+    width: int
+    layers: int
+    outputs: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, graph: Graph) -> Array:
+        layer, tasks = partial(dense, dtype=self.dtype), len(graph.nodes)
+        devices = jnp.maximum(graph.pair_mask.sum(axis=1, keepdims=True), 1)
+        inputs = [graph.nodes, graph.pairs.sum(axis=1) / devices, graph.pairs.max(axis=1)]
+        hidden = nn.relu(layer(self.width)(jnp.concatenate([*inputs, 1 / devices], axis=1)))
+        # Row `2 i` hears from task i's children, and row `2 i + 1` from its parents.
+        ends = jnp.stack([2 * graph.senders, 2 * graph.receivers + 1])
+        hearer, speaker = ends.ravel(), ends[::-1].ravel()
+        real, edges = jnp.tile(graph.edge_mask, 2)[:, None], jnp.tile(graph.edges, (2, 1))
+        heard = jnp.maximum(_sums(real.astype(jnp.float32), hearer, 2 * tasks), 1)
+        for _ in range(self.layers):
+            said = _rows(layer(2 * self.width, gain=1.0)(hidden).reshape(2 * tasks, -1), speaker)
+            messages = real * nn.relu(said + layer(self.width, use_bias=False)(edges))
+            means = (_sums(messages, hearer, 2 * tasks) / heard).reshape(tasks, -1)
+            hidden += nn.relu(layer(self.width, gain=0.2)(jnp.concatenate([hidden, means], axis=1)))
+        return layer(self.outputs, gain=0.01, use_bias=False)(hidden)
+
+
+class Scorer(nn.Module):
+    """Logits from one MLP for all pairs, which also sees their mean; and its last hidden layer."""
+
+    width: int
+    depth: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(
+        self, pairs: Array, context: Array, mask: Array, known: Array | float
+    ) -> tuple[Array, Array]:
+        layer = partial(dense, self.width, self.dtype)
+        hidden, shared = pairs, context
+        for nth in range(self.depth):
+            own = layer(use_bias=False, name=f"pair{nth}")(hidden)
+            if nth:
+                shared = jnp.concatenate([pooled(hidden, mask), context], axis=-1)
+            else:
+                own += known
+            hidden = nn.relu(own + layer(gain=0.5, name=f"context{nth}")(shared)[..., None, :])
+        return scores(hidden, mask, self.dtype), hidden
+
+
+class PairActor(nn.Module):
+    """Scores the pairs of a `Shortlist` with extended features.
+
+    Resources, the mean completion and a last pass each have a branch: a second scorer that
+    corrects the first. So one can be trained with no loss on the problems that do not use it.
+
+    Attributes:
+        devices: the shortlist's, for each task.
+        branches: those to make at the start, beside the one that the first observation needs.
+    """
+
+    width: int = 32
+    depth: int = 2
+    dtype: Any = "float32"
+    devices: int = 2
+    branches: tuple[str, ...] = ()
+
+    def __call__(self, options: Options, mask: Array, encoding: Array | None = None) -> Array:
+        return self.with_summary(options, mask, encoding)[0]
+
+    @nn.compact
+    def with_summary(
+        self, options: Options, mask: Array, encoding: Array | None = None
+    ) -> tuple[Array, Array]:
+        known: Any = 0.0
+        if encoding is not None:
+            known = _rows(encoding, options.task[..., :: self.devices])[..., None, :]
+            *batch, tasks, _, width = known.shape
+            known = jnp.broadcast_to(known, (*batch, tasks, self.devices, width))
+            known = known.reshape(*batch, -1, width)
+        scorer = partial(Scorer, self.width, self.depth, self.dtype)
+        logits, hidden = scorer(name="scorer")(options.pairs, options.context, mask, known)
+
+        def corrected(name: str, more: Array) -> tuple[Array, Array]:
+            pairs = jnp.concatenate([options.pairs, more, hidden], axis=-1)
+            return _Branch(scorer, name=name)(logits, pairs, options.context, mask)
+
+        own, more = options.branch
+        for name in self.branches if self.is_initializing() else ():
+            if name != own:
+                corrected(name, jnp.zeros((*hidden.shape[:-1], len(columns.BRANCHES[name]))))
+        if own and (self.is_initializing() or self.has_variable("params", own)):
+            logits, hidden = corrected(own, more)
+        real = mask[..., : hidden.shape[-2]]
+        chances = jax.nn.softmax(logits[..., : hidden.shape[-2]], where=real)
+        views = pooled(hidden, mask), jnp.einsum("...p,...pw->...w", chances, hidden)
+        return logits, jnp.concatenate([*views, hidden.max(axis=-2)], axis=-1)
+
+
+class _Branch(nn.Module):
+    scorer: Any
+
+    @nn.compact
+    def __call__(self, logits: Array, *seen: Array) -> tuple[Array, Array]:
+        correction, hidden = self.scorer(name="scorer")(*seen, 0.0)
+        return self.param("trust", nn.initializers.ones, ()) * logits + correction, hidden
+
+
+class GnnActor(PairActor):
+    """With `layers` rounds of an `Encoder`, whose result for a task goes into each of its pairs."""
+
+    layers: int = 2
+
+    @nn.compact
+    def encode(self, graph: Graph) -> Array:
+        width = max(self.width // 2, 1)
+        return Encoder(width, self.layers, self.width, self.dtype, name="encoder")(graph)

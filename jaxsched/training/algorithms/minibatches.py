@@ -1,0 +1,68 @@
+"""Deal an update's real decisions into minibatches, so that padding costs no gradient."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+SAME_GRAPH = 64  # decisions that share one run of an encoder
+
+
+class Minibatches(NamedTuple):
+    """What is dealt is decisions or, for an encoder, groups of decisions on one graph.
+
+    Attributes:
+        groups: `[groups, SAME_GRAPH]` their flat indices; `None` without an encoder.
+        orders: `[epochs, dealt]` the real ones, shuffled, and then the rest.
+        count: how many are real.
+        size: how many a minibatch has.
+        steps: the minibatches of an epoch, the same on every shard.
+    """
+
+    groups: Array | None
+    orders: Array
+    count: Array
+    size: int
+    steps: Array
+
+    @classmethod
+    def of(
+        cls, real: Array, key: Array, epochs: int, size: int, by_graph: bool, axis_name: Any
+    ) -> "Minibatches":
+        """`real` is `[graphs, ...]`, and `size` counts the decisions of all shards."""
+        size = -(-size // (lax.axis_size(axis_name) if axis_name else 1))
+        groups, real = None, real.reshape(len(real), -1)
+        if by_graph:
+            room, together = real.shape[1], min(SAME_GRAPH, size, real.shape[1])
+            order = _shuffled(real, jax.random.fold_in(key, 2**30), real.shape)
+            order += room * jnp.arange(len(real))[:, None]
+            order = jnp.where(jnp.arange(room) < real.sum(axis=1, keepdims=True), order, -1)
+            groups = jnp.pad(order, [(0, 0), (0, -room % together)], constant_values=-1)
+            groups, size = groups.reshape(-1, together), size // together
+            real = groups[:, 0] >= 0
+        real = real.ravel()
+        count, size = real.sum(dtype=jnp.int32), min(size, len(real))
+        steps = -(-count // size)
+        steps = lax.pmax(steps, axis_name) if axis_name else steps
+        return cls(groups, _shuffled(real, key, (epochs, len(real))), count, size, steps)
+
+    @property
+    def most(self) -> int:
+        """The steps of all epochs, were no decision padding."""
+        return len(self.orders) * -(-self.orders.shape[1] // self.size)
+
+    def nth(self, done: Array) -> tuple[Array, Array]:
+        """Flat indices of decisions, and which of them count."""
+        # Dealing in turn makes all minibatches of an epoch equally large.
+        places = done % self.steps + self.steps * jnp.arange(self.size)
+        dealt, real = self.orders[done // self.steps][places % self.count], places < self.count
+        if self.groups is None:
+            return dealt, real
+        members = self.groups[dealt]
+        return jnp.where(members >= 0, members, members[:, :1]), real[:, None] & (members >= 0)
+
+
+def _shuffled(real: Array, key: Array, shape: tuple[int, ...]) -> Array:
+    noise = jax.random.bits(key, shape, jnp.uint32) >> 1
+    return jnp.argsort(jnp.where(real, noise, jnp.uint32(1 << 31)))

@@ -1,0 +1,73 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradients."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+MOMENTUM, MEMORY, EPSILON = 0.9, 0.99, 1e-8
+
+
+class Moments(NamedTuple):
+    """Of one array, seen as a matrix `G`.
+
+    Attributes:
+        first: the running mean of `G`, in the bases; `second` is that of its square.
+        products: the running means of `G G'` and `G' G`. A vector has none, and gets plain Adam.
+        bases: their eigenvectors, as of the last `refreshed`.
+    """
+
+    first: Array
+    second: Array
+    products: tuple[Array, ...]
+    bases: tuple[Array, ...]
+
+
+class State(NamedTuple):
+    steps: Array
+    moments: list[Moments]
+
+
+def init(weights: Any) -> State:
+    def moments(leaf: Array) -> Moments:
+        sides = leaf.shape if leaf.ndim == 2 and min(leaf.shape) > 1 else ()
+        products = tuple(jnp.zeros((side, side), leaf.dtype) for side in sides)
+        bases = tuple(jnp.eye(side, dtype=leaf.dtype) for side in sides)
+        return Moments(jnp.zeros_like(leaf), jnp.zeros_like(leaf), products, bases)
+
+    return State(jnp.int32(0), list(map(moments, jax.tree.leaves(weights))))
+
+
+def update(gradients: Any, state: State) -> tuple[list[Array], State]:
+    """The direction of ascent for each leaf."""
+    steps, directions, moments = state.steps + 1, [], []
+    for gradient, old in zip(jax.tree.leaves(gradients), state.moments, strict=True):
+        turned = _turned(gradient, old.bases)
+        first = MOMENTUM * old.first + (1 - MOMENTUM) * turned
+        second = MEMORY * old.second + (1 - MEMORY) * turned**2
+        deviation = jnp.sqrt(second / (1 - MEMORY**steps)) + EPSILON
+        direction = first / (1 - MOMENTUM**steps) / deviation
+        directions.append(_turned(direction, [basis.T for basis in old.bases]))
+        products = tuple(
+            MEMORY * product + (1 - MEMORY) * side @ side.T
+            for product, side in zip(old.products, (gradient, gradient.T), strict=False)
+        )
+        moments.append(Moments(first, second, products, old.bases))
+    return directions, State(steps, moments)
+
+
+def refreshed(state: State) -> State:
+    """With new bases. It costs more than a step, and is due only every few dozen."""
+
+    def of_leaf(old: Moments) -> Moments:
+        bases = tuple(jnp.linalg.eigh(product)[1] for product in old.products)
+        changes = [before.T @ after for before, after in zip(old.bases, bases, strict=True)]
+        second = _turned(old.second, [change**2 for change in changes])
+        return Moments(_turned(old.first, changes), second, old.products, bases)
+
+    return state._replace(moments=list(map(of_leaf, state.moments)))
+
+
+def _turned(matrix: Array, bases: Any) -> Array:
+    return bases[0].T @ matrix @ bases[1] if bases else matrix

@@ -196,7 +196,7 @@ def _step(
     module: Any, train: bool, encoding: Any, seen: tuple[Any, ...], method: str = "__call__"
 ) -> Any:
     arguments = *seen[:2], *[encoding] * hasattr(module, "encode")
-    summary = {"summary": given for given in seen[2:] if given is not None}
+    summary = {"summary": seen[2]} if len(seen) > 2 and seen[2] is not None else {}
     return _call(getattr(module, method), train, *arguments, **summary)
 
 

@@ -18,8 +18,9 @@ class Architecture:
 
     Attributes:
         mode: the action space.
-        network: `gnn` works on any problem, as does `graph`, which has no encoder and the basic
-            features. `mlp` reads the state vector of one padded size. Or your own Flax module:
+        network: `gnn`, the default of a `Config`, works on any problem. So does `graph`, with the
+            basic features and no encoder.
+            `mlp` reads the state vector of one padded size. Or your own Flax module:
             `module:Name`, its class, or an instance.
         width: of each hidden layer of a built-in network.
         depth: the number of those.
@@ -36,7 +37,7 @@ class Architecture:
     """
 
     mode: Literal["plan", "dispatch", "affinity"] = "plan"
-    network: Code = "gnn"
+    network: Code = "graph"
     width: int = 32
     depth: int = 2
     tasks: int = None  # type: ignore[assignment]
@@ -95,6 +96,12 @@ class Architecture:
     @property
     def has_shortlist(self) -> bool:
         return self.network != "mlp" if self.is_built_in else self.actions != "all"
+
+    @property
+    def default_sizes(self) -> dict[str, Any]:
+        """The shortlist's sizes that are at their default, as `None`: to change the network."""
+        usual = Architecture(network="gnn" if self.network == "gnn" else "graph")
+        return {k: None for k in ("tasks", "devices") if getattr(self, k) == getattr(usual, k)}
 
     @property
     def is_extended(self) -> bool:

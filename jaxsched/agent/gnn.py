@@ -14,6 +14,7 @@ from jaxsched.agent.features.options import Options
 from jaxsched.agent.networks import dense, pooled, scores
 from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.ops.rows import MOST_COMPARISONS
+from jaxsched.problem import InputError
 
 
 def _rows(table: Array, index: Array) -> Array:
@@ -115,6 +116,8 @@ class PairActor(nn.Module):
             *batch, tasks, _, width = known.shape
             known = jnp.broadcast_to(known, (*batch, tasks, self.devices, width))
             known = known.reshape(*batch, -1, width)
+        elif self.has_variable("params", "encoder"):
+            raise InputError("these weights need the result of `encode` as a third argument")
         scorer = partial(Scorer, self.width, self.depth, self.dtype)
         logits, hidden = scorer(name="scorer")(options.pairs, options.context, mask, known)
 

@@ -44,8 +44,9 @@ NO_POLICY = "none"
 SHIPPED_POLICY = Path(__file__).parent / "shipped.safetensors"
 RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
 OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
-# From this size on, a second of sampling the policy gains more than a second of annealing.
-SAMPLED_TASKS, ANNEALED_SHARE = 1000, 0.4
+# From these sizes on, a second of the policy's passes gains more than a second of annealing.
+REVISED_TASKS, SAMPLED_TASKS = 100, 1000
+POLICY_SHARE, LEAST_PASSES = 0.6, 2
 
 
 def choose_method(method: str | None, policy: object = None) -> str:
@@ -144,8 +145,12 @@ def _search(
         if name == "search" and str(policy) != NO_POLICY and worth(0):
             decoder, seconds = _decoder(problem, policy, budget, aim), budget.seconds
             keep(decoder.greedy(inf if seconds is None else (1 + OVERRUN) * seconds + heft_seconds))
-            if is_plain and problem.num_tasks >= SAMPLED_TASKS and budget.iterations is None:
-                keep(decoder.improve(best, seed, ANNEALED_SHARE * budget.seconds_left))
+            if (
+                is_plain
+                and budget.iterations is None
+                and worth(LEAST_PASSES * decoder.pass_seconds)
+            ):
+                keep(_by_policy(decoder, best, budget, seed))
         suited = [parallel_lft] if aim == "makespan" else [sjf, fifo]
         for rival in [peft] if is_plain else [*suited, peft]:
             if name == "search" and worth(RIVAL_COST * heft_seconds):
@@ -155,6 +160,18 @@ def _search(
                 from jaxsched.solvers.search.improve import improve, random_heft
 
             keep((improve if name == "search" else random_heft)(best, budget, seed))
+    return best
+
+
+def _by_policy(decoder: Any, best: Schedule, budget: Budget, seed: int) -> Schedule:
+    """The share of a search in which the policy gains more than annealing would."""
+    tasks, seconds = best.problem.num_tasks, POLICY_SHARE * budget.seconds_left
+    if decoder.can_revise and tasks >= REVISED_TASKS:
+        from jaxsched.solvers.search.revision import revise
+
+        return revise(decoder, best, budget, seed, seconds)
+    if tasks >= SAMPLED_TASKS:
+        return decoder.improve(best, seed, budget.seconds_left - seconds)
     return best
 
 

@@ -1,12 +1,12 @@
 """A policy's schedules: one greedy pass, or the best of many sampled ones."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil, inf
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -50,20 +50,25 @@ def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
 
 
 class Decoder:
-    """A policy on one problem. `size` episodes are sampled at once; `None` is one greedy pass."""
+    """A policy on one problem."""
 
     def __init__(
         self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan"
     ) -> None:
         self._problem, self._policy, self._budget = problem, policy, budget
         self._env = env_for(problem, policy, objective)
-        self._given = jax.device_put(policy.variables), self._env.pack(problem)
+        self._variables, self.params = jax.device_put(policy.variables), self._env.pack(problem)
         self.pass_seconds = inf
+
+    @property
+    def can_revise(self) -> bool:
+        """Whether the policy has learnt to read a last pass, and the problem allows one."""
+        return "last_pass" in self._policy.weights and self.params.is_plain
 
     def greedy(self, deadline: float = inf) -> Schedule | None:
         """The most likely action at each step. `None` if that would end after `deadline`."""
         began = self._budget.elapsed
-        found = self._decode(None, np.uint32(0), np.int32(0), deadline)
+        found = self._schedule(self.program(self.params)(self.params, 0, 0, deadline))
         self.pass_seconds = self._budget.elapsed - began
         return found
 
@@ -72,48 +77,65 @@ class Decoder:
 
         It leaves `reserve` seconds of the budget unused.
         """
-        budget, size = self._budget, batch_size(self._given[1].times.size, CPU_BATCH_PAIRS)
+        budget, size = self._budget, batch_size(self.params.times.size, CPU_BATCH_PAIRS)
         if budget.iterations:
             size = ceil(budget.iterations / ceil(budget.iterations / size))
         # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
         batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 4, 1))
+        temperatures, play = np.geomspace(*TEMPERATURES, size, dtype=np.float32), None
         with budget.catching_interrupt():
             while not budget.spent and best.cost() > best.cost_bound:
                 if (left := budget.seconds_left - reserve) <= batch_seconds:
                     break
-                began, batch = budget.elapsed, np.int32(budget.used // size % 2**31)
-                found = self._decode(size, np.uint32(seed), batch, began + left)
+                began, play = budget.elapsed, play or self.program(self.params, temperatures)
+                found = self._schedule(play(self.params, seed, budget.used // size, began + left))
                 budget.used, batch_seconds = budget.used + size, budget.elapsed - began
                 if found and found.cost() < best.cost():
                     best = found
                     budget.report(best.cost())
         return best
 
-    def _decode(self, size: int | None, seed: Any, batch: Any, deadline: float) -> Schedule | None:
-        budget, static = self._budget, (self._policy.architecture, self._env, size)
+    def program(self, like: Params, temperatures: Any = None) -> Callable[..., Any]:
+        """Compiled passes on `params` shaped `like` these: greedy, or one at each temperature.
+
+        The result takes `(params, seed, batch, deadline)`, and gives the devices, starts and
+        finishes of the best pass, or `None` if the deadline comes first.
+        """
+        budget, static = self._budget, (self._policy.architecture, self._env)
+        given = self._variables, temperatures
         try:
-            begin = budget.compiled(_begin, *static, *self._given, seed, batch)
-            carry = jax.block_until_ready(begin(*self._given, seed, batch))
-            proceed = budget.compiled(_proceed, *static, *self._given, carry, np.int32(0))
+            start = *given, like, np.uint32(0), np.int32(0)
+            begin = budget.compiled(_begin, *static, *start)
+            carry = begin.out_info
+            proceed = budget.compiled(_proceed, *static, *given, like, carry, np.int32(0))
         except Exception as error:  # a user's network may raise anything
             if isinstance(error, InputError | MemoryError | jax.errors.JaxRuntimeError):
                 raise
             cause = str(error).partition("\n")[0]
             raise InputError(f"the policy's weights or network do not fit: {cause}") from error
-        taken, placed_before, least_seconds = 0, 0, inf
-        while True:
-            began = budget.elapsed
-            carry, (done, assigned, *placed) = proceed(*self._given, carry, np.int32(taken))
-            if done:
-                return replace(_retimed(self._problem, placed), objective=self._env.objective)
-            # The best rate so far, so that one slow call does not end a pass that would make it.
-            seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
-            taken, placed_before = taken + STEPS_A_CALL, int(assigned)
-            least_seconds = min(seconds, least_seconds)
-            left = least_seconds * (self._problem.num_tasks - placed_before)
-            is_hopeless = taken >= 4 * STEPS_A_CALL and budget.elapsed + left > 2 * deadline
-            if left > NEGLIGIBLE_SECONDS and (is_hopeless or budget.elapsed > deadline):
-                return None
+
+        def play(params: Params, seed: int, batch: int, deadline: float) -> Any:
+            carry = begin(*given, params, np.uint32(seed), np.int32(batch % 2**31))
+            carry, taken, placed_before, least_seconds = jax.block_until_ready(carry), 0, 0, inf
+            while True:
+                began = budget.elapsed
+                carry, (done, assigned, *placed) = proceed(*given, params, carry, np.int32(taken))
+                if done:
+                    return jax.device_get(placed)
+                # The best rate so far, so that one slow call ends no pass that would make it.
+                seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
+                taken, placed_before = taken + STEPS_A_CALL, int(assigned)
+                least_seconds = min(seconds, least_seconds)
+                left = least_seconds * (self._problem.num_tasks - placed_before)
+                is_hopeless = taken >= 4 * STEPS_A_CALL and budget.elapsed + left > 2 * deadline
+                is_late = is_hopeless or budget.elapsed > deadline or budget.interrupted
+                if left > NEGLIGIBLE_SECONDS and is_late:
+                    return None
+
+        return play
+
+    def _schedule(self, placed: Any) -> Schedule | None:
+        return placed and replace(_retimed(self._problem, placed), objective=self._env.objective)
 
 
 def env_for(problem: Problem, policy: Policy, objective: Objective = "makespan") -> Env:
@@ -144,32 +166,32 @@ def _retimed(problem: Problem, placed: Any) -> Schedule:
     return retime(problem, device, start, finish)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1))
 @on_platform()
 def _begin(
     architecture: Architecture,
     env: Env,
-    size: int | None,
     variables: Variables,
+    temperatures: Array | None,
     params: Params,
     seed: Array,
     batch: Array,
 ) -> tuple[Any, episode.Episode]:
     seen, network = build_actor(architecture, env)
     encoding = network.encode(variables, network.graph(params))
-    if size is None:
+    if temperatures is None:
         return encoding, episode.begin(seen, jax.random.key(0), params, greedy=True)
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), batch), size)
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), batch), len(temperatures))
     return encoding, jax.vmap(lambda key: episode.begin(seen, key, params))(keys)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=5)
+@partial(jax.jit, static_argnums=(0, 1), donate_argnums=5)
 @on_platform()
 def _proceed(
     architecture: Architecture,
     env: Env,
-    size: int | None,
     variables: Variables,
+    temperatures: Array | None,
     params: Params,
     carry: tuple[Any, episode.Episode],
     taken: Array,
@@ -185,7 +207,7 @@ def _proceed(
             seen, actor, so_far, params, taken, min(seen.max_steps, STEPS_A_CALL)
         )
 
-    if size is None:
+    if temperatures is None:
         episodes = one(episodes, 1.0)
         state = core_state(episodes.state)
         return (encoding, episodes), (
@@ -195,7 +217,7 @@ def _proceed(
             state.start,
             state.finish,
         )
-    episodes = jax.vmap(one)(episodes, jnp.geomspace(*TEMPERATURES, size))
+    episodes = jax.vmap(one)(episodes, temperatures)
     states = core_state(episodes.state)
     best = jax.vmap(env.cost, (0, None))(states, params).argmin()
     placed = (a[best] for a in (states.device, states.start, states.finish))

@@ -14,6 +14,7 @@ from jax import Array, lax
 import jaxsched
 from jaxsched import Config, Env, Generator, Noise, Noisy, Params, Pool, Trainer, Workload
 from jaxsched.agent.episode import play
+from jaxsched.agent.policy import build_actor
 from jaxsched.solvers.online import OPPONENTS
 from jaxsched.solvers.online.choice import online_rule
 from jaxsched.solvers.online.simulation import episode
@@ -94,7 +95,7 @@ def validation(name: str) -> Program:
     trainer, source = _trainer(config)
 
     def against_heft(weights: Any, key: Array, params: Params) -> Array:
-        actor = partial(trainer.actor.apply, {"params": weights})
+        actor = trainer.networks["actor"].actor({"params": weights}, params)
         final = core_state(play(trainer.env, actor, key, params, greedy=True))
         return final.time / jaxsched.heft(params).time
 
@@ -106,16 +107,17 @@ def validation(name: str) -> Program:
 
 def decoding(size: Env, samples: int = 0) -> Program:
     """One greedy pass of the shipped architecture, or a batch of samples."""
-    env, network, _ = jaxsched.build(config_of("shipped").policy, size)
+    env, network = build_actor(config_of("shipped").policy, size)
 
     def decode(weights: Any, key: Array, params: Params) -> tuple[Array, ...]:
-        actor = partial(network.apply, {"params": weights})
+        actor = network.actor({"params": weights}, params)
         final = core_state(play(env, actor, key, params, greedy=not samples))
         return final.device, final.start, final.finish
 
     params = shapes(size.pack(TWO_TASKS))
     step = jax.eval_shape(env.reset, keys(), params)[1]
-    weights = jax.eval_shape(network.init, keys(), step.observation, step.action_mask)["params"]
+    seen = jax.eval_shape(network.graph, params), step.observation, step.action_mask
+    weights = jax.eval_shape(network.init, keys(), *seen)["params"]
     if samples:
         return jax.vmap(decode, (None, 0, None)), (weights, keys(samples), params)
     return decode, (weights, keys(), params)

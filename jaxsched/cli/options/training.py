@@ -110,7 +110,7 @@ class TrainingOptions:
         def config_of(settings: Settings) -> Config:
             return config_file.to_config({k: v for k, v in settings.items() if k != "sweep"})
 
-        config = config_of(settings := over(stored or to_settings(Config())))
+        config = config_of(settings := over(stored or config_file.default_settings()))
         if benchmark:
             fixed = config_of(merged(settings, benchmark.settings))
             for key, old, new in config_file.differences(config, fixed):
@@ -159,7 +159,7 @@ class TrainingOptions:
 
 def _fitted_defaults(config: Config, files: GraphFiles) -> Settings:
     """Defaults that follow from the run's inputs: the policy's shape, and the graphs' size."""
-    defaults = to_settings(Config())
+    defaults = config_file.default_settings()
     if files.training:
         pairs = TASKS_PER_UPDATE // (2 * max(problem.num_tasks for problem in files.training))
         defaults["recipe"]["graphs"] = min(2 * max(pairs, 1), defaults["recipe"]["graphs"])

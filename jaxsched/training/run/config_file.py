@@ -88,6 +88,11 @@ def to_settings(config: Any) -> Settings:
     return map_values(config, lambda value: value)
 
 
+def default_settings() -> Settings:
+    """To lay others over. The shortlist's sizes are left open, since they follow the network."""
+    return merged(to_settings(Config()), {"policy": Config().policy.default_sizes})
+
+
 def storable(settings: Any) -> Any:
     """With a user's Python objects as their names."""
     plain = str | int | float | None
@@ -102,6 +107,7 @@ def to_yaml(settings: Any) -> str:
 
 def to_config(settings: Settings) -> Config:
     _require_known(settings, Config, "")
+    settings = merged({"policy": {"network": "gnn"}}, settings)
     try:
         return adapter(Config).validate_python(settings)
     except ValidationError as errors:

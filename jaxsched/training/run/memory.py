@@ -13,6 +13,7 @@ import jax
 
 from jaxsched.agent.networks import GraphCritic
 from jaxsched.problem import InputError
+from jaxsched.training.algorithms.minibatches import SAME_GRAPH
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.mesh import Hardware, Sharding
@@ -90,8 +91,13 @@ def estimate(task: Task, devices: int) -> Needs:
     if shape.has_shortlist:
         actor, critic = hidden * env.num_actions, FLOAT * 2 * GraphCritic.width
         weights = 2 * shape.width * hidden + GraphCritic.width * critic
+    if shape.network == "gnn":
+        seen += 3 * FLOAT * shape.width  # its summary
+        rows = (2 * task.env.max_edges + 3 * task.env.max_tasks) * shape.encoder_layers
+        actor += FLOAT * shape.width * rows // SAME_GRAPH
+        weights *= 2 + len(shape.branches)
 
-    graphs = recipe.graphs // devices
+    graphs = recipe.graphs // devices * max(recipe.revisions, 1)
     episodes = graphs * recipe.episodes
     decisions = episodes * env.max_steps
     playing = (8 * graphs + config.fixed_graphs) * graph + episodes * (3 * episode + actor)

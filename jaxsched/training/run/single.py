@@ -9,13 +9,13 @@ from typing import Any
 
 from flax.serialization import from_state_dict, to_state_dict
 
-from jaxsched.agent.policy import Policy
+from jaxsched.agent.policy import Policy, read_policy
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import Code
 from jaxsched.training.run import hosts, memory
-from jaxsched.training.run.config import Config
+from jaxsched.training.run.config import Config, init_path, with_graph_network
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.hosts import DivergedError as DivergedError
 from jaxsched.training.run.log import Row
@@ -62,6 +62,7 @@ def run_training(
     """
     began, folder = time.monotonic(), RunFolder(out)
     files, agree = GraphFiles.of(config, problems, validation), hosts.from_first
+    config = with_stored_network(config, folder.stored_config if resume else None)
     agree(lambda: folder.require_usable(config, files, resume, overwrite))
     memory.require_room(config, files)
     with memory.explaining(config), ExitStack() as stack:
@@ -126,6 +127,18 @@ def run_training(
             raise
         best, rows, updates = agree(finish)
         return Result(updater.policy(best), rows, updates)
+
+
+def with_stored_network(config: Config, stored: Callable[[], Config | None] | None) -> Config:
+    """With the network `graph`, if the `stored` run or else the policy of `init` has that."""
+
+    def network() -> Any:
+        if resumed := stored and stored():
+            return resumed.policy.network
+        return (path := init_path(config)) and read_policy(path).architecture.network
+
+    is_older = config.policy.network == "gnn" and hosts.from_first(lambda: network() == "graph")
+    return with_graph_network(config) if is_older else config
 
 
 def try_dry(config: Config, files: GraphFiles, hardware: Hardware, compiling: bool = True) -> Loop:

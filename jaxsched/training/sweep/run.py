@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jaxsched.formats import storage
@@ -20,6 +20,7 @@ from jaxsched.training.run.hosts import Hosts, TrainingError
 from jaxsched.training.run.loggers import Logging, Row
 from jaxsched.training.run.memory import explaining
 from jaxsched.training.run.mesh import Hardware
+from jaxsched.training.run.single import with_stored_network
 from jaxsched.training.sweep import leaderboard, results, sampler
 from jaxsched.training.sweep.folder import SweepFolder, read_progress
 from jaxsched.training.sweep.jobs import Jobs, OnEnd, OnRow
@@ -60,6 +61,9 @@ def run_sweep(
     """
     folder, files = SweepFolder(out), GraphFiles.of(sweep.config, problems, validation)
     hosts = Hosts() if ray else Hosts.joined()  # Ray's leader leaves the devices to its workers
+    stored = folder.stored_config if resume else None
+    if (config := with_stored_network(sweep.config, stored)) is not sweep.config:
+        sweep = replace(sweep, config=config)
     with hosts.failing_together(), ExitStack() as stack:
         hosts.first(lambda: _check(sweep, folder, files, resume, overwrite))
         log = stack.enter_context(Logging(() if hosts.own else loggers, folder.name))

@@ -1,0 +1,80 @@
+"""The default network under each way to train it."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import jaxsched
+from jaxsched import Architecture, Config, InputError, InputWarning, Recipe, Workload
+from jaxsched.solvers import SHIPPED_POLICY
+from jaxsched.training.run.config import init_path
+from jaxsched.training.run.folder import GraphFiles
+from jaxsched.training.run.program import Updater
+from jaxsched.training.run.single import with_stored_network
+from tests.reference import make_problem
+
+EARLIER = SHIPPED_POLICY.with_stem("shipped_graph")
+
+
+def test_imitation_solves_a_probe():
+    config = Config(
+        chunk=150,
+        shards=1,
+        algorithm="imitation",
+        policy=Architecture("dispatch", "mlp", width=8, depth=1),
+        recipe=Recipe(graphs=2, episodes=16, optimizer="soap"),
+        ppo=jaxsched.Hyperparameters(actor_rate=0.03),
+    )
+    updater = Updater(config, GraphFiles([make_problem([[9, 1, 9], [1, 9, 9], [9, 9, 1]])]))
+    [(state, metrics)] = updater.advance(1, [(first := updater.start(0), config)], 150)
+    assert metrics["makespan"][0] > 5 and metrics["makespan"][-1] < 1.5
+    jax.tree.map(np.testing.assert_array_equal, state.weights["critic"], first.weights["critic"])
+
+
+@pytest.mark.slow
+def test_a_branch_learns_to_revise_and_the_rest_stays_as_it_is(tmp_path):
+    given = jaxsched.load_policy(SHIPPED_POLICY)
+    given = replace(given, weights={k: w for k, w in given.weights.items() if k != "last_pass"})
+    given.write(tmp_path / "given.safetensors")
+    config = Config(
+        updates=30,
+        chunk=30,
+        shards=1,
+        validation_graphs=64,
+        init=tmp_path / "given.safetensors",
+        policy=replace(given.architecture, tasks=4),
+        recipe=Recipe(graphs=4, minibatch=128, revisions=2, trained=("last_pass",)),
+        workloads=(Workload(tasks=12),),
+    )
+    updater = Updater(config, GraphFiles())
+    [(state, metrics)] = updater.advance(1, [(updater.start(0), config)], 30)
+    assert (metrics["decisions"] == 4 * 2 * 8 * 12).all()
+    assert metrics["entropy"][-5:].mean() < metrics["entropy"][:5].mean()
+    weights = dict(state.weights["actor"])
+    assert weights.pop("last_pass")["trust"] != 1
+    jax.tree.map(np.testing.assert_array_equal, weights, given.weights)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"recipe": Recipe(trained=("scorr",))}, "no part 'scorr': did you mean 'scorer'"),
+        ({"recipe": Recipe(revisions=1), "policy": Architecture()}, "the extended features"),
+        ({"recipe": Recipe(revisions=1), "workloads": (Workload(resources=1),)}, "without resou"),
+        ({"recipe": Recipe(episodes=1, baseline="critic"), "algorithm": "imitation"}, "2 or more"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        config = Config(**{"workloads": (Workload(tasks=3),)} | settings)
+        print(Updater(config, GraphFiles()).state_shapes)
+
+
+def test_programs_for_the_first_releases_go_on_with_their_network():
+    with pytest.warns(InputWarning, match="stored network 'graph'"):
+        assert with_stored_network(Config(init=EARLIER), None).policy == Architecture()
+    earlier = Config(init="shipped", policy=Architecture())
+    assert init_path(earlier) == str(EARLIER) and earlier.policy.width == 48
+    assert Config(init="shipped").policy.network == "gnn"

@@ -1,7 +1,7 @@
 """The shape of a policy. Reading one needs no JAX."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from jaxsched.problem import InputError
@@ -9,6 +9,7 @@ from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 
 BUILT_IN = "gnn", "graph", "mlp"
+UNSTATED = "default"  # as a network: `gnn`, unless earlier code or weights call for `graph`
 Branch = Literal["resources", "completion", "last_pass"]
 
 
@@ -52,9 +53,14 @@ class Architecture:
     branches: tuple[Branch, ...] = ()
 
     def __post_init__(self) -> None:
+        unstated = {name: None for name in ("tasks", "devices") if getattr(self, name) is None}
+        if isinstance(self.network, str) and self.network == UNSTATED:
+            unstated["network"] = UNSTATED  # type: ignore[assignment]
+            object.__setattr__(self, "network", "gnn")
+        object.__setattr__(self, "_unstated", unstated)
         is_gnn = isinstance(self.network, str) and self.network == "gnn"
         for name, size in zip(("tasks", "devices"), (16, 2) if is_gnn else (8, 4), strict=True):
-            if getattr(self, name) is None:
+            if name in unstated:
                 object.__setattr__(self, name, size)
         check_types(self)
         if self.layers is not None:
@@ -98,10 +104,15 @@ class Architecture:
         return self.network != "mlp" if self.is_built_in else self.actions != "all"
 
     @property
-    def default_sizes(self) -> dict[str, Any]:
-        """The shortlist's sizes that are at their default, as `None`: to change the network."""
-        usual = Architecture(network="gnn" if self.network == "gnn" else "graph")
-        return {k: None for k in ("tasks", "devices") if getattr(self, k) == getattr(usual, k)}
+    def unstated(self) -> dict[str, Any]:
+        """Those of the network and the shortlist's sizes that were left open, as they came."""
+        return vars(self)["_unstated"]
+
+    def as_first_released(self) -> "Architecture":
+        """With the default network of the first releases, if nothing asks for today's."""
+        if "network" not in self.unstated or self.layers is not None or self.branches:
+            return self
+        return replace(self, **self.unstated | {"network": "graph"})
 
     @property
     def is_extended(self) -> bool:

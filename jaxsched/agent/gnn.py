@@ -6,15 +6,31 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxsched.agent import networks
 from jaxsched.agent.features import columns
 from jaxsched.agent.features.encoder import Graph
 from jaxsched.agent.features.options import Options
-from jaxsched.agent.networks import dense, pooled, scores
+from jaxsched.agent.networks import plain_dot, pooled, scores
 from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.ops.rows import MOST_COMPARISONS
 from jaxsched.problem import InputError
+
+
+def _dot_backward(dtype: Any, factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """JAX's own rule makes a CPU transpose the whole gradient, which takes longer than the rest."""
+    (rows, kernel), down = factors, (((0,), (0,)), ((), ()))
+    given = rows.astype(dtype), gradient.astype(dtype)
+    return (
+        _dot(gradient, kernel.T, dtype),
+        lax.dot_general(*given, down, preferred_element_type=jnp.float32),
+    )
+
+
+_dot = jax.custom_vjp(plain_dot, nondiff_argnums=(2,))
+_dot.defvjp(lambda left, right, dtype: (_dot(left, right, dtype), (left, right)), _dot_backward)
+dense = partial(networks.dense, dot=_dot)
 
 
 def _rows(table: Array, index: Array) -> Array:

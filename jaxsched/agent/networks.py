@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,38 +11,24 @@ from jaxsched.agent.features.options import Options
 from jaxsched.env.step import Observation
 
 
-def dense(width: int, dtype: Any, gain: float = 2.0, **options: Any) -> nn.Dense:
+def dense(width: int, dtype: Any, gain: float = 2.0, dot: Any = None, **options: Any) -> nn.Dense:
     """Weights, sums and results are float32. Only the factors of the product are in `dtype`."""
     return nn.Dense(
         width,
         kernel_init=nn.initializers.variance_scaling(gain, "fan_in", "uniform"),
-        dot_general=partial(_product, dtype=dtype),
+        dot_general=partial(_product, dtype=dtype, dot=dot or plain_dot),
         **options,
     )
 
 
-def _product(inputs: Array, kernel: Array, *_: Any, dtype: Any, **__: Any) -> Array:
+def _product(inputs: Array, kernel: Array, *_: Any, dtype: Any, dot: Any, **__: Any) -> Array:
     # One flat matrix: XLA's CPU backend is much slower on the gradients of batched products.
     rows = inputs.reshape(-1, inputs.shape[-1])
-    return _dot(rows, kernel, dtype).reshape(*inputs.shape[:-1], -1)
+    return dot(rows, kernel, dtype).reshape(*inputs.shape[:-1], -1)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _dot(left: Array, right: Array, dtype: Any) -> Array:
+def plain_dot(left: Array, right: Array, dtype: Any) -> Array:
     return lax.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
-
-
-def _dot_backward(dtype: Any, factors: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    """JAX's own rule makes a CPU transpose the whole gradient, which takes longer than the rest."""
-    (rows, kernel), down = factors, (((0,), (0,)), ((), ()))
-    given = rows.astype(dtype), gradient.astype(dtype)
-    return (
-        _dot(gradient, kernel.T, dtype),
-        lax.dot_general(*given, down, preferred_element_type=jnp.float32),
-    )
-
-
-_dot.defvjp(lambda left, right, dtype: (_dot(left, right, dtype), (left, right)), _dot_backward)
 
 
 def pooled(hidden: Array, mask: Array) -> Array:

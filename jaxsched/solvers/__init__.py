@@ -46,7 +46,7 @@ RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
 OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
 # From these sizes on, a second of the policy's passes gains more than a second of annealing.
 REVISED_TASKS, SAMPLED_TASKS = 100, 1000
-POLICY_SHARE, LEAST_PASSES = 0.6, 2
+POLICY_SHARE, LEAST_PASSES = 0.6, 8
 
 
 def choose_method(method: str | None, policy: object = None) -> str:

@@ -69,7 +69,7 @@ class Decoder:
         """The most likely action at each step. `None` if that would end after `deadline`."""
         began = self._budget.elapsed
         found = self._schedule(self.program(self.params)(self.params, 0, 0, deadline))
-        self.pass_seconds = self._budget.elapsed - began
+        self.pass_seconds = self._budget.elapsed - began if found else inf
         return found
 
     def improve(self, best: Schedule, seed: int, reserve: float = 0.0) -> Schedule:

@@ -13,8 +13,7 @@ from jaxsched.agent.features import columns
 from jaxsched.agent.features.graph import graph_features
 from jaxsched.agent.features.last_pass import revising
 from jaxsched.agent.features.outlook import outlook_of
-from jaxsched.agent.gnn import Encoder
-from jaxsched.agent.networks import dense
+from jaxsched.agent.gnn import Encoder, dense
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import use_ops
 from jaxsched.solvers import SHIPPED_POLICY

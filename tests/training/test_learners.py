@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched import Architecture, Config, InputError, InputWarning, Recipe, Workload
+from jaxsched import Architecture, Config, InputError, Recipe, Workload
 from jaxsched.solvers import SHIPPED_POLICY
 from jaxsched.training.run.config import init_path
+from jaxsched.training.run.config_file import to_config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.program import Updater
 from jaxsched.training.run.single import with_stored_network
@@ -61,6 +62,7 @@ def test_a_branch_learns_to_revise_and_the_rest_stays_as_it_is(tmp_path):
     ("settings", "message"),
     [
         ({"recipe": Recipe(trained=("scorr",))}, "no part 'scorr': did you mean 'scorer'"),
+        ({"recipe": Recipe(trained=("resources",)), "init": "shipped"}, "never uses the branch"),
         ({"recipe": Recipe(revisions=1), "policy": Architecture()}, "the extended features"),
         ({"recipe": Recipe(revisions=1), "workloads": (Workload(resources=1),)}, "without resou"),
         ({"recipe": Recipe(episodes=1, baseline="critic"), "algorithm": "imitation"}, "2 or more"),
@@ -72,9 +74,26 @@ def test_settings_that_cannot_work_are_refused(settings, message):
         print(Updater(config, GraphFiles()).state_shapes)
 
 
+def test_a_run_that_trains_the_scorer_saves_no_branch_that_it_left_behind():
+    shipped = jaxsched.load_policy(SHIPPED_POLICY)
+
+    def saved(**settings):
+        updater = Updater(Config(init="shipped", **settings), GraphFiles())
+        return updater.policy(shipped.variables).architecture.branches
+
+    shared = (Workload(resources=1),)
+    assert saved() == () and saved(workloads=shared) == ("resources",)
+    only = Recipe(trained=("resources",))
+    assert saved(updates=0) == saved(workloads=shared, recipe=only) == shipped.architecture.branches
+
+
 def test_programs_for_the_first_releases_go_on_with_their_network():
-    with pytest.warns(InputWarning, match="stored network 'graph'"):
-        assert with_stored_network(Config(init=EARLIER), None).policy == Architecture()
+    assert with_stored_network(Config(init=EARLIER), None).policy == Architecture()
+    stated = to_config({"init": str(EARLIER), "policy": {"devices": 2}})
+    assert with_stored_network(stated, None).policy == Architecture(devices=2)
+    named = Config(init=EARLIER, policy=Architecture(network="gnn"))
+    assert with_stored_network(named, None) is named
+    assert Config(algorithm="mine:Algorithm").policy == Architecture()
     earlier = Config(init="shipped", policy=Architecture())
     assert init_path(earlier) == str(EARLIER) and earlier.policy.width == 48
     assert Config(init="shipped").policy.network == "gnn"

@@ -12,7 +12,7 @@ from jaxsched.training.algorithms.recipe import Hyperparameters
 class Imitation(Trainer):
     """`Trainer`, with the loss `-log p(a) - c2 * H` on the decisions of each graph's best episode.
 
-    It leaves the critic as it is.
+    It has no use for the critic.
     """
 
     def _assess(

@@ -39,7 +39,7 @@ class Minibatches(NamedTuple):
             order += room * jnp.arange(len(real))[:, None]
             order = jnp.where(jnp.arange(room) < real.sum(axis=1, keepdims=True), order, -1)
             groups = jnp.pad(order, [(0, 0), (0, -room % together)], constant_values=-1)
-            groups, size = groups.reshape(-1, together), size // together
+            groups, size = groups.reshape(-1, together), -(-size // together)
             real = groups[:, 0] >= 0
         real = real.ravel()
         count, size = real.sum(dtype=jnp.int32), min(size, len(real))

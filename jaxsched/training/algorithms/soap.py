@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 MOMENTUM, MEMORY, EPSILON = 0.9, 0.99, 1e-8
+LONGEST_SIDE = 1024  # of a matrix whose eigenvectors are worth their cost
 
 
 class Moments(NamedTuple):
@@ -14,7 +15,7 @@ class Moments(NamedTuple):
 
     Attributes:
         first: the running mean of `G`, in the bases; `second` is that of its square.
-        products: the running means of `G G'` and `G' G`. A vector has none, and gets plain Adam.
+        products: the running means of `G G'` and `G' G`. With none, it is plain Adam.
         bases: their eigenvectors, as of the last `refreshed`.
     """
 
@@ -31,7 +32,8 @@ class State(NamedTuple):
 
 def init(weights: Any) -> State:
     def moments(leaf: Array) -> Moments:
-        sides = leaf.shape if leaf.ndim == 2 and min(leaf.shape) > 1 else ()
+        is_suited = leaf.ndim == 2 and min(leaf.shape) > 1 and max(leaf.shape) <= LONGEST_SIDE
+        sides = leaf.shape if is_suited else ()
         products = tuple(jnp.zeros((side, side), leaf.dtype) for side in sides)
         bases = tuple(jnp.eye(side, dtype=leaf.dtype) for side in sides)
         return Moments(jnp.zeros_like(leaf), jnp.zeros_like(leaf), products, bases)

@@ -1,12 +1,11 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
 import json
-import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 
-from jaxsched.agent.architecture import Architecture
-from jaxsched.problem import InputError, InputWarning
+from jaxsched.agent.architecture import UNSTATED, Architecture
+from jaxsched.problem import InputError
 from jaxsched.problem.jobs import OBJECTIVES
 from jaxsched.problem.noise import Noise, Transfers
 from jaxsched.settings.checks import check_types, require_at_least
@@ -90,7 +89,7 @@ class Config:
     shards: int = 0
     checkpoint_seconds: float = 30.0
     checkpoints_kept: int = 2
-    policy: Architecture = field(default_factory=lambda: Architecture(network="gnn"))
+    policy: Architecture = field(default_factory=lambda: Architecture(network=UNSTATED))
     recipe: Recipe = field(default_factory=Recipe)
     ppo: Hyperparameters = field(default_factory=Hyperparameters)
     noise: Noise | None = None
@@ -136,11 +135,11 @@ class Config:
             raise InputError(
                 f"validation_share is {self.validation_share}; it must be 0 to under 1"
             )
-        if (
-            self.init == SHIPPED
-            and self.policy.network in ("gnn", "graph")
-            and self.policy == _plain(self.policy)
-        ):
+        if self.policy.critic is not None or self.algorithm not in ALGORITHMS:
+            object.__setattr__(self, "policy", self.policy.as_first_released())
+        mode, network = self.policy.mode, self.policy.network
+        is_usual = network in ("gnn", "graph") and self.policy == Architecture(mode, network)
+        if self.init == SHIPPED and is_usual:
             from safetensors import safe_open
 
             with safe_open(str(init_path(self)), "numpy") as stored:
@@ -183,18 +182,3 @@ def init_path(config: Config) -> str | None:
         return config.init
     path = SHIPPED_DISPATCH_POLICY if config.policy.mode == "dispatch" else SHIPPED_POLICY
     return str(path.with_stem("shipped_graph") if config.policy.network == "graph" else path)
-
-
-def with_graph_network(config: Config) -> Config:
-    """In place of the default. Programs for the first releases name none, and mean that one."""
-    own = config.policy
-    if own.layers is not None or own.branches:
-        return config
-    warnings.warn(
-        "going on with the stored network 'graph', not the default 'gnn'", InputWarning, 4
-    )
-    return replace(config, policy=replace(own, network="graph", **own.default_sizes))
-
-
-def _plain(shape: Architecture) -> Architecture:
-    return Architecture(shape.mode, shape.network)

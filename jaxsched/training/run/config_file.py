@@ -10,6 +10,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import ValidationError
 
+from jaxsched.agent.architecture import UNSTATED
 from jaxsched.formats import storage
 from jaxsched.formats.files import located, read_text
 from jaxsched.problem import InputError
@@ -89,8 +90,8 @@ def to_settings(config: Any) -> Settings:
 
 
 def default_settings() -> Settings:
-    """To lay others over. The shortlist's sizes are left open, since they follow the network."""
-    return merged(to_settings(Config()), {"policy": Config().policy.default_sizes})
+    """To lay others over. The network and the shortlist's sizes are left open."""
+    return merged(to_settings(Config()), {"policy": Config().policy.unstated})
 
 
 def storable(settings: Any) -> Any:
@@ -107,7 +108,7 @@ def to_yaml(settings: Any) -> str:
 
 def to_config(settings: Settings) -> Config:
     _require_known(settings, Config, "")
-    settings = merged({"policy": {"network": "gnn"}}, settings)
+    settings = merged({"policy": {"network": UNSTATED}}, settings)
     try:
         return adapter(Config).validate_python(settings)
     except ValidationError as errors:

@@ -1,5 +1,6 @@
 """The compiled updates, for any number of trials of one shape. A run alone is a pack of one."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from jaxsched.agent.adapter import Variables, as_network, statistics_of
 from jaxsched.agent.features.columns import BRANCHES
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.env.ops import log_at
-from jaxsched.problem import InputError
+from jaxsched.problem import InputError, InputWarning
 from jaxsched.settings import user_code
 from jaxsched.training.algorithms.imitation import Imitation
 from jaxsched.training.algorithms.ppo import Trainer
@@ -150,6 +151,8 @@ class Updater:
         if own.is_built_in:  # a run holds only the branches that it needs or lists
             fresh, optional = state.weights["actor"], {"sharing", *BRANCHES}
             kept = {k: w for k, w in given.weights.items() if k in fresh or k not in optional}
+            if own.network == "gnn" and (lost := set(given.weights) - set(kept)):
+                warnings.warn(f"policy.branches leaves out {sorted(lost)}", InputWarning, 1)
             given = replace(given, weights={k: fresh[k] for k in optional & set(fresh)} | kept)
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
         if given.architecture.mode != own.mode or next(shapes) != next(shapes):
@@ -180,9 +183,11 @@ class Updater:
         return width not in self._packed
 
     def policy(self, variables: Variables) -> Policy:
-        return Policy(
-            self.config.policy, variables["params"], self._sizes, statistics_of(variables)
-        )
+        """Without the branches that would correct a scorer that has since changed."""
+        weights, trained = variables["params"], set(self.config.recipe.trained or ["scorer"])
+        if self.config.updates and trained - set(BRANCHES):
+            weights = {k: w for k, w in weights.items() if k not in self.task.unused_branches}
+        return Policy(self.config.policy, weights, self._sizes, statistics_of(variables))
 
     @cached_property
     def _sizes(self) -> tuple[int, int] | None:

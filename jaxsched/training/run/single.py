@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flax.serialization import from_state_dict, to_state_dict
@@ -15,7 +15,7 @@ from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import Code
 from jaxsched.training.run import hosts, memory
-from jaxsched.training.run.config import Config, init_path, with_graph_network
+from jaxsched.training.run.config import Config, init_path
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.hosts import DivergedError as DivergedError
 from jaxsched.training.run.log import Row
@@ -130,15 +130,17 @@ def run_training(
 
 
 def with_stored_network(config: Config, stored: Callable[[], Config | None] | None) -> Config:
-    """With the network `graph`, if the `stored` run or else the policy of `init` has that."""
+    """If it names no network, with the `graph` of the `stored` run, or else of `init`."""
 
     def network() -> Any:
         if resumed := stored and stored():
             return resumed.policy.network
         return (path := init_path(config)) and read_policy(path).architecture.network
 
-    is_older = config.policy.network == "gnn" and hosts.from_first(lambda: network() == "graph")
-    return with_graph_network(config) if is_older else config
+    earlier = config.policy.as_first_released()
+    if earlier is not config.policy and hosts.from_first(lambda: network() == "graph"):
+        return replace(config, policy=earlier)
+    return config
 
 
 def try_dry(config: Config, files: GraphFiles, hardware: Hardware, compiling: bool = True) -> Loop:

@@ -55,6 +55,8 @@ class Task:
             self.env = replace(self.env, max_failures=0)
         if config.recipe.revisions and (self.env.max_resources or self.env.arrivals):
             raise InputError("recipe.revisions is for problems without resources or jobs")
+        for name in set(config.recipe.trained) & self.unused_branches:
+            raise InputError(f"recipe.trained: this run never uses the branch {name!r}")
         is_online = self.env.arrivals and config.policy.mode == "dispatch"
         if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
             raise InputError(ENCODER_SEES_ALL)
@@ -68,6 +70,17 @@ class Task:
             return Pool.of(self.files.training, self.env)
         count = self.config.fixed_graphs
         return Pool(self.draw(np.uint32(VALIDATION_SEED), count)) if count else self.generator
+
+    @property
+    def unused_branches(self) -> set[str]:
+        """Of the network `gnn`."""
+        uses = {
+            "completion": self.env.objective != "makespan",
+            "resources": self.env.objective == "makespan"
+            and (self.env.max_resources or self.env.arrivals),
+            "last_pass": self.config.recipe.revisions,
+        }
+        return {name for name in uses if self.config.policy.network == "gnn" and not uses[name]}
 
     @property
     def held_out(self) -> Sequence[Problem]:

@@ -129,7 +129,6 @@ class Sweep:
     def config_for(self, setting: Settings) -> Config:
         with located(f"the setting {described(setting)}"):
             settings = to_settings(self.config)
-            settings["policy"] |= self.config.policy.default_sizes
             for key, value in to_settings(setting).items():
                 if key == "seed":
                     raise InputError("list the seeds under sweep.seeds")

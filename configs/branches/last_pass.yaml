@@ -4,6 +4,7 @@ updates: 500
 chunk: 100
 validation_graphs: 256
 shards: 1
+policy: {tasks: 12}
 recipe: {graphs: 4, revisions: 4, trained: [last_pass], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.97, entropy_weight: 0.02}
 workloads:

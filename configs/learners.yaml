@@ -1,0 +1,14 @@
+# PPO against imitation, Adam against SOAP, and the encoder against none, on equally many episodes.
+updates: 100
+validation_graphs: 512
+policy: {tasks: 8}
+workloads:  # as mixed50-v1
+  - {family: layered, tasks: 50, devices: 4, classes: 4}
+sweep:
+  also:
+    - {}
+    - {algorithm: imitation, recipe.minibatch: 128}
+    - {recipe.optimizer: soap, ppo.actor_rate: 6.0e-3}
+    - {policy.layers: 0}
+    - {policy.network: graph, policy.devices: 4}
+  seeds: 3

@@ -1,0 +1,15 @@
+# Three sizes of the default network, for about the same time each. scripts/scaling_results.py plots it.
+chunk: 50
+validation_graphs: 512
+policy: {tasks: 8}
+recipe: {optimizer: soap}
+ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, half_life: 60}
+workloads:  # as mixed50-v1
+  - {family: layered, tasks: 50, devices: 4, classes: 4}
+sweep:
+  also:
+    - {policy.width: 8, updates: 1200}
+    - {policy.width: 24, updates: 850}
+    - {policy.width: 64, updates: 500}
+  seeds: 3
+  finalists: 3

@@ -8,7 +8,7 @@ sweep:
   also:
     - {}
     - {algorithm: imitation, recipe.minibatch: 128}
-    - {recipe.optimizer: soap, ppo.actor_rate: 6.0e-3}
+    - {recipe.optimizer: soap, recipe.baseline: paired, ppo.actor_rate: 6.0e-3}
     - {policy.layers: 0}
     - {policy.network: graph, policy.devices: 4}
   seeds: 3

@@ -2,7 +2,7 @@
 chunk: 50
 validation_graphs: 512
 policy: {tasks: 8}
-recipe: {optimizer: soap}
+recipe: {baseline: paired, optimizer: soap}
 ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, half_life: 60}
 workloads:  # as mixed50-v1
   - {family: layered, tasks: 50, devices: 4, classes: 4}

@@ -1,11 +1,11 @@
 # The Plan policy that comes with the package, without its branches: every family of plain problems.
-updates: 10000
+updates: 8000
 chunk: 500
 validation_graphs: 1024
 shards: 1
 policy: {width: 48, tasks: 12}
-recipe: {minibatch: 1024, optimizer: soap, schedule: linear}
-ppo: {actor_rate: 4.0e-3, critic_rate: 2.0e-3, gae_lambda: 0.97, entropy_weight: 0.012}
+recipe: {baseline: paired, minibatch: 1024, optimizer: soap, schedule: linear}
+ppo: {actor_rate: 4.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.012}
 workloads:
   - {family: layered, weight: 4.5, tasks: [50, 84], devices: [3, 8], classes: [2, 4],
      heterogeneity: [0.5, 0.9], communication: [0.4, 2.5], depth: [0.3, 1.4]}

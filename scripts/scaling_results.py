@@ -29,7 +29,9 @@ def curves(sweep: Path) -> dict[int, np.ndarray]:
     with (sweep / "curves.csv").open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             if int(row["update"]):
-                found[int(row["policy.width"])][row["seed"]].append([float(row[c]) for c in COLUMNS])
+                found[int(row["policy.width"])][row["seed"]].append(
+                    [float(row[c]) for c in COLUMNS]
+                )
     return {w: np.moveaxis(np.array([*found[w].values()]), 2, 0) for w in sorted(found)}
 
 

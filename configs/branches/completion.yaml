@@ -5,7 +5,7 @@ chunk: 100
 shards: 1
 objective: mean-completion
 policy: {tasks: 12}
-recipe: {trained: [completion], optimizer: soap, schedule: linear}
+recipe: {baseline: paired, trained: [completion], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3}
 env: {max_gaps: 2}
 workloads:

@@ -5,7 +5,7 @@ chunk: 100
 validation_graphs: 256
 shards: 1
 policy: {tasks: 12}
-recipe: {graphs: 4, revisions: 4, trained: [last_pass], optimizer: soap, schedule: linear}
+recipe: {baseline: paired, graphs: 4, revisions: 4, trained: [last_pass], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.97, entropy_weight: 0.02}
 workloads:
   - {family: layered, weight: 5, tasks: [80, 100], devices: [4, 8], classes: [2, 4],

@@ -4,7 +4,7 @@ updates: 400
 chunk: 100
 shards: 1
 policy: {tasks: 12}
-recipe: {trained: [resources], optimizer: soap, schedule: linear}
+recipe: {baseline: paired, trained: [resources], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3}
 env: {max_gaps: 2}
 workloads:

@@ -25,7 +25,7 @@ class Imitation(Trainer):
 
         labels = jax.tree.map(of_best, rollout.decisions)
         metrics = {"decisions": self._sum(rollout.decisions.real.sum(dtype=jnp.int32))}
-        return Samples(labels, labels.reward, labels.reward), metrics
+        return Samples(labels, *[labels.reward] * 3), metrics
 
     def _objective(
         self, terms: dict[str, Array], log_prob: Array, bonus: Array

@@ -25,6 +25,7 @@ from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
 
 TERMS = "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"
+SHARED_ERROR = 0.1  # how much a `paired` critic minds an error that a graph's episodes share
 
 
 class Rollout(NamedTuple):
@@ -45,11 +46,12 @@ class Rollout(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Decisions, with what was learnt about each afterwards."""
+    """Decisions, with what was learnt about each afterwards. `importance` weighs the value loss."""
 
     decisions: Decisions
     advantage: Array
     target: Array
+    importance: Array
 
 
 @dataclass(frozen=True)
@@ -245,15 +247,23 @@ class Trainer:
             "explained_variance": 1
             - self._variance(advantage, real) / (self._variance(target, real) + 1e-12),
         }
-        if self.recipe.baseline == "graph":
-            advantage -= losses.masked_mean(advantage, real, axis=1)[:, None]
+        importance = jnp.ones_like(target)
+        if self.recipe.baseline != "critic":
+            shared = losses.masked_mean(advantage, real, axis=1)[:, None]
+            advantage -= shared
             deviation = jnp.sqrt(losses.masked_mean(advantage**2, real, axis=(1, 2)))
             # The floor keeps a graph whose episodes all tie from amplifying the critic's noise.
-            floor = 0.3 * jnp.sqrt(self._mean(advantage**2, real))
-            advantage /= (deviation + floor + 1e-12)[:, None, None]
+            usual = jnp.sqrt(self._mean(advantage**2, real))
+            if self.recipe.baseline == "paired":
+                usual = self._mean(deviation, deviation >= 0)
+            divisor = (deviation + 0.3 * usual + 1e-12)[:, None, None]
+            advantage /= divisor
+        if self.recipe.baseline == "paired":
+            target -= (1 - SHARED_ERROR) * shared
+            importance *= (usual / divisor) ** 2
         centred = advantage - self._mean(advantage, real)
         advantage = centred / (jnp.sqrt(self._mean(centred**2, real)) + 1e-7)
-        return Samples(decisions, advantage, target), metrics
+        return Samples(decisions, advantage, target, importance), metrics
 
     def _learn(
         self, state: TrainState, graph: Any, samples: Samples, key: Array, hyper: Hyperparameters
@@ -343,7 +353,7 @@ class Trainer:
             target=batch.target,
             entropy=entropy,
             clip=hyper.clip,
-            value_weight=hyper.value_weight,
+            value_weight=hyper.value_weight * batch.importance,
             entropy_weight=hyper.entropy_weight * decay,
         )
         terms = self._objective(terms, log_prob, hyper.entropy_weight * decay * entropy)

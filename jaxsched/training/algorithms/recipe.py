@@ -26,7 +26,8 @@ class Recipe:
         epochs: passes over an update's decisions.
         minibatch: decisions in each gradient step.
         baseline: `critic` uses the advantages as they are. `graph` also takes off their mean over
-            the episodes of one problem, and divides by their deviation there.
+            the episodes of one problem, and divides by their deviation there. `paired` does that,
+            and also trains the critic on those differences, with each problem counting alike.
         optimizer: for the actor and for the critic, each with its own state. One of optax's by
             name, a function of `learning_rate`, or a whole optimiser with rates of its own.
         optimizer_options: more arguments of that function.
@@ -42,7 +43,7 @@ class Recipe:
     episodes: int = 8
     epochs: int = 1
     minibatch: int = 512
-    baseline: Literal["critic", "graph"] = "graph"
+    baseline: Literal["critic", "graph", "paired"] = "graph"
     optimizer: Code = "adam"
     schedule: Code = "inverse_time"
     optimizer_options: dict[str, Any] = field(default_factory=dict)
@@ -58,8 +59,10 @@ class Recipe:
         require_code("schedule", self.schedule or "", SCHEDULES)
         if self.optimizer_options and hasattr(self.optimizer, "update"):
             raise InputError("optimizer_options are for an optimiser's name or function")
-        if self.baseline == "graph" and self.episodes < 2:
-            raise InputError("the baseline 'graph' needs 2 or more episodes on each graph")
+        if self.baseline != "critic" and self.episodes < 2:
+            raise InputError(
+                f"the baseline {self.baseline!r} needs 2 or more episodes on each graph"
+            )
 
 
 @pytree

@@ -91,7 +91,8 @@ def to_settings(config: Any) -> Settings:
 
 def default_settings() -> Settings:
     """To lay others over. The network and the shortlist's sizes are left open."""
-    return merged(to_settings(Config()), {"policy": Config().policy.unstated})
+    settings, unstated = to_settings(Config()), Config().policy.unstated
+    return settings | {"policy": {k: v for k, v in settings["policy"].items() if k not in unstated}}
 
 
 def storable(settings: Any) -> Any:

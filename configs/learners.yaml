@@ -1,5 +1,5 @@
 # PPO against imitation, Adam against SOAP, and the encoder against none, on equally many episodes.
-updates: 100
+updates: 75
 validation_graphs: 512
 policy: {tasks: 8}
 workloads:  # as mixed50-v1
@@ -10,5 +10,5 @@ sweep:
     - {algorithm: imitation, recipe.minibatch: 128}
     - {recipe.optimizer: soap, recipe.baseline: paired, ppo.actor_rate: 6.0e-3}
     - {policy.layers: 0}
-    - {policy.network: graph, policy.devices: 4}
   seeds: 3
+  test_graphs: 512

@@ -1,5 +1,5 @@
 # Three sizes of the default network, for about the same time each. scripts/scaling_results.py plots it.
-chunk: 50
+chunk: 40
 validation_graphs: 512
 policy: {tasks: 8}
 recipe: {baseline: paired, optimizer: soap}
@@ -8,8 +8,8 @@ workloads:  # as mixed50-v1
   - {family: layered, tasks: 50, devices: 4, classes: 4}
 sweep:
   also:
-    - {policy.width: 8, updates: 1200}
-    - {policy.width: 24, updates: 850}
-    - {policy.width: 64, updates: 500}
+    - {policy.width: 8, updates: 640}
+    - {policy.width: 16, updates: 560}
+    - {policy.width: 48, updates: 360}
   seeds: 3
-  finalists: 3
+  test_graphs: 512

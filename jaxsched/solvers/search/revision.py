@@ -16,6 +16,7 @@ from jaxsched.solvers.decode import Decoder
 
 TEMPERATURES = 0.3, 1.0
 CPU_SAMPLES = 4
+PATIENCE = 8  # rounds without a gain, after which annealing does better
 ALLOWANCE = 0.01  # a pass is kept unless it is longer than the chain's best by this share
 
 _mirrored, _revising = (jax.jit(on_platform()(function)) for function in (mirrored, revising))
@@ -47,7 +48,7 @@ def revise(
     size = batch_size(params.times.size, 0) if on_accelerator() else CPU_SAMPLES
     temperatures = np.geomspace(*TEMPERATURES, size, dtype=np.float32)
     play = decoder.program(turn_round(sides[1], first.device, first.finish), temperatures)
-    deadline, good_enough = budget.elapsed + seconds, start.cost_bound / scale * (1 + 1e-6)
+    deadline = budget.elapsed + seconds
 
     def advance(current: Pass, nth: int) -> Pass:
         given = turn_round(sides[1 - current.side], current.device, current.finish)
@@ -55,15 +56,16 @@ def revise(
         return Pass(1 - current.side, *placed) if placed else current
 
     count = 1 if on_accelerator() else usable_cores()
-    best, chains, done, round_seconds = first, [first] * count, 0, 0.0
+    best, chains, done, gained, round_seconds = first, [first] * count, 0, 0, 0.0
     with ThreadPoolExecutor(count) as threads, budget.catching_interrupt():
-        while (began := budget.elapsed) + round_seconds < deadline and best.makespan > good_enough:
-            found = list(threads.map(advance, chains, range(done, done + count)))
-            best = min(best, *found, key=lambda one: one.makespan)
+        while (began := budget.elapsed) + round_seconds < deadline and done < gained + PATIENCE:
+            found = list(threads.map(advance, chains, range(done * count, (done + 1) * count)))
+            done, round_seconds = done + 1, budget.elapsed - began
+            if (least := min(found, key=lambda one: one.makespan)).makespan < best.makespan:
+                best, gained = least, done
+                budget.report(best.makespan * scale)
             limit = best.makespan * (1 + ALLOWANCE)
             chains = [one if one.makespan <= limit else best for one in found]
-            done, round_seconds = done + count, budget.elapsed - began
-            budget.report(best.makespan * scale)
     device, begin, end = (rows[: problem.num_tasks] for rows in best[1:])
     found = retime(problem, device, *((-end, -begin) if best.side else (begin, end)))
     return found if found.cost() < start.cost() else start

@@ -1,4 +1,4 @@
-# Three sizes of the default network, for about the same time each. scripts/scaling_results.py plots it.
+# Three sizes of the default network, which scripts/scaling_results.py plots.
 chunk: 40
 validation_graphs: 512
 policy: {tasks: 8}

@@ -112,7 +112,8 @@ class Architecture:
         """With the default network of the first releases, if nothing asks for today's."""
         if "network" not in self.unstated or self.layers is not None or self.branches:
             return self
-        return replace(self, **self.unstated | {"network": "graph"})
+        changes: dict[str, Any] = self.unstated | {"network": "graph"}
+        return replace(self, **changes)
 
     @property
     def is_extended(self) -> bool:

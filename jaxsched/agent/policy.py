@@ -46,7 +46,7 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
         actor: Any = GraphActor(*sizes)
         if shape.network == "gnn":
             sizes, layers = (*sizes, shape.devices, shape.branches), shape.encoder_layers
-            actor = GnnActor(*sizes, layers=layers) if layers else PairActor(*sizes)
+            actor = GnnActor(*(*sizes, layers)) if layers else PairActor(*sizes)
         indices = not shape.is_built_in or shape.critic is not None or shape.encoder_layers > 0
         shortlist = Shortlist(env, shape.tasks, shape.devices, indices, shape.is_extended)
         parts = [shortlist, actor, GraphCritic(dtype=shape.dtype)]

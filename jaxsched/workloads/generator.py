@@ -151,8 +151,8 @@ class Generator:
             for name in self._families
             if name in APPLICATIONS
         }
-        for name, own in applications.items():
-            kind = jnp.where(self._is(family, name), own.kind, kind)
+        for name, shape in applications.items():
+            kind = jnp.where(self._is(family, name), shape.kind, kind)
             has_kinds |= self._is(family, name)
         slowness = jnp.where(has_kinds, take(pair_uniforms[..., 2], kind) * (device > 0), slowness)
         if "transformer" in self._families:
@@ -176,10 +176,10 @@ class Generator:
         factors = 1 + drawn["heterogeneity"] * (2 * take(pair_uniforms[..., 0], kind) - 1)
         work = 1 + 18 * take(task_uniforms[:, :1], kind)
         sizes = 2 * data_uniforms
-        for name, own in applications.items():
-            sent = take(own.output, source)
+        for name, shape in applications.items():
+            sent = take(shape.output, source)
             sent /= jnp.where(real, sent, 0).sum() / jnp.maximum(real.sum(), 1) + 1e-9
-            work = jnp.where(self._is(family, name), own.work[:, None], work)
+            work = jnp.where(self._is(family, name), shape.work[:, None], work)
             sizes = jnp.where(self._is(family, name), sent, sizes)
         times = take((work * factors * drawn["slowdown"] ** slowness).T, device_class).T
         runs = (draw.task < draw.tasks)[:, None] & (device < draw.devices)

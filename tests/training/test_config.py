@@ -12,12 +12,12 @@ def read(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[2] / "configs").glob("*.yaml")), ids=lambda p: p.name
+    "path", sorted((Path(__file__).parents[2] / "configs").rglob("*.yaml")), ids=lambda p: p.name
 )
 def test_shipped_configs_survive_being_written(path, tmp_path):
-    sweep = load_sweep(path) if path.stem.startswith("sweep") else None
+    sweep = load_sweep(path) if "\nsweep:" in path.read_text() else None
     config = sweep.config if sweep else load_config(path)
-    assert sweep.axes if sweep else config != Config()
+    assert sweep.axes or sweep.also if sweep else config != Config()
     assert read(tmp_path, to_yaml(config)) == config
 
 

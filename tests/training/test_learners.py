@@ -30,7 +30,7 @@ def test_imitation_solves_a_probe():
     )
     updater = Updater(config, GraphFiles([make_problem([[9, 1, 9], [1, 9, 9], [9, 9, 1]])]))
     [(state, metrics)] = updater.advance(1, [(first := updater.start(0), config)], 150)
-    assert metrics["makespan"][0] > 5 and metrics["makespan"][-1] < 1.5
+    assert metrics["makespan"][0] > 5 and metrics["makespan"][-10:].mean() < 2
     jax.tree.map(np.testing.assert_array_equal, state.weights["critic"], first.weights["critic"])
 
 

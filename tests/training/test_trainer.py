@@ -93,7 +93,9 @@ def test_training_traces_with_x64_and_a_tpus_kind_of_key():
 def test_bfloat16_rounds_only_the_factors_of_products():
     config = load_config(CONFIGS / "gpu.yaml")
     source = Pool.of([make_problem([[1, 2]])])
-    trainer = Trainer(*build(replace(config.policy, network="mlp"), source.env()), config.recipe)
+    trainer = Trainer(
+        *build(replace(config.policy, network="mlp", layers=None), source.env()), config.recipe
+    )
     state, step = jax.eval_shape(trainer.init, jax.random.key(0), source), jax.jit(trainer.update)
     exported = jax.export.export(step, platforms=["tpu", "cuda"])(state, source, Hyperparameters())
     module = exported.mlir_module()

@@ -67,5 +67,5 @@ def revise(
             limit = best.makespan * (1 + ALLOWANCE)
             chains = [one if one.makespan <= limit else best for one in found]
     device, begin, end = (rows[: problem.num_tasks] for rows in best[1:])
-    found = retime(problem, device, *((-end, -begin) if best.side else (begin, end)))
-    return found if found.cost() < start.cost() else start
+    result = retime(problem, device, *((-end, -begin) if best.side else (begin, end)))
+    return result if result.cost() < start.cost() else start

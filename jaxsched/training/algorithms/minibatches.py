@@ -14,15 +14,15 @@ class Minibatches(NamedTuple):
 
     Attributes:
         groups: `[groups, SAME_GRAPH]` their flat indices; `None` without an encoder.
-        orders: `[epochs, dealt]` the real ones, shuffled, and then the rest.
-        count: how many are real.
+        orders: `[epochs, all]` the real ones, shuffled, and then the rest.
+        dealt: how many are real.
         size: how many a minibatch has.
         steps: the minibatches of an epoch, the same on every shard.
     """
 
     groups: Array | None
     orders: Array
-    count: Array
+    dealt: Array
     size: int
     steps: Array
 
@@ -56,10 +56,10 @@ class Minibatches(NamedTuple):
         """Flat indices of decisions, and which of them count."""
         # Dealing in turn makes all minibatches of an epoch equally large.
         places = done % self.steps + self.steps * jnp.arange(self.size)
-        dealt, real = self.orders[done // self.steps][places % self.count], places < self.count
+        chosen, real = self.orders[done // self.steps][places % self.dealt], places < self.dealt
         if self.groups is None:
-            return dealt, real
-        members = self.groups[dealt]
+            return chosen, real
+        members = self.groups[chosen]
         return jnp.where(members >= 0, members, members[:, :1]), real[:, None] & (members >= 0)
 
 

@@ -12,6 +12,7 @@ from jaxsched.solvers import decode
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.search import chains
 from jaxsched.solvers.search.improve import improve
+from jaxsched.solvers.search.revision import revise
 from jaxsched.solvers.search.scalar import counting_sort
 from tests.reference import heft_paper, make_problem, optimum, peft_paper, random_problem, scaled
 
@@ -123,8 +124,19 @@ def test_counting_sort_is_stable():
     assert result[:40].tolist() == sorted(items[:40].tolist(), key=lambda item: bucket[item])
 
 
+def test_revising_passes_shorten_a_schedule_from_either_end():
+    start, reported = jaxsched.schedule(MEDIUM, "min-min"), []
+    budget = Budget(1000, on_best=lambda _, cost: reported.append(cost))
+    decoder = decode.Decoder(MEDIUM, jaxsched.load_policy(solvers.SHIPPED_POLICY), budget)
+    found = revise(decoder, start, budget, 0, 1000)
+    assert decoder.can_revise and jaxsched.check(found) == []
+    assert found.makespan < jaxsched.schedule(MEDIUM, "heft").makespan < start.makespan
+    assert found.makespan <= reported[-1] * (1 + 1e-5)
+
+
 def test_a_large_graph_starts_from_samples_of_the_policy(monkeypatch):
     monkeypatch.setattr(solvers, "SAMPLED_TASKS", MEDIUM.num_tasks)
+    monkeypatch.setattr(decode.Decoder, "can_revise", False)
     sampled = search(MEDIUM)
     monkeypatch.setattr(decode.Decoder, "improve", Mock(return_value=sampled))
     monkeypatch.setattr(chains.Chains, "run", lambda *_: None)

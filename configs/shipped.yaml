@@ -1,14 +1,13 @@
 # The Plan policy that comes with the package, without its branches: every family of plain problems.
-updates: 2700
-chunk: 450
+updates: 8000
+chunk: 500
 validation_graphs: 1024
 shards: 1
 policy: {width: 48, tasks: 12}
-recipe: {baseline: paired, minibatch: 768, optimizer: soap, schedule: linear,
-         optimizer_options: {weight_decay: 0.05}}
-ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.97, entropy_weight: 0.02}
+recipe: {baseline: paired, minibatch: 1024, optimizer: soap, schedule: linear}
+ppo: {actor_rate: 4.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.012}
 workloads:
-  - {family: layered, weight: 7, tasks: [50, 84], devices: [3, 8], classes: [2, 4],
+  - {family: layered, weight: 4.5, tasks: [50, 84], devices: [3, 8], classes: [2, 4],
      heterogeneity: [0.5, 0.9], communication: [0.4, 2.5], depth: [0.3, 1.4]}
   - {family: [layered, erdos_renyi, fork_join, tree, series_parallel, stencil],
      weight: 1, tasks: [30, 84], devices: [2, 8], classes: [2, 4], heterogeneity: [0, 0.9],

@@ -1,6 +1,6 @@
 # The branch of the shipped Plan policy that revises a schedule, for the search.
 init: shipped
-updates: 600
+updates: 400
 chunk: 200
 validation_graphs: 128
 shards: 1

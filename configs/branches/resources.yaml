@@ -1,6 +1,6 @@
 # The branch of the shipped Plan policy for tasks that share devices.
 init: shipped
-updates: 400
+updates: 300
 chunk: 100
 shards: 1
 policy: {tasks: 12}

@@ -115,6 +115,20 @@ def test_soap_is_adam_in_the_eigenbasis_of_the_gradients():
     np.testing.assert_allclose(found, left @ (first / np.sqrt(second)) @ right.T, atol=1e-3)
 
 
+def test_an_accelerators_bases_near_the_eigenvectors_also_without_full_rank():
+    gradient = np.array([[3, 1, 0, 2], [1, -1, 1, 0]], np.float32)
+    state = soap.init(gradient)
+    with use_ops("dense"):
+        refreshed = jax.jit(soap.refreshed)
+        state = jax.jit(soap.update)(gradient, refreshed(state))[1]
+        for _ in range(12):
+            state = refreshed(state)
+    basis = np.asarray(state.moments[0].bases[1])
+    np.testing.assert_allclose(basis.T @ basis, np.eye(4), atol=1e-5)
+    values = np.linalg.eigvalsh(gradient.T @ gradient)[::-1]
+    np.testing.assert_allclose(basis.T @ gradient.T @ gradient @ basis, np.diag(values), atol=1e-3)
+
+
 def test_the_shipped_policy_holds_its_branches_and_survives_its_file(tmp_path):
     policy = jaxsched.load_policy(SHIPPED_POLICY)
     assert policy.architecture.branches == tuple(columns.BRANCHES)

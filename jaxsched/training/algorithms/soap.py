@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from jaxsched.env.ops import dense_or_indexed, take
 
 MOMENTUM, MEMORY, EPSILON = 0.9, 0.99, 1e-8
 LONGEST_SIDE = 1024  # of a matrix whose eigenvectors are worth their cost
@@ -63,12 +65,32 @@ def refreshed(state: State) -> State:
     """With new bases. It costs more than a step, and is due only every few dozen."""
 
     def of_leaf(old: Moments) -> Moments:
-        bases = tuple(jnp.linalg.eigh(product)[1] for product in old.products)
+        bases = tuple(map(_eigenvectors, old.products, old.bases))
         changes = [before.T @ after for before, after in zip(old.bases, bases, strict=True)]
         second = _turned(old.second, [change**2 for change in changes])
         return Moments(_turned(old.first, changes), second, old.products, bases)
 
     return state._replace(moments=list(map(of_leaf, state.moments)))
+
+
+def _eigenvectors(product: Array, before: Array) -> Array:
+    """An accelerator takes a step of orthogonal iteration instead, which needs no library."""
+
+    @jax.default_matmul_precision("highest")
+    def iterated() -> Array:
+        # The shift keeps the columns apart where the product has no full rank.
+        stretched = product @ before / (jnp.trace(product) + 1e-30) + 1e-4 * before
+
+        def orthogonalize(nth: Array, basis: Array) -> Array:
+            column = take(stretched.T, nth)
+            for _ in range(2):
+                column -= basis @ (column @ basis)
+            unit = column[:, None] / jnp.linalg.norm(column)
+            return jnp.where(jnp.arange(len(basis)) == nth, unit, basis)
+
+        return lax.fori_loop(0, len(before), orthogonalize, jnp.zeros_like(before))
+
+    return dense_or_indexed(iterated, lambda: jnp.linalg.eigh(product)[1])
 
 
 def _turned(matrix: Array, bases: Any) -> Array:

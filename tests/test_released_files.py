@@ -10,6 +10,8 @@ import pytest
 
 import jaxsched
 from jaxsched.cli import main
+from jaxsched.solvers import SHIPPED_POLICY
+from tests.reference import random_problem
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -34,6 +36,15 @@ def test_a_problem_its_schedules_a_trace_and_a_policy():
     assert len(trace.attempts) == 3 and jaxsched.check_trace(trace) == []
     best = min(row["validation_makespan"] for row in rows(RELEASED / "run/metrics.jsonl"))
     assert jaxsched.schedule(problem, "policy", RELEASED / "run").makespan == pytest.approx(best)
+
+
+@pytest.mark.parametrize(("mode", "folder"), [("plan", "."), ("dispatch", "online")])
+def test_the_first_shipped_policies_give_the_schedules_that_they_gave(mode, folder):
+    problem = random_problem(1, tasks=(40, 40), devices=(4, 4), shortest=1)
+    policy = SHIPPED_POLICY.parent / folder / "shipped_graph.safetensors"
+    found = jaxsched.schedule(problem, "policy", policy)
+    wanted = json.loads((RELEASED / "policy-schedules.json").read_text())[mode]
+    assert {"device": found.device.tolist(), "start": found.start.tolist()} == wanted
 
 
 def test_files_that_name_a_functions_tasks_without_their_scopes():

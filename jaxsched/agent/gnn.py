@@ -79,12 +79,24 @@ class Encoder(nn.Module):
         return layer(self.outputs, gain=0.01, use_bias=False)(hidden)
 
 
+def _normalised(rows: Array) -> Array:
+    """RMS normalisation, as a product: a CPU is slow at short sums."""
+    width = rows.shape[-1]
+    return rows * lax.rsqrt(jnp.square(rows) @ jnp.full((width, 1), 1 / width) + 0.1)
+
+
 class Scorer(nn.Module):
-    """Logits from one MLP for all pairs, which also sees their mean; and its last hidden layer."""
+    """Logits from one MLP for all pairs, which also sees their mean; and its last hidden layer.
+
+    If it is `modulated`, what the pairs share also scales each unit (FiLM; Perez et al., 2018), so
+    that it can weigh the features differently for each kind of problem. Its later layers are then
+    normalised, or a long run would drive their units to be always on or always off.
+    """
 
     width: int
     depth: int
     dtype: Any
+    modulated: bool = False
 
     @nn.compact
     def __call__(
@@ -98,7 +110,12 @@ class Scorer(nn.Module):
                 shared = jnp.concatenate([pooled(hidden, mask), context], axis=-1)
             else:
                 own += known
-            hidden = nn.relu(own + layer(gain=0.5, name=f"context{nth}")(shared)[..., None, :])
+            if self.modulated:
+                own *= 1 + layer(gain=0.01, name=f"scale{nth}")(shared)[..., None, :]
+            own += layer(gain=0.5, name=f"context{nth}")(shared)[..., None, :]
+            if self.modulated and nth:
+                own = _normalised(own)
+            hidden = nn.relu(own)
         return scores(hidden, mask, self.dtype), hidden
 
 
@@ -135,7 +152,8 @@ class PairActor(nn.Module):
         elif self.has_variable("params", "encoder"):
             raise InputError("these weights need the result of `encode` as a third argument")
         scorer = partial(Scorer, self.width, self.depth, self.dtype)
-        logits, hidden = scorer(name="scorer")(options.pairs, options.context, mask, known)
+        first = scorer(modulated=encoding is not None, name="scorer")
+        logits, hidden = first(options.pairs, options.context, mask, known)
 
         def corrected(name: str, more: Array) -> tuple[Array, Array]:
             pairs = jnp.concatenate([options.pairs, more, hidden], axis=-1)

@@ -9,6 +9,7 @@ import pytest
 import jaxsched
 from jaxsched import Architecture, Config, InputError, Recipe, Workload
 from jaxsched.solvers import SHIPPED_POLICY
+from jaxsched.training.algorithms.optimizers import Optimizer
 from jaxsched.training.run.config import init_path
 from jaxsched.training.run.config_file import to_config
 from jaxsched.training.run.folder import GraphFiles
@@ -72,6 +73,16 @@ def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         config = Config(**{"workloads": (Workload(tasks=3),)} | settings)
         print(Updater(config, GraphFiles()).state_shapes)
+
+
+def test_soaps_weight_decay_shrinks_weights_that_get_no_gradient():
+    optimizer = Optimizer(
+        Recipe(optimizer="soap", optimizer_options={"weight_decay": 0.5}), np.ones((2, 2), "f4")
+    )
+    moved, _ = jax.jit(optimizer.step)(optimizer.vector, np.zeros(4), optimizer.init(), 0.1, 1.0)
+    np.testing.assert_allclose(moved, 0.95)
+    with pytest.raises(InputError, match="the one option of 'soap' is weight_decay"):
+        Recipe(optimizer="soap", optimizer_options={"b1": 0.5})
 
 
 def test_a_run_that_trains_the_scorer_saves_no_branch_that_it_left_behind():

@@ -41,7 +41,8 @@ class Optimizer:
         gradient = clipping.update(gradient, optax.EmptyState())[0]
         if self._recipe.optimizer == "soap":
             directions, state = soap.update(self.unravel(gradient), state)
-            return vector - rate * ravel_pytree(directions)[0], state
+            shrinking = self._recipe.optimizer_options.get("weight_decay", 0) * vector
+            return vector - rate * (ravel_pytree(directions)[0] + shrinking), state
         if self._flat:
             direction, state = self._flat().update(gradient, state)
             return vector - rate * direction, state

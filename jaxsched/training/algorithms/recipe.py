@@ -53,8 +53,11 @@ class Recipe:
     def __post_init__(self) -> None:
         check_types(self)
         require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1, revisions=0)
-        if self.optimizer == "soap" and self.optimizer_options:
-            raise InputError("the optimiser 'soap' takes no optimizer_options")
+        if self.optimizer == "soap":
+            decay = self.optimizer_options.get("weight_decay", 0)
+            is_number = type(decay) in (int, float) and 0 <= decay < inf
+            if not is_number or set(self.optimizer_options) - {"weight_decay"}:
+                raise InputError("the one option of 'soap' is weight_decay, a number from 0 up")
         require_code("optimizer", self.optimizer or "", OPTIMIZERS)
         require_code("schedule", self.schedule or "", SCHEDULES)
         if self.optimizer_options and hasattr(self.optimizer, "update"):

@@ -1,7 +1,7 @@
 # PPO against imitation, Adam against SOAP, and the encoder against none, on equally many episodes.
 updates: 75
 validation_graphs: 512
-policy: {tasks: 8}
+policy: {tasks: 8, devices: 2}
 workloads:  # as mixed50-v1
   - {family: layered, tasks: 50, devices: 4, classes: 4}
 sweep:

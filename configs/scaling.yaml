@@ -1,7 +1,7 @@
 # Three sizes of the default network, which scripts/scaling_results.py plots.
 chunk: 40
 validation_graphs: 512
-policy: {tasks: 8}
+policy: {tasks: 8, devices: 2}
 recipe: {baseline: paired, optimizer: soap}
 ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, half_life: 60}
 workloads:  # as mixed50-v1

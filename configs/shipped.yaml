@@ -3,7 +3,7 @@ updates: 3000
 chunk: 250
 validation_graphs: 1024
 shards: 1
-policy: {width: 48, tasks: 12}
+policy: {width: 48, tasks: 12, devices: 2}
 recipe: {baseline: paired, minibatch: 1024, schedule: linear, optimizer: soap,
          optimizer_options: {weight_decay: 0.02}}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.012}

@@ -4,7 +4,7 @@ updates: 400
 chunk: 200
 validation_graphs: 128
 shards: 1
-policy: {tasks: 12}
+policy: {tasks: 12, devices: 2}
 recipe: {baseline: paired, graphs: 4, revisions: 4, trained: [last_pass], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.95, entropy_weight: 0.005}
 workloads:

@@ -3,7 +3,7 @@ init: shipped
 updates: 300
 chunk: 100
 shards: 1
-policy: {tasks: 12}
+policy: {tasks: 12, devices: 2}
 recipe: {baseline: paired, trained: [resources], optimizer: soap, schedule: linear}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3}
 env: {max_gaps: 2}

@@ -25,8 +25,8 @@ class Architecture:
             `module:Name`, its class, or an instance.
         width: of each hidden layer of a built-in network.
         depth: the number of those.
-        tasks: how many ready tasks the shortlist has; by default 16 for `gnn`, and otherwise 8.
-        devices: how many devices it has for each; by default 2 for `gnn`, and otherwise 4.
+        tasks: how many ready tasks the shortlist has; by default 12 for `gnn`, and otherwise 8.
+        devices: how many devices it has for each; by default 3 for `gnn`, and otherwise 4.
         dtype: of the factors in the built-in networks' matrix products. Sums are always float32.
         actions: what your own network chooses from: the `shortlist`, or `all` that the mode has.
         options: the arguments of its class.
@@ -59,7 +59,7 @@ class Architecture:
             object.__setattr__(self, "network", "gnn")
         object.__setattr__(self, "_unstated", unstated)
         is_gnn = isinstance(self.network, str) and self.network == "gnn"
-        for name, size in zip(("tasks", "devices"), (16, 2) if is_gnn else (8, 4), strict=True):
+        for name, size in zip(("tasks", "devices"), (12, 3) if is_gnn else (8, 4), strict=True):
             if name in unstated:
                 object.__setattr__(self, name, size)
         check_types(self)

@@ -143,8 +143,8 @@ def test_the_shortlist_and_the_encoder_follow_the_network():
     def sizes(shape):
         return shape.tasks, shape.devices, shape.encoder_layers, shape.is_extended
 
-    assert sizes(jaxsched.Config().policy) == (16, 2, 2, True)
-    assert sizes(Architecture("dispatch", "gnn", tasks=5)) == (5, 2, 0, True)
+    assert sizes(jaxsched.Config().policy) == (12, 3, 2, True)
+    assert sizes(Architecture("dispatch", "gnn", tasks=5)) == (5, 3, 0, True)
     assert sizes(Architecture()) == (8, 4, 0, False)
     assert sizes(Architecture(network="mine:Net", features="extended")) == (8, 4, 0, True)
     with pytest.raises(InputError, match="layers and branches are for the network 'gnn'"):

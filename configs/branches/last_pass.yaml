@@ -1,7 +1,7 @@
 # The branch of the shipped Plan policy that revises a schedule, for the search.
 init: shipped
-updates: 400
-chunk: 200
+updates: 300
+chunk: 150
 validation_graphs: 128
 shards: 1
 policy: {tasks: 12, devices: 2}

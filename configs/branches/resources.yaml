@@ -1,7 +1,7 @@
 # The branch of the shipped Plan policy for tasks that share devices.
 init: shipped
-updates: 300
-chunk: 100
+updates: 240
+chunk: 80
 shards: 1
 policy: {tasks: 12, devices: 2}
 recipe: {baseline: paired, trained: [resources], optimizer: soap, schedule: linear}

@@ -45,7 +45,7 @@ SHIPPED_POLICY = Path(__file__).parent / "shipped.safetensors"
 RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
 OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
 # From these sizes on, a second of the policy's passes gains more than a second of annealing.
-REVISED_TASKS, SAMPLED_TASKS = 100, 1000
+REVISED_TASKS, SAMPLED_TASKS = 250, 1000
 POLICY_SHARE, LEAST_PASSES = 0.6, 8
 
 
@@ -166,7 +166,9 @@ def _search(
 def _by_policy(decoder: Any, best: Schedule, budget: Budget, seed: int) -> Schedule:
     """The share of a search in which the policy gains more than annealing would."""
     tasks, seconds = best.problem.num_tasks, POLICY_SHARE * budget.seconds_left
-    if decoder.can_revise and tasks >= REVISED_TASKS:
+    # In a shop, where most tasks have no choice of device, annealing gains more than revising.
+    has_choices = (best.problem.times < inf).mean() > 0.5
+    if decoder.can_revise and has_choices and tasks >= REVISED_TASKS:
         from jaxsched.solvers.search.revision import revise
 
         return revise(decoder, best, budget, seed, seconds)

@@ -14,9 +14,8 @@ from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
 from jaxsched.solvers.decode import Decoder
 
-TEMPERATURES = 0.3, 1.0
-CPU_SAMPLES = 4
-PATIENCE = 8  # rounds without a gain, after which annealing does better
+TEMPERATURES = 0.3, 1.0  # a CPU makes one pass at a time, at the first
+PATIENCE = 16  # rounds without a gain, after which annealing does better
 ALLOWANCE = 0.01  # a pass is kept unless it is longer than the chain's best by this share
 
 _mirrored, _revising = (jax.jit(on_platform()(function)) for function in (mirrored, revising))
@@ -45,7 +44,7 @@ def revise(
     times = (np.pad(t / scale, padding).astype(np.float32) for t in (start.start, start.finish))
     first = Pass(0, np.pad(start.device, padding).astype(np.int32), *times)
     turn_round = budget.compiled(_revising, sides[1], first.device, first.finish)
-    size = batch_size(params.times.size, 0) if on_accelerator() else CPU_SAMPLES
+    size = batch_size(params.times.size, 0) if on_accelerator() else 1
     temperatures = np.geomspace(*TEMPERATURES, size, dtype=np.float32)
     play = decoder.program(turn_round(sides[1], first.device, first.finish), temperatures)
     deadline = budget.elapsed + seconds

@@ -1,5 +1,6 @@
-# PPO's numbers for the default recipe: 11 random settings against the defaults, with halving.
+# PPO's numbers for the quick network `graph`: 11 random settings against the defaults, with halving.
 updates: 200
+policy: {network: graph}
 sweep:
   axes:
     ppo.actor_rate: {log_uniform: [1.0e-3, 1.5e-2]}

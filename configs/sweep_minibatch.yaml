@@ -1,4 +1,5 @@
-# Two minibatch sizes for the default recipe, at its full length.
+# Two minibatch sizes for the quick network `graph`, at the default length.
+policy: {network: graph}
 sweep:
   axes: {recipe.minibatch: [256, 512]}
   seeds: 4

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from results_page.measure import CONTESTED, HEURISTICS, OURS, RIVALS, WITHOUT_POLICY
 
@@ -45,6 +46,7 @@ def save(races: dict[str, list[dict[str, Any]]], budget: float, path: Path) -> N
             label="lower bound",
         )
         axes.set(xscale="log", ylim=(None, 1.04))
+        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_title(name, loc="left")
         axes.grid(alpha=0.25)
     figure.supxlabel("seconds, compiling apart")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import GraphCritic
 from jaxsched.problem import InputError
 from jaxsched.training.algorithms.minibatches import SAME_GRAPH
@@ -192,7 +193,8 @@ def _is_exhaustion(error: Exception) -> bool:
 
 def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
     """The settings above their defaults: how many times, the name and the value."""
-    default = Config()
+    usual_network = "gnn" if config.policy.network == "gnn" else "graph"  # for its shortlist
+    default = Config(policy=Architecture(network=usual_network))
     values = {name: tuple(map(attrgetter(name), (config, default))) for name in _SETTINGS[part]}
     values["fixed_graphs"] = config.fixed_graphs, default.validation_graphs
     for name in ("tasks", "devices", "sequence", "layers", "heads"):

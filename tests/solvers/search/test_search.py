@@ -125,12 +125,12 @@ def test_counting_sort_is_stable():
 
 
 def test_revising_passes_shorten_a_schedule_from_either_end():
-    start, reported = jaxsched.schedule(MEDIUM, "min-min"), []
+    start, reported = jaxsched.schedule(MEDIUM, "heft"), []
     budget = Budget(1000, on_best=lambda _, cost: reported.append(cost))
     decoder = decode.Decoder(MEDIUM, jaxsched.load_policy(solvers.SHIPPED_POLICY), budget)
     found = revise(decoder, start, budget, 0, 1000)
     assert decoder.can_revise and jaxsched.check(found) == []
-    assert found.makespan < jaxsched.schedule(MEDIUM, "heft").makespan < start.makespan
+    assert found.makespan < 0.95 * start.makespan
     assert found.makespan <= reported[-1] * (1 + 1e-5)
 
 

@@ -80,9 +80,14 @@ class Encoder(nn.Module):
 
 
 def _normalised(rows: Array) -> Array:
-    """RMS normalisation, as a product: a CPU is slow at short sums."""
+    """RMS normalisation. A CPU is slow at short sums, and a GPU's compiler fails on the product."""
     width = rows.shape[-1]
-    return rows * lax.rsqrt(jnp.square(rows) @ jnp.full((width, 1), 1 / width) + 0.1)
+    mean = dense_or_indexed(
+        lambda squares: squares.mean(axis=-1, keepdims=True),
+        lambda squares: squares @ jnp.full((width, 1), 1 / width),
+        jnp.square(rows),
+    )
+    return rows * lax.rsqrt(mean + 0.1)
 
 
 class Scorer(nn.Module):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.agent.features.options import Options
+from jaxsched.env.ops.choice import GPUS, dense_or_indexed
 from jaxsched.env.step import Observation
 
 
@@ -24,7 +25,19 @@ def dense(width: int, dtype: Any, gain: float = 2.0, dot: Any = None, **options:
 def _product(inputs: Array, kernel: Array, *_: Any, dtype: Any, dot: Any, **__: Any) -> Array:
     # One flat matrix: XLA's CPU backend is much slower on the gradients of batched products.
     rows = inputs.reshape(-1, inputs.shape[-1])
-    return dot(rows, kernel, dtype).reshape(*inputs.shape[:-1], -1)
+
+    def as_sums(rows: Array, kernel: Array) -> Array:
+        left, right = (one.astype(dtype).astype(jnp.float32) for one in (rows, kernel.T))
+        return (left * right).sum(axis=1, keepdims=True)
+
+    def as_product(rows: Array, kernel: Array) -> Array:
+        return dot(rows, kernel, dtype)
+
+    if kernel.shape[1] == 1:  # the H100 compiler of JAX 0.10 can fail on such a product
+        outputs = dense_or_indexed(as_sums, as_product, rows, kernel, on=GPUS)
+    else:
+        outputs = as_product(rows, kernel)
+    return outputs.reshape(*inputs.shape[:-1], -1)
 
 
 def plain_dot(left: Array, right: Array, dtype: Any) -> Array:

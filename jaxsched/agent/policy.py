@@ -45,8 +45,10 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
         sizes: Any = shape.width, shape.depth, shape.dtype
         actor: Any = GraphActor(*sizes)
         if shape.network == "gnn":
-            sizes, layers = (*sizes, shape.devices, shape.branches), shape.encoder_layers
-            actor = GnnActor(*(*sizes, layers)) if layers else PairActor(*sizes)
+            options: Any = {"devices": shape.devices, "branches": shape.branches}
+            if shape.encoder_layers:
+                options["layers"] = shape.encoder_layers
+            actor = (GnnActor if shape.encoder_layers else PairActor)(*sizes, **options)
         indices = not shape.is_built_in or shape.critic is not None or shape.encoder_layers > 0
         shortlist = Shortlist(env, shape.tasks, shape.devices, indices, shape.is_extended)
         parts = [shortlist, actor, GraphCritic(dtype=shape.dtype)]

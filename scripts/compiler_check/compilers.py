@@ -79,6 +79,7 @@ def compile_case(target: Target, case: str, most_host_reads: int | None) -> Coun
         lines = done.stderr.splitlines()
         # A crash names its cause before a long stack trace.
         cause = [line for line in lines if "Check failed" in line] or lines[-10:]
+        cause = [line for line in lines if "Error: " in line and line not in cause][-1:] + cause
         raise CompilerError("\n".join([f"the compiler ended with {done.returncode}", *cause]))
     counts = Counts(**json.loads(done.stdout.splitlines()[-1]))
     limited = target.platform == "gpu" and most_host_reads is not None

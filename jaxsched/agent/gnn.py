@@ -80,7 +80,7 @@ class Encoder(nn.Module):
 
 
 def _normalised(rows: Array) -> Array:
-    """RMS normalisation. A CPU is slow at short sums, and a GPU's compiler fails on the product."""
+    """RMS normalisation. On a CPU it is a product, which is quicker than short sums."""
     width = rows.shape[-1]
     mean = dense_or_indexed(
         lambda squares: squares.mean(axis=-1, keepdims=True),

@@ -47,8 +47,10 @@ def outlook_of(params: Params, graph: GraphFeatures, is_blind: bool = False) -> 
         return (1 - MOVE_CHANCE) * jnp.minimum(own + after, moved) + MOVE_CHANCE * moved
 
     def shared(delay: Array, own: Array, after: Array) -> Array:
-        stay = (own + after)[:-1]
-        return jnp.append(jnp.minimum(stay - stay.min(), delay) / own[-1], 0)
+        # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
+        is_device = jnp.arange(len(own)) < len(own) - 1
+        stay = jnp.where(is_device, own + after, jnp.inf)
+        return jnp.where(is_device, jnp.minimum(stay - stay.min(), delay) / own[-1], 0)
 
     with_parents = jnp.column_stack([own, jnp.maximum(params.num_parents, 1)])
     times = analysis.mean_times(params)

@@ -79,15 +79,29 @@ class Encoder(nn.Module):
         return layer(self.outputs, gain=0.01, use_bias=False)(hidden)
 
 
-def _normalised(rows: Array) -> Array:
-    """RMS normalisation. On a CPU it is a product, which is quicker than short sums."""
+def _row_means(rows: Array) -> Array:
+    """On a CPU they are a product, which is quicker than short sums."""
     width = rows.shape[-1]
-    mean = dense_or_indexed(
-        lambda squares: squares.mean(axis=-1, keepdims=True),
-        lambda squares: squares @ jnp.full((width, 1), 1 / width),
-        jnp.square(rows),
+    return dense_or_indexed(
+        lambda rows: rows.mean(axis=-1, keepdims=True),
+        lambda rows: rows @ jnp.full((width, 1), 1 / width),
+        rows,
     )
-    return rows * lax.rsqrt(mean + 0.1)
+
+
+def _normalised_forward(rows: Array) -> tuple[Array, tuple[Array, Array]]:
+    factor = lax.rsqrt(_row_means(jnp.square(rows)) + 0.1)
+    return (result := rows * factor), (result, factor)
+
+
+def _normalised_backward(kept: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+    """JAX's own rule has those short sums."""
+    result, factor = kept
+    return (factor * (gradient - result * _row_means(gradient * result)),)
+
+
+_normalised = jax.custom_vjp(lambda rows: _normalised_forward(rows)[0])  # RMS normalisation
+_normalised.defvjp(_normalised_forward, _normalised_backward)
 
 
 class Scorer(nn.Module):

@@ -13,12 +13,12 @@ from jaxsched.agent.features import columns
 from jaxsched.agent.features.graph import graph_features
 from jaxsched.agent.features.last_pass import revising
 from jaxsched.agent.features.outlook import outlook_of
-from jaxsched.agent.gnn import Encoder, dense
+from jaxsched.agent.gnn import Encoder, _normalised, dense
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import use_ops
 from jaxsched.solvers import SHIPPED_POLICY
 from jaxsched.training.algorithms import soap
-from jaxsched.training.algorithms.minibatches import Minibatches
+from jaxsched.training.algorithms.minibatches import CACHED_NUMBERS, Minibatches, in_parts
 from tests.reference import make_problem
 
 # Each task's best time is 1, so that the simulator's unit is the problem's.
@@ -81,6 +81,28 @@ def test_a_layers_own_gradient_rule_agrees_with_jaxs():
         for f in (layer.apply, plain)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), own, usual)
+
+
+def test_the_norms_own_gradient_rule_agrees_with_jaxs():
+    def plain(rows):
+        return rows / jnp.sqrt((rows**2).mean(axis=-1, keepdims=True) + 0.1)
+
+    rows = jax.random.normal(jax.random.key(0), (2, 3, 4))
+    own, usual = (
+        jax.jit(jax.value_and_grad(lambda rows, f=f: jnp.sin(f(rows)).sum()))(rows)
+        for f in (_normalised, plain)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), own, usual)
+
+
+@pytest.mark.parametrize("shape", [(11,), (5, 2)])
+def test_a_minibatch_in_parts_counts_each_decision_once(shape):
+    def total(_, index, real):
+        return jnp.zeros(11).at[index].add(real), jnp.int32(1)
+
+    index = jnp.arange(np.prod(shape)).reshape(shape)
+    counts, parts = in_parts(total, jax.random.key(0), index, index != 3, CACHED_NUMBERS // 4)
+    assert parts == 3 and counts.tolist() == [i != 3 and i < index.size for i in range(11)]
 
 
 @pytest.mark.parametrize("by_graph", [False, True])

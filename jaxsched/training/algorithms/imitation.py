@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.training.algorithms.ppo import Rollout, Samples, Trainer
+from jaxsched.training.algorithms.ppo import Samples, Trainer
 from jaxsched.training.algorithms.protocol import Metrics, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters
+from jaxsched.training.algorithms.rollouts import Rollout
 
 
 class Imitation(Trainer):

@@ -1,12 +1,16 @@
 """Deal an update's real decisions into minibatches, so that padding costs no gradient."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxsched.env.ops import dense_or_indexed
+
 SAME_GRAPH = 64  # decisions that share one run of an encoder
+CACHED_NUMBERS = 2**17  # of observations; what a network makes of these fits a CPU's cache
 
 
 class Minibatches(NamedTuple):
@@ -61,6 +65,33 @@ class Minibatches(NamedTuple):
             return chosen, real
         members = self.groups[chosen]
         return jnp.where(members >= 0, members, members[:, :1]), real[:, None] & (members >= 0)
+
+
+def in_parts(
+    total: Callable[[Array, Array, Array], Any], key: Array, index: Array, real: Array, numbers: int
+) -> Any:
+    """`total(key, index, real)`, a sum over a minibatch. A CPU adds it up from parts.
+
+    A decision's observation has `numbers` numbers. A whole minibatch would keep a CPU waiting for
+    its memory.
+    """
+    parts = -(-len(index) // max(CACHED_NUMBERS // (numbers * index[0].size), 1))
+    total = jax.jit(total)  # traced once, for its shapes and for the loop
+
+    def by_parts() -> Any:
+        padding = [(0, -len(index) % parts)] + [(0, 0)] * (index.ndim - 1)
+        padded = jnp.pad(index, padding, mode="edge"), jnp.pad(real, padding)
+        cut = jax.random.split(key, parts), *(a.reshape(parts, -1, *a.shape[1:]) for a in padded)
+        shapes = jax.eval_shape(total, *(a[0] for a in cut))
+
+        def add(sums: Any, part: Any) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, total(*part)), None
+
+        return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), cut)[0]
+
+    if parts == 1:
+        return total(key, index, real)
+    return dense_or_indexed(lambda: total(key, index, real), by_parts)
 
 
 def _shuffled(real: Array, key: Array, shape: tuple[int, ...]) -> Array:

@@ -8,41 +8,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.agent import episode, losses, revision
+from jaxsched.agent import losses
 from jaxsched.agent.adapter import Network, as_network
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions
 from jaxsched.agent.features.last_pass import revising
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import loop
-from jaxsched.env.wrappers.base import core_state
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
 from jaxsched.training.algorithms import optimizers
-from jaxsched.training.algorithms.minibatches import Minibatches
+from jaxsched.training.algorithms.minibatches import Minibatches, in_parts
 from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
+from jaxsched.training.algorithms.rollouts import Player, Rollout
 
 TERMS = "loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"
 SHARED_ERROR = 0.1  # how much a `paired` critic minds an error that a graph's episodes share
-
-
-class Rollout(NamedTuple):
-    """An update's episodes. Arrays begin with `[graphs, episodes]`, and decisions go on `[steps]`.
-
-    Attributes:
-        graph: `[graphs]` for a network with an encoder; otherwise `None`.
-        last: each episode's last `Step`.
-        total: the sum of its rewards.
-        ratio: its objective over the lower bound.
-    """
-
-    graph: Any
-    decisions: Decisions
-    last: Any
-    total: Array
-    ratio: Array
 
 
 class Samples(NamedTuple):
@@ -89,7 +72,7 @@ class Trainer:
             params = source(key)
             if self.recipe.revisions:
                 params = revising(params, params.order, params.rank)
-            return self._graph(params), self.env.reset(key, params)[1]
+            return self._player.graph(params), self.env.reset(key, params)[1]
 
         shapes = jax.eval_shape(first_sight)
         graph, step = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), shapes)
@@ -105,7 +88,7 @@ class Trainer:
                 )
                 raise InputError(f"the {name} must give {wanted}, but gives the shape {shape}")
             if name == "actor":
-                summary = jax.eval_shape(self._summary, variables, graph, *seen)
+                summary = jax.eval_shape(self._player.summary, variables, graph, *seen)
                 seen = *seen, jax.tree.map(lambda leaf: jnp.ones(leaf.shape, leaf.dtype), summary)
             weights[name] = variables.pop("params", {})
             statistics |= {name: variables} if variables else {}
@@ -139,10 +122,7 @@ class Trainer:
             shard = lax.axis_index(self.axis_name)
             graph_keys = graph_keys.reshape(lax.axis_size(self.axis_name), -1)[shard]
             key = jax.random.fold_in(key, shard)
-        rollout = jax.vmap(partial(self._play, state.variables(), source))(graph_keys)
-        if self.recipe.revisions:  # each round counts as a graph of its own
-            rollout = jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), rollout)
-        return rollout, key
+        return self._player.play(state.variables(), source, graph_keys), key
 
     def train(
         self, key: Array, source: Source, hyper: Hyperparameters
@@ -153,23 +133,13 @@ class Trainer:
             lambda state, _: self.update(state, source, hyper), first, length=self.updates
         )
 
-    def _graph(self, params: Any) -> Any:
-        encoders = [network for network in self.networks.values() if network.has_encoder]
-        return encoders[0].graph(params) if encoders else None
+    @cached_property
+    def _player(self) -> Player:
+        return Player(self.env, self.networks["actor"], self.networks["critic"], self.recipe)
 
     def _outputs(self, name: str, variables: Any, graph: Any, *seen: Any) -> Array:
         network = self.networks[name]
         return network.step(variables, network.encode(variables, graph), *seen)
-
-    @property
-    def _shares_summary(self) -> bool:
-        return self.networks["actor"].gives_summary and self.networks["critic"].takes_summary
-
-    def _summary(self, variables: Any, graph: Any, *seen: Any) -> Any:
-        if not self._shares_summary:
-            return None
-        actor = self.networks["actor"]
-        return actor.with_summary(variables, actor.encode(variables, graph), *seen)[1]
 
     def _optimizers(self, weights: dict[str, Any]) -> dict[str, optimizers.Optimizer]:
         """Each for the part of its network's weights that is trained."""
@@ -190,42 +160,6 @@ class Trainer:
     def _variance(self, values: Array, real: Array) -> Array:
         return self._mean((values - self._mean(values, real)) ** 2, real)
 
-    def _play(self, variables: Any, source: Source, key: Array) -> Rollout:
-        keys = jax.random.split(key, 1 + self.recipe.episodes)
-        params = source(keys[0])
-        if not self.recipe.revisions:
-            return self._episodes(variables, params, keys)[1]
-
-        def one_round(params: Any, key: Array) -> tuple[Any, Rollout]:
-            ends, rollout = self._episodes(variables, params, jax.random.split(key, len(keys)))
-            best = rollout.total.argmax()
-            return (ends.device[best], ends.finish[best]), rollout
-
-        actor = self.networks["actor"].actor(variables, params)
-        first = core_state(episode.play(self.env, actor, key, params, greedy=True))
-        rounds = jax.random.split(keys[1], self.recipe.revisions)
-        return revision.revise(one_round, params, (first.device, first.finish), rounds)
-
-    def _episodes(self, variables: Any, params: Any, keys: Array) -> tuple[Any, Rollout]:
-        """Their last states too. The first key is the graph's own."""
-        graph, network = self._graph(params), self.networks["actor"]
-        step = network.with_summary if self._shares_summary else network.step
-        actor, summary = partial(step, variables, network.encode(variables, graph)), None
-        if self._shares_summary:
-            shown = jax.eval_shape(self.env.reset, keys[0], params)[1]
-            summary = jax.eval_shape(actor, shown.observation, shown.action_mask)[1]
-
-        def play(key: Array) -> episode.Episode:
-            # A graph's episodes share their noise, so that only their actions tell them apart.
-            shared = jax.random.fold_in(keys[0], 2**20)
-            first = episode.begin(self.env, key, params, False, True, shared, summary)
-            return episode.proceed(self.env, actor, first, params)
-
-        ends, env = jax.vmap(play)(keys[1:]), self.env.unwrapped
-        states, bound = core_state(ends.state), env.lower_bound(params)
-        ratios = jax.vmap(env.cost, (0, None))(states, params) / jnp.where(bound == 0, 1, bound)
-        return states, Rollout(graph, ends.decisions, ends.step, ends.total, ratios)
-
     def _assess(
         self, state: TrainState, rollout: Rollout, hyper: Hyperparameters
     ) -> tuple[Samples, Metrics]:
@@ -235,7 +169,7 @@ class Trainer:
         values = critic(rollout.graph, decisions.observation, decisions.mask, decisions.summary)
         # An episode that was cut short has not earned its penalty yet, so the critic stands in.
         at_end = rollout.graph, last.observation, last.action_mask
-        summary = jax.vmap(partial(self._summary, state.variables()))(*at_end)
+        summary = jax.vmap(partial(self._player.summary, state.variables()))(*at_end)
         beyond = jnp.where(last.truncated, critic(*at_end, summary), 0)
         estimate = jnp.vectorize(
             losses.generalized_advantages, signature="(t),(t),(t),(),(),()->(t)"
@@ -273,6 +207,7 @@ class Trainer:
         real, room = samples.decisions.real, samples.target[0].size
         batches = Minibatches.of(real, key, epochs, self.recipe.minibatch, grouped, self.axis_name)
         samples, steps = jax.tree.map(lambda a: lax.collapse(a, 0, 3), samples), batches.steps
+        seen = sum(leaf[0].size for leaf in jax.tree.leaves(samples.decisions.observation))
         decay = optimizers.decay(self.recipe, state.update, self.updates, hyper.half_life)
         own = self._optimizers(state.weights)
         rates = {"actor": hyper.actor_rate * decay, "critic": hyper.critic_rate * decay}
@@ -283,23 +218,28 @@ class Trainer:
 
         def gradient_step(done: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
             flat, totals = carry
-            index, counts = batches.nth(done)
-            batch, own_key = (
-                jax.tree.map(lambda a: a[index], samples),
-                jax.random.fold_in(key, done),
+
+            def differentiate(key: Array, index: Array, counts: Array) -> Any:
+                batch = jax.tree.map(lambda a: a[index], samples)
+
+                def loss(vectors: Any) -> Any:
+                    now = with_weights(flat.replace(weights=vectors))
+                    of = partial(self._loss, now, hyper, decay)
+                    if not grouped:
+                        sums, statistics = of(jax.random.split(key, ()), None, batch, counts)
+                        return sums[0], (sums, statistics)
+                    graphs = jax.tree.map(lambda a: a[index[:, 0] // room], graph)
+                    keys = jax.random.split(key, len(index))
+                    sums, statistics = jax.vmap(of)(keys, graphs, batch, counts)
+                    return sums[:, 0].sum(), (sums.sum(axis=0), statistics)
+
+                return jax.grad(loss, has_aux=True)(flat.weights)
+
+            batch = jax.random.fold_in(key, done), *batches.nth(done)
+            # Statistics, such as a batch norm's, are of a whole minibatch.
+            gradients, (sums, statistics) = (
+                differentiate(*batch) if state.statistics else in_parts(differentiate, *batch, seen)
             )
-
-            def loss(vectors: Any) -> Any:
-                of = partial(self._loss, with_weights(flat.replace(weights=vectors)), hyper, decay)
-                if not grouped:
-                    sums, statistics = of(jax.random.split(own_key, ()), None, batch, counts)
-                    return sums[0], (sums, statistics)
-                graphs = jax.tree.map(lambda a: a[index[:, 0] // room], graph)
-                keys = jax.random.split(own_key, len(index))
-                sums, statistics = jax.vmap(of)(keys, graphs, batch, counts)
-                return sums[:, 0].sum(), (sums.sum(axis=0), statistics)
-
-            gradients, (sums, statistics) = jax.grad(loss, has_aux=True)(flat.weights)
             gradients, sums = self._sum((gradients, sums))
             statistics = jax.tree.map(partial(self._average, grouped=grouped), statistics)
             vectors, states = {}, {}

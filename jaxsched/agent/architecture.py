@@ -35,6 +35,8 @@ class Architecture:
             where jobs may be still to come, no encoder.
         features: of your own network's shortlist: `basic`, or `extended` as `gnn` has them.
         branches: those that `gnn` holds. Training adds the one that it needs.
+        direction: with `auto`, Plan goes from the end of a graph to its start if its joins
+            cost more than its forks.
     """
 
     mode: Literal["plan", "dispatch", "affinity"] = "plan"
@@ -51,6 +53,7 @@ class Architecture:
     layers: int | None = None
     features: Literal["basic", "extended"] | None = None
     branches: tuple[Branch, ...] = ()
+    direction: Literal["forwards", "auto"] = "forwards"
 
     def __post_init__(self) -> None:
         unstated = {name: None for name in ("tasks", "devices") if getattr(self, name) is None}
@@ -67,6 +70,8 @@ class Architecture:
             require_at_least(self, layers=0)
         if not is_gnn and (self.layers is not None or self.branches):
             raise InputError("layers and branches are for the network 'gnn'")
+        if self.direction == "auto" and self.mode != "plan":
+            raise InputError("the direction 'auto' is for the mode 'plan'")
         if self.features and (self.is_built_in or not self.has_shortlist):
             raise InputError("features are for your own network, on the shortlist")
         require_at_least(self, width=1, depth=1, tasks=1, devices=1)

@@ -100,10 +100,11 @@ class Policy:
         """`save` without the check, for weights that come from the network itself."""
         shape, own = self.architecture, not self.architecture.is_built_in
         names = [*_FIELDS, *["actions", "options"] * own]
-        names += ["layers", "features", "branches"] * shape.is_extended
-        stored = {name: getattr(shape, name) for name in names}
+        later = ["layers", "features", "branches"] * shape.is_extended
+        later += ["direction"] * (shape.direction != "forwards")
+        stored = {name: getattr(shape, name) for name in [*names, *later]}
         stored["network"] = user_code.describe(shape.network)
-        version = FORMATS[2 if shape.is_extended else own]
+        version = FORMATS[2 if later else own]
         about = {"format": version, "architecture": stored, "sizes": self.sizes}
         tensors = flatten_dict(self.weights, sep="/")
         tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from math import ceil, inf
 from typing import Any
 
@@ -13,7 +13,9 @@ from jax import Array
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.direction import suits_backwards
 from jaxsched.agent.policy import Policy, build_actor
+from jaxsched.env.assemble import mirrored
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import on_platform
@@ -33,6 +35,8 @@ NEGLIGIBLE_SECONDS = 0.1  # a pass this near its end is always finished
 # Large graphs gain from cooler sampling, and small ones from hotter.
 TEMPERATURES = 0.15, 1.5
 
+_mirrored, _suits_backwards = (jax.jit(on_platform()(f)) for f in (mirrored, suits_backwards))
+
 
 def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
     """One of a few padded sizes, so that many problems share one compilation."""
@@ -50,7 +54,7 @@ def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
 
 
 class Decoder:
-    """A policy on one problem."""
+    """A policy on one problem, or on its mirror image if it goes `backwards`."""
 
     def __init__(
         self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan"
@@ -58,7 +62,13 @@ class Decoder:
         self._problem, self._policy, self._budget = problem, policy, budget
         self._env = env_for(problem, policy, objective)
         self._variables, self.params = jax.device_put(policy.variables), self._env.pack(problem)
-        self.pass_seconds = inf
+        self.pass_seconds, self.backwards = inf, False
+        if policy.architecture.direction == "auto" and self.params.is_plain:
+            self.backwards = bool(budget.compiled(_suits_backwards, self.params)(self.params))
+
+    @cached_property
+    def mirrored(self) -> Params:
+        return self._budget.compiled(_mirrored, self.params)(self.params)
 
     @property
     def can_revise(self) -> bool:
@@ -67,8 +77,9 @@ class Decoder:
 
     def greedy(self, deadline: float = inf) -> Schedule | None:
         """The most likely action at each step. `None` if that would end after `deadline`."""
+        params = self._seen
         began = self._budget.elapsed
-        found = self._schedule(self.program(self.params)(self.params, 0, 0, deadline))
+        found = self._schedule(self.program(params)(params, 0, 0, deadline))
         self.pass_seconds = self._budget.elapsed - began if found else inf
         return found
 
@@ -87,8 +98,8 @@ class Decoder:
             while not budget.spent and best.cost() > best.cost_bound:
                 if (left := budget.seconds_left - reserve) <= batch_seconds:
                     break
-                began, play = budget.elapsed, play or self.program(self.params, temperatures)
-                found = self._schedule(play(self.params, seed, budget.used // size, began + left))
+                began, play = budget.elapsed, play or self.program(self._seen, temperatures)
+                found = self._schedule(play(self._seen, seed, budget.used // size, began + left))
                 budget.used, batch_seconds = budget.used + size, budget.elapsed - began
                 if found and found.cost() < best.cost():
                     best = found
@@ -134,8 +145,18 @@ class Decoder:
 
         return play
 
+    def retimed(self, placed: Any, backwards: bool) -> Schedule:
+        """From a pass's padded devices, starts and finishes."""
+        device, start, finish = placed
+        forwards = (device, -finish, -start) if backwards else placed
+        return replace(_retimed(self._problem, forwards), objective=self._env.objective)
+
+    @property
+    def _seen(self) -> Params:
+        return self.mirrored if self.backwards else self.params
+
     def _schedule(self, placed: Any) -> Schedule | None:
-        return placed and replace(_retimed(self._problem, placed), objective=self._env.objective)
+        return placed and self.retimed(placed, self.backwards)
 
 
 def env_for(problem: Problem, policy: Policy, objective: Objective = "makespan") -> Env:

@@ -38,7 +38,10 @@ def test_imitation_solves_a_probe():
 @pytest.mark.slow
 def test_revising_trains_its_branch_and_the_rest_stays_as_it_is(tmp_path):
     given = jaxsched.load_policy(SHIPPED_POLICY)
-    given = replace(given, weights={k: w for k, w in given.weights.items() if k != "last_pass"})
+    weights = {name: own for name, own in given.weights.items() if name != "last_pass"}
+    # This scorer chooses at random, so all that is gained is the branch's.
+    weights["scorer"] |= {"score": jax.tree.map(np.zeros_like, weights["scorer"]["score"])}
+    given = replace(given, weights=weights)
     given.write(tmp_path / "given.safetensors")
     config = Config(
         updates=30,
@@ -53,8 +56,8 @@ def test_revising_trains_its_branch_and_the_rest_stays_as_it_is(tmp_path):
     updater = Updater(config, GraphFiles())
     [(state, metrics)] = updater.advance(1, [(updater.start(0), config)], 30)
     assert (metrics["decisions"] == 4 * 2 * 8 * 12).all()
-    weights = dict(state.weights["actor"])
-    assert weights.pop("last_pass")["trust"] != 1
+    assert metrics["train_ratio"][-5:].mean() < 0.85 * metrics["train_ratio"][:3].mean()
+    weights = {name: own for name, own in state.weights["actor"].items() if name != "last_pass"}
     jax.tree.map(np.testing.assert_array_equal, weights, given.weights)
 
 

@@ -1,7 +1,7 @@
 """`jaxsched train`: a config in, a run folder out."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ from jaxsched.cli.output.messages import report_error, say
 from jaxsched.cli.output.progress import shown_score, training_progress
 from jaxsched.formats import storage
 from jaxsched.formats.files import located
+from jaxsched.problem import Problem
 from jaxsched.report.text.formatting import counted, printable
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import assign, read_settings, to_config, to_settings
@@ -91,6 +92,9 @@ def _train(
     sharding, first = Sharding(config.recipe.graphs, config.shards), hosts.is_first()
     if first:
         say(f"training into {folder.path} on {sharding}; the first updates come after compiling")
+        if config.validation_share:
+            held_out = files.split(config.validation_share).validation
+            say(f"held out for validation: {_some_names(held_out)}")
     try:
         with training_progress(config.updates) if first else nullcontext() as show:
             result = run_training(
@@ -117,6 +121,12 @@ def _train(
         say(f"stopped and saved at update {result.updates}; --resume goes on from there")
         return TERMINATED
     best = min(result.metrics, key=score)
+    lost = [name for name in config.policy.branches if name not in result.policy.weights]
+    if first and lost:
+        say(
+            f"note: the policy is saved without the branches {', '.join(lost)}, which fit only the "
+            "scorer that it began with; recipe.trained trains a branch and keeps the rest"
+        )
     if first and options.plot:
         from jaxsched.report.plots.curves import save_learning_curve
 
@@ -128,6 +138,11 @@ def _train(
             f"validation graphs, from update {best['update']} of {result.updates}"
         )
     return 0
+
+
+def _some_names(problems: Sequence[Problem], most: int = 10) -> str:
+    more = f" and {len(problems) - most:,} more" * (len(problems) > most)
+    return ", ".join(problem.name or "(no name)" for problem in problems[:most]) + more
 
 
 def _inputs(options: Options, folder: RunFolder) -> tuple[Config, GraphFiles]:

@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from jaxsched.agent.features.last_pass import revising
-from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import on_platform
-from jaxsched.problem import Schedule, retime
+from jaxsched.problem import Schedule
 from jaxsched.solvers.batches import batch_size, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
 from jaxsched.solvers.decode import Decoder
@@ -18,7 +17,7 @@ TEMPERATURES = 0.3, 1.0  # a CPU makes one pass at a time, at the first
 PATIENCE = 16  # rounds without a gain, after which annealing does better
 ALLOWANCE = 0.01  # a pass is kept unless it is longer than the chain's best by this share
 
-_mirrored, _revising = (jax.jit(on_platform()(function)) for function in (mirrored, revising))
+_revising = jax.jit(on_platform()(revising))
 
 
 class Pass(NamedTuple):
@@ -39,7 +38,7 @@ def revise(
 ) -> Schedule:
     """The best of `start` and what `seconds` of revising it give, in one chain on each core."""
     params, problem = decoder.params, start.problem
-    sides = params, budget.compiled(_mirrored, params)(params)
+    sides = params, decoder.mirrored
     scale, padding = float(params.scale), (0, len(params.rank) - problem.num_tasks)
     times = (np.pad(t / scale, padding).astype(np.float32) for t in (start.start, start.finish))
     first = Pass(0, np.pad(start.device, padding).astype(np.int32), *times)
@@ -65,6 +64,5 @@ def revise(
                 budget.report(best.makespan * scale)
             limit = best.makespan * (1 + ALLOWANCE)
             chains = [one if one.makespan <= limit else best for one in found]
-    device, begin, end = (rows[: problem.num_tasks] for rows in best[1:])
-    result = retime(problem, device, *((-end, -begin) if best.side else (begin, end)))
+    result = decoder.retimed(best[1:], backwards=best.side == 1)
     return result if result.cost() < start.cost() else start

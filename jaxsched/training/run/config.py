@@ -144,7 +144,14 @@ class Config:
 
             with safe_open(str(init_path(self)), "numpy") as stored:
                 shape = json.loads(stored.metadata()["jaxsched"])["architecture"]
+            if self.reward or self.own_objective:
+                shape.pop("direction", None)
             object.__setattr__(self, "policy", Architecture(**shape))
+        if self.policy.direction == "auto" and (self.reward or self.own_objective):
+            raise InputError(
+                "your reward or objective would see some schedules backwards in time: "
+                "set policy.direction to 'forwards'"
+            )
         rates = {(one.actor_rate, one.critic_rate) for one in (self.ppo, Hyperparameters())}
         if hasattr(self.recipe.optimizer, "update") and len(rates) > 1:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")

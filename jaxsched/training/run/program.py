@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsched.agent.adapter import Variables, as_network, statistics_of
+from jaxsched.agent.direction import Oriented
 from jaxsched.agent.features.columns import BRANCHES
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.env.ops import log_at
@@ -195,7 +196,12 @@ class Updater:
 
     @property
     def _source(self) -> Any:
-        return _noisy(self.task.source, jax.tree.map(np.float32, self.config.noise))
+        return self._as_played(self.task.source, jax.tree.map(np.float32, self.config.noise))
+
+    def _as_played(self, source: Any, noise: Any) -> Any:
+        if self.config.policy.direction == "auto":
+            return Oriented(source)
+        return Noisy(source, noise) if noise else source
 
     def _of_width(self, width: int) -> Packed:
         if self.is_new(width):
@@ -214,7 +220,7 @@ class Updater:
         """`count` is an array, so that a short last chunk compiles nothing new."""
         (state, (hyper, noise)), (source, count) = own, shared
         update = jax.jit(self.algorithm.update)  # traced once, for its shapes and for the loop
-        source = _noisy(source, noise)
+        source = self._as_played(source, noise)
 
         def one(done: Array, carry: Any) -> Any:
             state, metrics = update(carry[0], source, hyper)
@@ -223,7 +229,3 @@ class Updater:
         row = update.eval_shape(state, source, hyper)[1]
         rows = jax.tree.map(lambda leaf: jnp.zeros(self.config.chunk, leaf.dtype), row)
         return lax.fori_loop(0, count, one, (state, rows))
-
-
-def _noisy(source: Any, noise: Any) -> Any:
-    return Noisy(source, noise) if noise else source

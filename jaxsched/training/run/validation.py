@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxsched.agent import episode, revision
 from jaxsched.agent.adapter import Variables, as_network
+from jaxsched.agent.direction import oriented
 from jaxsched.agent.policy import tied_sizes
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.affinity import heft
@@ -104,6 +105,8 @@ class Validator:
 
     def _play(self, actor: Variables, params: Params, draw: Array) -> tuple[Array, ...]:
         env, network, _ = self.task.build(self._env)
+        if self.task.config.policy.direction == "auto":
+            params = oriented(params)
 
         def greedy(params: Params, key: Array) -> tuple[Any, tuple[Array, ...]]:
             first = episode.begin(env, key, params, greedy=True)

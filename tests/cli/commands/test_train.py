@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import jaxsched
+from tests.reference import heft_paper
 
 UPDATES = 60
 CONFIG = f"""
@@ -138,6 +139,16 @@ def test_nothing_is_overwritten_unasked(runs, cli):
     assert "not from a run" in refusal(".", "--overwrite")
     assert "did you mean 'clip'" in refusal("never", "--set", "ppo.clp=1")
     assert not Path("never").exists()
+
+
+@pytest.mark.slow
+def test_fine_tuning_says_what_it_holds_out_and_which_branches_go(runs):
+    for name in "ab":
+        jaxsched.save(heft_paper().replace(name=name), runs.root / f"{name}.json")
+    given = "--init", "shipped", "--graphs", "a.json", "b.json", "--validation", 0.5
+    said = runs.train(*given, "--updates", 1, "--set", "shards=1", "--out", "tuned")
+    assert "held out for validation: b\n" in said
+    assert "saved without the branches resources, completion, last_pass" in said
 
 
 def test_training_on_a_file_then_scheduling_it(runs, cli, fan):

@@ -1,0 +1,47 @@
+"""Whether a Plan policy makes its pass from the start of a graph, or from its end."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxsched.env import analysis
+from jaxsched.env.assemble import mirrored
+from jaxsched.env.ops import max_at
+from jaxsched.env.params import Params
+
+MARGIN = 0.05  # of all work and transfers; under it, generated graphs do as well forwards
+
+
+def suits_backwards(params: Params) -> Array:
+    """Whether a plain problem's dear transfers gather more than they scatter.
+
+    A forward pass places the inputs of a join before it knows that they belong together. In the
+    mirror image the join comes first, as a fork.
+    """
+    delays = jnp.where(params.edge_mask, analysis.mean_delay(params, params.data), 0)
+    sent, received = (
+        max_at(jnp.zeros_like(params.rank), ends, delays).sum()
+        for ends in (params.source, params.target)
+    )
+    work = params.num_tasks  # the unit of time is the mean of the tasks' least times
+    return sent - received > MARGIN * (sent + received + work)
+
+
+def oriented(params: Params) -> Params:
+    """The problem as a policy with the direction `auto` sees it."""
+    if not params.is_plain:
+        return params
+    return jax.tree.map(partial(jnp.where, suits_backwards(params)), mirrored(params), params)
+
+
+class Oriented(struct.PyTreeNode):
+    """A source of problems, each `oriented`."""
+
+    source: Any
+
+    def __call__(self, key: Array) -> Params:
+        return oriented(self.source(key))

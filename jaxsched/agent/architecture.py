@@ -36,7 +36,7 @@ class Architecture:
         features: of your own network's shortlist: `basic`, or `extended` as `gnn` has them.
         branches: those that `gnn` holds. Training adds the one that it needs.
         direction: with `auto`, Plan goes from the end of a graph to its start if its joins
-            cost more than its forks.
+            cost more than its forks. By default it goes `forwards`.
     """
 
     mode: Literal["plan", "dispatch", "affinity"] = "plan"
@@ -53,7 +53,7 @@ class Architecture:
     layers: int | None = None
     features: Literal["basic", "extended"] | None = None
     branches: tuple[Branch, ...] = ()
-    direction: Literal["forwards", "auto"] = "forwards"
+    direction: Literal["forwards", "auto"] | None = None
 
     def __post_init__(self) -> None:
         unstated = {name: None for name in ("tasks", "devices") if getattr(self, name) is None}

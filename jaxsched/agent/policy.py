@@ -101,7 +101,7 @@ class Policy:
         shape, own = self.architecture, not self.architecture.is_built_in
         names = [*_FIELDS, *["actions", "options"] * own]
         later = ["layers", "features", "branches"] * shape.is_extended
-        later += ["direction"] * (shape.direction != "forwards")
+        later += ["direction"] * (shape.direction == "auto")
         stored = {name: getattr(shape, name) for name in [*names, *later]}
         stored["network"] = user_code.describe(shape.network)
         version = FORMATS[2 if later else own]

@@ -25,6 +25,7 @@ def draw_resources(
     real, runs = (times < jnp.inf).any(axis=1), times < jnp.inf
     most = jnp.maximum(jnp.round(drawn["needs"] * drawn["capacity"]).astype(jnp.int32), 1)
     stated = column < drawn["resources"]
+    size *= size ** drawn["skew"]
     needs = between(1, most, size) * ((luck < USED) | (column == 0)) * stated * real[:, None]
     least = jnp.tile((column == 0) & ~stated, (k, 1)).astype(jnp.int32)
     capacity = least + stated * drawn["capacity"]

@@ -48,6 +48,7 @@ RESOURCES = {
     "capacity": (1, 1_000_000),
     "needs": (0, 1),
     "keeps": (0, 1),
+    "skew": (0, 100),
 }
 WHOLE_NUMBERS = ("tasks", "devices", "classes", "jobs", "resources", "capacity", *MODEL)
 
@@ -116,6 +117,7 @@ class Workload(Ranges):
         capacity: a device's units of each.
         needs: a task needs from 1 unit to this share of the capacity.
         keeps: above 0, tasks keep memory, and a random assignment fills this share of a device's.
+        skew: above 0, small needs are the most common: their share is uniform to the `1 + skew`.
     """
 
     family: str | tuple[str, ...] = "layered"
@@ -139,6 +141,7 @@ class Workload(Ranges):
     capacity: IntRange = 32
     needs: Range = 0.5
     keeps: Range = 0.0
+    skew: Range = 0.0
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -148,7 +151,8 @@ class Workload(Ranges):
             if family not in ALL_FAMILIES:
                 raise InputError(f"unknown family {family!r}: {suggestion(family, ALL_FAMILIES)}")
         self._require_within(ALLOWED | MODEL | STREAM | RESOURCES)
-        for name, switch in (("load", "jobs"), ("capacity", "resources"), ("needs", "resources")):
+        switches = {"load": "jobs"} | dict.fromkeys(("capacity", "needs", "skew"), "resources")
+        for name, switch in switches.items():
             is_off = self.range_of(switch)[1] == getattr(Workload, switch)
             if is_off and getattr(self, name) != getattr(Workload, name):
                 raise InputError(

@@ -64,7 +64,9 @@ def test_what_has_no_mirror_image_goes_forwards():
     with pytest.raises(InputError, match=r"set policy\.direction to 'forwards'"):
         Config(policy=Architecture(direction="auto"), objective="mine:cost")
     assert Config(init="shipped").policy.direction == "auto"
-    assert Config(init="shipped", objective="mine:cost").policy.direction == "forwards"
+    assert Config(init="shipped", objective="mine:cost").policy.direction is None
+    stated = Config(init="shipped", policy=Architecture(network="gnn", direction="forwards")).policy
+    assert (stated.direction, stated.width) == ("forwards", 48)
     late = join(6).replace(release=[0, 0, 0, 9, 0])
     params = Env.fitting([late]).pack(late)
     assert oriented(params) is params

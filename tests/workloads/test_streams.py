@@ -6,7 +6,7 @@ import pytest
 
 import jaxsched
 from jaxsched import Generator, InputError, Streams, Workload, stream, unpack
-from jaxsched.workloads.amounts import resource_names
+from jaxsched.workloads.amounts import draw_resources, resource_names
 from tests.resource_problems import independent, packs
 
 KEYS = jax.random.split(jax.random.key(0), 60)
@@ -26,6 +26,15 @@ def pool():
     chain = independent([2, 3, 4], {"cores": 8}, needs={"cores": [2, 4, 6]}, release=[5, 7, 0])
     chain = chain.replace(source=[1, 0], target=[2, 1], data=[1, 2])
     return [chain, independent([9, 1], {"cores": 8}, needs={"cores": [8, 1]})]
+
+
+@pytest.mark.parametrize("skew", [0, 3])
+def test_skewed_needs_have_the_mean_of_that_power(skew):
+    settings = {"capacity": 1000, "needs": 1, "keeps": 0, "resources": 1, "skew": skew}
+    needs = draw_resources(jax.random.key(0), np.ones((4000, 1)), settings, 1, False).needs
+    assert needs.mean() == pytest.approx(1000 / (2 + skew), rel=0.05)
+    with pytest.raises(InputError, match="skew has no effect unless resources is above 0"):
+        Workload(skew=1)
 
 
 def test_a_generator_draws_what_its_workloads_say():

@@ -71,6 +71,8 @@ class Options:
     """How many each device has, cores first. With 0, the default, it runs one task at a time."""
     needs: Span = None
     """The greatest share of a device's resource that a task needs. By default 0.5."""
+    skew: Span = None
+    """Above 0, the default, most needs are small and a few are large."""
     keeps: Span = None
     """From 0 to 1: how full the devices' memory is with what tasks keep. By default 0."""
     unit_times: bool = False

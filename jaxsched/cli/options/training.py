@@ -169,5 +169,5 @@ def _fitted_defaults(config: Config, files: GraphFiles) -> Settings:
         shape = read_policy(path).architecture
         if shape.is_built_in and not config.policy.is_built_in:
             raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
-        defaults["policy"] = to_settings(shape)
+        defaults["policy"] = to_settings(config.inherited(shape))
     return defaults

@@ -1,7 +1,7 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 
 from jaxsched.agent.architecture import UNSTATED, Architecture
@@ -137,16 +137,14 @@ class Config:
             )
         if self.policy.critic is not None or self.algorithm not in ALGORITHMS:
             object.__setattr__(self, "policy", self.policy.as_first_released())
-        mode, network = self.policy.mode, self.policy.network
-        is_usual = network in ("gnn", "graph") and self.policy == Architecture(mode, network)
-        if self.init == SHIPPED and is_usual:
+        mode, network, direction = self.policy.mode, self.policy.network, self.policy.direction
+        usual = network in ("gnn", "graph") and Architecture(mode, network, direction=direction)
+        if self.init == SHIPPED and self.policy == usual:
             from safetensors import safe_open
 
             with safe_open(str(init_path(self)), "numpy") as stored:
                 shape = json.loads(stored.metadata()["jaxsched"])["architecture"]
-            if self.reward or self.own_objective:
-                shape.pop("direction", None)
-            object.__setattr__(self, "policy", Architecture(**shape))
+            object.__setattr__(self, "policy", self.inherited(Architecture(**shape)))
         if self.policy.direction == "auto" and (self.reward or self.own_objective):
             raise InputError(
                 "your reward or objective would see some schedules backwards in time: "
@@ -167,6 +165,12 @@ class Config:
             raise InputError(
                 f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs})"
             )
+
+    def inherited(self, shape: Architecture) -> Architecture:
+        """The shape of `init`, in the direction that is stated or that the reward needs."""
+        if self.policy.direction or self.reward or self.own_objective:
+            return replace(shape, direction=self.policy.direction)
+        return shape
 
     @property
     def own_objective(self) -> Code:

@@ -14,7 +14,7 @@ import jax
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import GraphCritic
 from jaxsched.problem import InputError
-from jaxsched.training.algorithms.minibatches import SAME_GRAPH
+from jaxsched.training.algorithms.minibatches import CACHED_NUMBERS, SAME_GRAPH
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.mesh import Hardware, Sharding
@@ -74,7 +74,7 @@ class Needs(NamedTuple):
     validation: int
 
 
-def estimate(task: Task, devices: int) -> Needs:
+def estimate(task: Task, devices: int, on_cpu: bool = False) -> Needs:
     """It compiles and draws nothing. A user's own network counts as a built-in one."""
     config, (training, held_out) = task.config, task.files
     env, recipe, shape, key = (
@@ -103,7 +103,10 @@ def estimate(task: Task, devices: int) -> Needs:
     decisions = episodes * env.max_steps
     playing = (8 * graphs + config.fixed_graphs) * graph + episodes * (3 * episode + actor)
     recorded = decisions * (2 * seen + critic + FLOAT * (8 + 2 * recipe.epochs))
-    learning = min(recipe.minibatch, decisions) * 3 * (seen + actor + critic) + 18 * weights
+    at_once = min(recipe.minibatch, decisions)
+    if on_cpu and shape.is_built_in:  # which learns `in_parts`
+        at_once = min(at_once, SAME_GRAPH + FLOAT * CACHED_NUMBERS // _bytes(step.observation))
+    learning = at_once * 3 * (seen + actor + critic) + 18 * weights
     logged = 16 * FLOAT * config.chunk
 
     validated = len(held_out or training) or config.fixed_graphs or config.validation_graphs
@@ -119,7 +122,7 @@ def require_room(config: Config, files: GraphFiles, hardware: Hardware | None = 
         return  # it is no larger than the default run
     hardware = hardware or Hardware()
     sharding = Sharding(config.recipe.graphs, config.shards, hardware.devices)
-    needs = estimate(Task(config, files), sharding.devices)
+    needs = estimate(Task(config, files), sharding.devices, hardware.devices[0].platform == "cpu")
     room = room_on(hardware)
     parts = {
         "an update": needs.update * _sharers(sharding.mesh.devices),

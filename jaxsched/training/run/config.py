@@ -17,6 +17,7 @@ from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 
 SHIPPED = "shipped"
 ALGORITHMS = "ppo", "imitation"
+MOST_JITTER = 2  # beyond it, float32 loses the shortest tasks beside the longest
 DEFAULT_WORKLOADS = (
     Workload(
         "layered",
@@ -77,6 +78,8 @@ class Config:
         objective: `makespan`, `mean-completion`, or your own `(final state, params) -> cost`.
         algorithm: `ppo`, `imitation`, or your own `Algorithm`.
         stream: train and validate on streams of the jobs in `graphs` and `validation`.
+        jitter: above 0, the times and data of `graphs` are scaled at random for each use, by
+            lognormal factors with this sigma.
     """
 
     seed: int = 0
@@ -102,6 +105,7 @@ class Config:
     objective: Code = None
     algorithm: Code = "ppo"
     stream: Stream | None = None
+    jitter: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("graphs", "validation"):
@@ -126,6 +130,8 @@ class Config:
             raise InputError(
                 "stream draws its jobs from graphs; a workload has its own jobs and load"
             )
+        if not 0 <= self.jitter <= MOST_JITTER:
+            raise InputError(f"jitter is {self.jitter}; it must be from 0 to {MOST_JITTER}")
         require_code("algorithm", self.algorithm or "", ALGORITHMS)
         if self.reward and self.objective:
             raise InputError("give a reward or an objective, not both")

@@ -110,7 +110,7 @@ def estimate(task: Task, devices: int, on_cpu: bool = False) -> Needs:
     logged = 16 * FLOAT * config.chunk
 
     validated = len(held_out or training) or config.fixed_graphs or config.validation_graphs
-    if config.noise:
+    if config.noise or config.jitter:
         validated = max(validated, config.validation_graphs)
     validation = validated * (2 * graph + 4 * episode + actor)
     return Needs(playing + recorded + learning + logged, validation)

@@ -22,6 +22,7 @@ from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.mesh import jit
 from jaxsched.workloads.generator import Generator, Pool
+from jaxsched.workloads.jittered import Jittered
 from jaxsched.workloads.streams import Streams
 
 VALIDATION_SEED = 0x5EED
@@ -55,6 +56,10 @@ class Task:
             self.env = replace(self.env, max_failures=0)
         if config.recipe.revisions and (self.env.max_resources or self.env.arrivals):
             raise InputError("recipe.revisions is for problems without resources or jobs")
+        if config.jitter and (not files.training or self.env.max_resources or self.env.arrivals):
+            raise InputError(
+                "jitter is for given graphs without resources or jobs; for others, set jitter to 0"
+            )
         for name in set(config.recipe.trained) & self.unused_branches:
             raise InputError(f"recipe.trained: this run never uses the branch {name!r}")
         is_online = self.env.arrivals and config.policy.mode == "dispatch"
@@ -63,11 +68,12 @@ class Task:
         self.draw = jit(self._draw, 0, static_argnums=1)
 
     @cached_property
-    def source(self) -> Generator | Pool | Streams:
+    def source(self) -> Generator | Pool | Streams | Jittered:
         if self._streams:
             return self._streams
         if self.files.training:
-            return Pool.of(self.files.training, self.env)
+            pool = Pool.of(self.files.training, self.env)
+            return Jittered(pool, self.config.jitter) if self.config.jitter else pool
         count = self.config.fixed_graphs
         return Pool(self.draw(np.uint32(VALIDATION_SEED), count)) if count else self.generator
 
@@ -96,8 +102,9 @@ class Task:
             seen = CustomReward(seen, resolve(self.config.reward))
         return seen, actor, critic
 
-    def _draw(self, seed: Array, count: int) -> Params:
-        return jax.vmap(self.generator)(jax.random.split(jax.random.key(seed), count))
+    def _draw(self, seed: Array, count: int, source: Jittered | None = None) -> Params:
+        keys = jax.random.split(jax.random.key(seed), count)
+        return jax.vmap(source or self.generator)(keys)
 
 
 def _at_the_end(objective: Any, _: Any, after: Any, step: Any, params: Params) -> Array:

@@ -80,7 +80,8 @@ class Validator:
         elif isinstance(task.source, Pool):
             graphs = task.source.problems
         else:
-            graphs = task.draw(seed, config.validation_graphs)
+            varied = task.source if config.jitter else None
+            graphs = task.draw(seed, config.validation_graphs, varied)
         if np.isnan(graphs.scale).any():
             raise InputError("the generator drew a bad problem; call it outside jit to see why")
         if config.noise:

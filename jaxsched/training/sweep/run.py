@@ -221,7 +221,9 @@ class _Search:
         """How many fresh graphs the finalists played, and each trial's score on them."""
         config, graphs = self.sweep.config, 0
         scores: dict[str, float] = {}
-        has_fresh = config.noise or config.stream or not (any(self.files) or config.fixed_graphs)
+        is_varied = config.jitter and not (self.files.validation or config.validation_share)
+        is_drawn = config.stream or not (any(self.files) or config.fixed_graphs)
+        has_fresh = config.noise or is_varied or is_drawn
         finished = [one for one in result.leaderboard if one.status == "finished" and has_fresh]
         trials = {trial for one in finished[: self.sweep.finalists] for trial in one.sound}
         for group in plan.groups:

@@ -146,7 +146,8 @@ def test_fine_tuning_says_what_it_holds_out_and_which_branches_go(runs):
     for name in "ab":
         jaxsched.save(heft_paper().replace(name=name), runs.root / f"{name}.json")
     given = "--init", "shipped", "--graphs", "a.json", "b.json", "--validation", 0.5
-    said = runs.train(*given, "--updates", 1, "--set", "shards=1", "--out", "tuned")
+    jittered = "--set", "shards=1", "--set", "jitter=0.3"
+    said = runs.train(*given, "--updates", 1, *jittered, "--out", "tuned")
     assert "held out for validation: b\n" in said
     assert "saved without the branches resources, completion, last_pass" in said
 

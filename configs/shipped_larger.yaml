@@ -1,13 +1,13 @@
-# The second stage of the shipped Plan policy: larger graphs, and devices that differ only in speed.
+# The second stage of the shipped Plan policy: larger graphs, and a longer shortlist.
 init: shipped
-updates: 800
-chunk: 200
-validation_graphs: 1024
+updates: 440
+chunk: 220
+validation_graphs: 512
 shards: 1
-policy: {tasks: 12, devices: 2}
+policy: {tasks: 14, devices: 3}
 recipe: {baseline: paired, minibatch: 2048, schedule: linear, optimizer: soap,
          optimizer_options: {weight_decay: 0.02}}
-ppo: {actor_rate: 3.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.97, entropy_weight: 0.006}
+ppo: {actor_rate: 3.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.97, entropy_weight: 0.035}
 workloads:
   - {family: layered, weight: 3, tasks: [45, 70], devices: [3, 6], classes: [3, 4],
      heterogeneity: [0.5, 0.9], communication: [0.5, 2], depth: [0.6, 1.4]}

@@ -30,7 +30,8 @@ class Options:
 def flops_of_a_decision(trial: Path) -> int:
     """Of the layers that run for each pair, which are nearly all of a decision's products."""
     policy = jaxsched.load_policy(trial)
-    layers = (own for name, own in policy.weights["scorer"].items() if name.startswith("pair"))
+    scorer = policy.weights["scorer"]
+    layers = (own for name, own in scorer.items() if name.startswith(("pair", "peers")))
     pairs = policy.architecture.tasks * policy.architecture.devices
     return FLOPS * pairs * sum(layer["kernel"].size for layer in layers)
 

@@ -1,12 +1,12 @@
 # The branch of the shipped Plan policy that revises a schedule, for the search.
 init: shipped
-updates: 300
-chunk: 150
+updates: 200
+chunk: 200
 validation_graphs: 128
 shards: 1
 policy: {tasks: 12, devices: 2}
 recipe: {baseline: paired, graphs: 4, revisions: 4, trained: [last_pass], optimizer: soap, schedule: linear}
-ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.95, entropy_weight: 0.005}
+ppo: {actor_rate: 8.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.95, entropy_weight: 0.01}
 workloads:
   - {family: layered, weight: 5, tasks: [80, 100], devices: [4, 8], classes: [2, 4],
      heterogeneity: [0.5, 0.9], communication: [0.4, 2.5], depth: [0.4, 1.4]}

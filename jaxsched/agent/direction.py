@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.env import analysis
+from jaxsched.agent.features.graph import edge_delays
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import max_at
 from jaxsched.env.params import Params
@@ -22,7 +22,7 @@ def suits_backwards(params: Params) -> Array:
     A forward pass places the inputs of a join before it knows that they belong together. In the
     mirror image the join comes first, as a fork.
     """
-    delays = jnp.where(params.edge_mask, analysis.mean_delay(params, params.data), 0)
+    delays = edge_delays(params)
     sent, received = (
         max_at(jnp.zeros_like(params.rank), ends, delays).sum()
         for ends in (params.source, params.target)

@@ -104,22 +104,39 @@ _normalised = jax.custom_vjp(lambda rows: _normalised_forward(rows)[0])  # RMS n
 _normalised.defvjp(_normalised_forward, _normalised_backward)
 
 
+def _from_peers(said: Array, weight: Array, device: Array, real: Array) -> Array:
+    """`[..., pairs, 2 w]` the mean of `said` over the other pairs of each device, and of each task.
+
+    `device` and `real` are `[..., tasks, devices]`. The mean on a device is weighted, so that the
+    idle end of a longer shortlist need not change it.
+    """
+    by_task = said.reshape(*real.shape, -1) * real[..., None]
+    others = jnp.maximum(real.sum(axis=-1, keepdims=True) - 1, 1)[..., None]
+    of_task = (by_task.sum(axis=-2, keepdims=True) - by_task) / others
+    device, real = (a.reshape(said.shape[:-1]) for a in (device, real))
+    rivals = (device[..., None] == device[..., None, :]) & ~jnp.eye(device.shape[-1], dtype=bool)
+    sums = (rivals & real[..., None, :]) @ jnp.concatenate([said * weight, weight], axis=-1)
+    of_device = sums[..., :-1] / (1 + sums[..., -1:])
+    return jnp.concatenate([of_device, of_task.reshape(said.shape)], axis=-1)
+
+
 class Scorer(nn.Module):
     """Logits from one MLP for all pairs, which also sees their mean; and its last hidden layer.
 
-    If it is `modulated`, what the pairs share also scales each unit (FiLM; Perez et al., 2018), so
-    that it can weigh the features differently for each kind of problem. Its later layers are then
-    normalised, or a long run would drive their units to be always on or always off.
+    Given the pairs' `[..., tasks, devices]` devices, it does three more things:
+    - Before each later layer, a pair hears from the others of its device and of its task.
+    - What all share scales each unit (FiLM; Perez et al., 2018), so that it can weigh the features
+      differently for each kind of problem.
+    - Later layers are normalised, or a long run would drive units to be always on or always off.
     """
 
     width: int
     depth: int
     dtype: Any
-    modulated: bool = False
 
     @nn.compact
     def __call__(
-        self, pairs: Array, context: Array, mask: Array, known: Array | float
+        self, pairs: Array, context: Array, mask: Array, known: Any = 0.0, device: Any = None
     ) -> tuple[Array, Array]:
         layer = partial(dense, self.width, self.dtype)
         hidden, shared = pairs, context
@@ -129,10 +146,16 @@ class Scorer(nn.Module):
                 shared = jnp.concatenate([pooled(hidden, mask), context], axis=-1)
             else:
                 own += known
-            if self.modulated:
+            if device is not None and nth:
+                gate = dense(1, self.dtype, gain=1.0, name=f"gate{nth}")(hidden)
+                real = mask[..., : hidden.shape[-2]].reshape(device.shape)
+                said = hidden[..., : max(self.width // 2, 1)]
+                heard = _from_peers(said, nn.softplus(gate), device, real)
+                own += layer(gain=0.3, use_bias=False, name=f"peers{nth}")(heard)
+            if device is not None:
                 own *= 1 + layer(gain=0.01, name=f"scale{nth}")(shared)[..., None, :]
             own += layer(gain=0.5, name=f"context{nth}")(shared)[..., None, :]
-            if self.modulated and nth:
+            if device is not None and nth:
                 own = _normalised(own)
             hidden = nn.relu(own)
         return scores(hidden, mask, self.dtype), hidden
@@ -163,16 +186,17 @@ class PairActor(nn.Module):
         self, options: Options, mask: Array, encoding: Array | None = None
     ) -> tuple[Array, Array]:
         known: Any = 0.0
+        device = None
         if encoding is not None:
             known = _rows(encoding, options.task[..., :: self.devices])[..., None, :]
             *batch, tasks, _, width = known.shape
             known = jnp.broadcast_to(known, (*batch, tasks, self.devices, width))
             known = known.reshape(*batch, -1, width)
+            device = options.device.reshape(*batch, tasks, self.devices)
         elif self.has_variable("params", "encoder"):
             raise InputError("these weights need the result of `encode` as a third argument")
         scorer = partial(Scorer, self.width, self.depth, self.dtype)
-        first = scorer(modulated=encoding is not None, name="scorer")
-        logits, hidden = first(options.pairs, options.context, mask, known)
+        logits, hidden = scorer(name="scorer")(options.pairs, options.context, mask, known, device)
 
         def corrected(name: str, more: Array) -> tuple[Array, Array]:
             pairs = jnp.concatenate([options.pairs, more, hidden], axis=-1)
@@ -195,7 +219,7 @@ class _Branch(nn.Module):
 
     @nn.compact
     def __call__(self, logits: Array, *seen: Array) -> tuple[Array, Array]:
-        correction, hidden = self.scorer(name="scorer")(*seen, 0.0)
+        correction, hidden = self.scorer(name="scorer")(*seen)
         return self.param("trust", nn.initializers.ones, ()) * logits + correction, hidden
 
 

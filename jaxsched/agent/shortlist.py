@@ -84,8 +84,7 @@ class Shortlist(Wrapper):
         graph = graph_features(params)
         if not self.extended:
             return graph
-        is_blind = self.unwrapped.mode == "dispatch" and params.jobs is not None
-        return graph.replace(outlook=outlook_of(params, graph, is_blind))
+        return graph.replace(outlook=outlook_of(params, graph, self.unwrapped.mode == "plan"))
 
     def demand_after(self, meant: Array, graph: GraphFeatures, demand: Array) -> Array:
         """An aborted task is not put back: a few tasks matter little to this sum."""

@@ -13,7 +13,7 @@ from jaxsched.agent.features import columns
 from jaxsched.agent.features.graph import graph_features
 from jaxsched.agent.features.last_pass import revising
 from jaxsched.agent.features.outlook import outlook_of
-from jaxsched.agent.gnn import Encoder, _normalised, dense
+from jaxsched.agent.gnn import Encoder, _from_peers, _normalised, dense
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import use_ops
 from jaxsched.solvers import SHIPPED_POLICY
@@ -28,8 +28,8 @@ JOIN = make_problem([[1, 3], [1, 1], [4, 1], [1, 2]], [(0, 2, 2), (1, 2, 1), (2,
 @pytest.mark.parametrize("form", ["indexed", "dense"])
 def test_the_outlook_worked_by_hand(form):
     params = Env(5, 3, 4).pack(JOIN)
-    with use_ops(form):
-        found = outlook_of(params, graph_features(params), True)
+    with use_ops(form):  # at equal prices
+        found = outlook_of(params, graph_features(params).replace(prices=jnp.ones(3)), True)
     # Task 3 counts as 1 and 2.5, and moving to it costs 0.5. Task 2 counts as 5.5 and 1.
     after_2 = [0.7 * 1 + 0.3 * 1.5, 1.5]
     np.testing.assert_allclose(found.tail[2, :2], after_2, 1e-6)
@@ -67,6 +67,14 @@ def test_the_encoder_ignores_padding_and_hears_as_far_as_its_layers_reach():
     np.testing.assert_allclose(encoded(padded, "dense"), encoded(tight), atol=1e-6)
     changed = encoded(tight.replace(nodes=tight.nodes.at[3].add(1))) != encoded(tight)
     assert changed.any(axis=1).tolist() == [False, True, True, True]
+
+
+def test_a_pair_hears_from_the_other_real_pairs_of_its_device_and_of_its_task():
+    device, real = np.array([[0, 1], [1, 0], [1, 2]]), np.array([[1, 1], [1, 0], [1, 1]], bool)
+    said, weight = np.array([[1.0, 2, 4, 8, 16, 32], [1, 1, 2, 1, 3, 1]])[..., None]
+    of_device, of_task = np.asarray(_from_peers(said, weight, device, real))[real.ravel()].T
+    np.testing.assert_allclose(of_device, [0, (8 + 48) / 6, (2 + 48) / 5, (2 + 8) / 4, 0], 1e-6)
+    np.testing.assert_allclose(of_task, [2, 1, 0, 32, 16])
 
 
 def test_a_layers_own_gradient_rule_agrees_with_jaxs():

@@ -56,7 +56,21 @@ OUTLOOK = (
     "key_child_load",  # on the devices that it will want, over the mean
     "key_child_queue",  # there, over this pair's finish
 )
-EXTENDED_PAIRS = (*PAIRS, *QUEUE, *OUTLOOK)
+JOINS = (
+    "join_path_over_best",
+    "join_path_over_horizon",
+    "join_path_over_own",  # over the path that no other input holds up
+    "joins_over_best",  # summed over the task's joins
+    "join_slack",
+    "join_is_here",
+    "least_transfer",  # on the way there
+    "awaited_parents",
+    "delay_to_children",  # of the other tasks
+    "worst_delay_to_children",
+    "load_over_horizon",
+    "load_under_greatest",
+)
+EXTENDED_PAIRS = (*PAIRS, *QUEUE, *OUTLOOK, *JOINS)
 EXTENDED_DISPATCH_PAIRS = (*DISPATCH_PAIRS, *OUTLOOK)
 CONTEXT = (
     "load_over_horizon",

@@ -45,31 +45,43 @@ class GraphFeatures(struct.PyTreeNode):
 
 @jax.jit
 def graph_features(params: Params) -> GraphFeatures:
-    n, edges = len(params.times), jnp.arange(len(params.source))
-    real = params.edge_mask
-    delays = jnp.where(real, analysis.mean_delay(params, params.data), 0)
-
-    children, child_delays = [], []
-    urgency = jnp.where(real, delays + take(params.rank, params.target), -1)
-    for _ in range(KEY_CHILDREN):
-        most = max_at(jnp.zeros(n, jnp.float32), params.source, urgency)
-        winners = jnp.where(urgency >= take(most, params.source), edges, -1)
-        edge = max_at(jnp.full(n, -1, jnp.int32), params.source, winners)
-        child, delay = (take(a, jnp.maximum(edge, 0)) for a in (params.target, delays))
-        children.append(jnp.where(edge >= 0, child, jnp.arange(n, dtype=jnp.int32)))
-        child_delays.append(jnp.where(edge >= 0, delay, 0))
-        urgency = jnp.where(take(edge, params.source) == edges, -1, urgency)
-
+    n, delays = len(params.times), edge_delays(params)
+    urgency = delays + take(params.rank, params.target)
+    child, delay = key_neighbours(params, params.source, params.target, urgency, KEY_CHILDREN)
     sent = add_at(jnp.zeros(n, jnp.float32), params.source, delays)
     traits = [params.num_children, sent / jnp.maximum(params.num_children, 1), params.num_parents]
     return GraphFeatures(
         tail=analysis.optimistic_costs(params),
-        key_child=jnp.stack(children, axis=1),
-        key_delay=jnp.stack(child_delays, axis=1),
+        key_child=child,
+        key_delay=delay,
         traits=jnp.stack(traits, axis=1, dtype=jnp.float32),
         mean_delay=delays.sum() / jnp.maximum(params.num_edges, 1),
         **device_features(params),
     )
+
+
+def edge_delays(params: Params) -> Array:
+    return jnp.where(params.edge_mask, analysis.mean_delay(params, params.data), 0)
+
+
+def key_neighbours(
+    params: Params, own: Array, other: Array, urgency: Array, count: int
+) -> tuple[Array, Array]:
+    """`[n, count]` the `other` ends of the most urgent edges at each task, and their delays.
+
+    A task with too few edges gets itself, and no delay.
+    """
+    n, edges = len(params.times), jnp.arange(len(own))
+    urgency, tasks, delays = jnp.where(params.edge_mask, urgency, -1), [], []
+    for _ in range(count):
+        most = max_at(jnp.zeros(n, jnp.float32), own, urgency)
+        winners = jnp.where(urgency >= take(most, own), edges, -1)
+        edge = max_at(jnp.full(n, -1, jnp.int32), own, winners)
+        task, delay = (take(a, jnp.maximum(edge, 0)) for a in (other, edge_delays(params)))
+        tasks.append(jnp.where(edge >= 0, task, jnp.arange(n, dtype=jnp.int32)))
+        delays.append(jnp.where(edge >= 0, delay, 0))
+        urgency = jnp.where(take(edge, own) == edges, -1, urgency)
+    return jnp.stack(tasks, axis=1), jnp.stack(delays, axis=1)
 
 
 def device_features(params: Params, rounds: int = analysis.PRICE_ROUNDS) -> dict[str, Array]:

@@ -15,6 +15,7 @@ from jaxsched.agent.features import (
     arrivals,
     candidates,
     columns,
+    joins,
     last_pass,
     outlook,
     sharing,
@@ -38,7 +39,7 @@ class Options(struct.PyTreeNode):
 
     Attributes:
         pairs: `[tasks * devices, 24]` one row for each pair on the shortlist; 0 on an empty one.
-            Dispatch has 32 columns. The extended features have 36, and 40 in Dispatch.
+            Dispatch has 32 columns. The extended features have 48, and 40 in Dispatch.
         context: `[8]` the problem and the episode as a whole; `[14]` in Dispatch.
         estimates: `[8]` of the makespan over the lower bound, for a critic.
         task: `[tasks * devices]` each pair's task, if the shortlist gives `indices`.
@@ -201,6 +202,16 @@ def describe(
     if graph.outlook:
         pairs |= outlook.columns(found, graph, device, free, demand, mean)
         pair_names = columns.EXTENDED_PAIRS if is_plan else columns.EXTENDED_DISPATCH_PAIRS
+    if graph.outlook and is_plan:
+        coming = joins.children_of(state, graph, found)
+        _, *delays = _contention(coming, device, start, finish, coming.usable.any(axis=1), horizon)
+        left = take(demand, device) - at(take(graph.demand, found.task))
+        pairs |= joins.columns(state, graph, found, device) | {
+            "delay_to_children": delays[0],
+            "worst_delay_to_children": delays[1],
+            "load_over_horizon": jnp.maximum(finish, free_there) + left - horizon,
+            "load_under_greatest": take(free + demand, device) - greatest(free + demand),
+        }
     times = {
         "last_finish": greatest(free),
         "horizon": horizon,

@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 
 from jaxsched.agent.features.candidates import NEVER, Candidates, likely_loads
+from jaxsched.agent.features.chains import chains_of
 from jaxsched.agent.features.graph import GraphFeatures
 from jaxsched.env import analysis
 from jaxsched.env.ops import reduce, take, take_along
@@ -27,17 +28,19 @@ class Outlook(struct.PyTreeNode):
         pull: `[n, k]` what a device costs all of a task's descendants, over the best for them.
         key_slack: `[n]` how long a task's key child is likely to wait for its other inputs.
         upcoming: `[n, k]` the demand of the `2 k` tasks from each on, in the order of ranks.
+        chains: in Plan, its `Chains`.
     """
 
     tail: Array
     pull: Array
     key_slack: Array
     upcoming: Array
+    chains: Any = None
 
 
 @partial(jax.jit, static_argnums=2)
-def outlook_of(params: Params, graph: GraphFeatures, is_blind: bool = False) -> Outlook:
-    """`is_blind` leaves out all that would tell one job of another."""
+def outlook_of(params: Params, graph: GraphFeatures, is_plan: bool) -> Outlook:
+    is_blind = not is_plan and params.jobs is not None  # nothing may tell one job of another
     costs = params.work * (1 if is_blind else graph.prices)
     waste = jnp.where(params.eligible, costs - costs.min(axis=1, keepdims=True), 0)
     own = jnp.minimum(params.times + WASTE_WEIGHT * waste, NEVER / len(waste))
@@ -63,6 +66,7 @@ def outlook_of(params: Params, graph: GraphFeatures, is_blind: bool = False) -> 
         pull=analysis.longest_after(params, with_parents, shared, jnp.add)[:, :-1],
         key_slack=jnp.maximum(awaited, 0),
         upcoming=ahead * (not is_blind),
+        chains=chains_of(params, own, head + times) if is_plan else None,
     )
 
 

@@ -104,6 +104,17 @@ _normalised = jax.custom_vjp(lambda rows: _normalised_forward(rows)[0])  # RMS n
 _normalised.defvjp(_normalised_forward, _normalised_backward)
 
 
+def _side_by_side(left: Array, right: Array) -> Array:
+    """A concatenation, on which the H100 compiler of JAX 0.10 can fail before a product."""
+
+    def as_sum(left: Array, right: Array) -> Array:
+        kept = [(0, 0)] * (left.ndim - 1)
+        ends = (0, right.shape[-1]), (left.shape[-1], 0)
+        return jnp.pad(left, [*kept, ends[0]]) + jnp.pad(right, [*kept, ends[1]])
+
+    return dense_or_indexed(as_sum, lambda *both: jnp.concatenate(both, -1), left, right)
+
+
 def _from_peers(said: Array, weight: Array, device: Array, real: Array) -> Array:
     """`[..., pairs, 2 w]` the mean of `said` over the other pairs of each device, and of each task.
 
@@ -115,9 +126,9 @@ def _from_peers(said: Array, weight: Array, device: Array, real: Array) -> Array
     of_task = (by_task.sum(axis=-2, keepdims=True) - by_task) / others
     device, real = (a.reshape(said.shape[:-1]) for a in (device, real))
     rivals = (device[..., None] == device[..., None, :]) & ~jnp.eye(device.shape[-1], dtype=bool)
-    sums = (rivals & real[..., None, :]) @ jnp.concatenate([said * weight, weight], axis=-1)
+    sums = (rivals & real[..., None, :]) @ _side_by_side(said * weight, weight)
     of_device = sums[..., :-1] / (1 + sums[..., -1:])
-    return jnp.concatenate([of_device, of_task.reshape(said.shape)], axis=-1)
+    return _side_by_side(of_device, of_task.reshape(said.shape))
 
 
 class Scorer(nn.Module):

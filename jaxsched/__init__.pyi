@@ -67,8 +67,8 @@ from .workloads.spec import Workload as Workload
 from .workloads.streams import Streams as Streams
 
 __version__: str
-from .agent.features.encoder import Graph as Graph
-from .agent.features.encoder import graph_observation as graph_observation
+from .agent.features.graph import Graph as Graph
+from .agent.features.graph import graph_observation as graph_observation
 from .agent.features.options import Options as Options
 from .env.construct import make_params as make_params
 from .env.construct import refresh as refresh

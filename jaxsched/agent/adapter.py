@@ -17,7 +17,7 @@ import jax
 from flax.core import unfreeze
 from jax import Array
 
-from jaxsched.agent.features.encoder import Graph, graph_observation
+from jaxsched.agent.features.graph import Graph, graph_observation
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code

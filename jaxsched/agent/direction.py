@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features.graph import edge_delays
+from jaxsched.env.analysis import edge_delays
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import max_at
 from jaxsched.env.params import Params

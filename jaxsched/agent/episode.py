@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.distributions import distribution, most_likely
+from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import log_at, loop
 from jaxsched.env.params import Params
@@ -32,7 +33,7 @@ class Episode(NamedTuple):
     """An episode so far.
 
     Attributes:
-        step: the latest.
+        step: the latest. On a plain `Shortlist` it has no observation and no mask.
         total: the sum of its rewards.
         uniforms: `[max_steps, ...]` to sample its actions with; `None` for the most likely ones.
         decisions: if they are kept.
@@ -60,15 +61,22 @@ def begin(
     summary: Any = None,
 ) -> Episode:
     """`keep` records its decisions, with room for a `summary`. `reset_key` fixes its noise."""
-    own_key, action_key = jax.random.split(key)
-    state, step = env.reset(own_key if reset_key is None else reset_key, params)
-    mode, zero = env.unwrapped.mode, jnp.float32(0)
-    action = distribution(mode, jnp.zeros(env.num_actions), step.action_mask).mode()
+    (own_key, action_key), (reset, _, _) = jax.random.split(key), _phases(env)
+    state, step = reset(own_key if reset_key is None else reset_key, params)
+    mode, zero, mask = env.unwrapped.mode, jnp.float32(0), jnp.zeros(env.num_actions, bool)
+    action = jax.eval_shape(distribution(mode, mask * zero, mask).mode)
     # One draw for the whole episode is far cheaper than a key for each step.
     uniforms = None if greedy else jax.random.uniform(action_key, (env.max_steps, *action.shape))
-    row = Decisions(step.observation, step.action_mask, action, zero, zero, step.done, summary)
+    if not keep:
+        return Episode(state, step, zero, uniforms, None)
+    row = Decisions(first_observation(env, params), mask, action, zero, zero, step.done, summary)
     rows = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
-    return Episode(state, step, zero, uniforms, rows if keep else None)
+    return Episode(state, step, zero, uniforms, rows)
+
+
+def first_observation(env: Environment, params: Params) -> Any:
+    """Its shapes alone."""
+    return jax.eval_shape(env.reset, jax.random.key(0), params)[1].observation
 
 
 def proceed(
@@ -80,14 +88,15 @@ def proceed(
     steps: int | None = None,
 ) -> Episode:
     """Take `steps` more after the `taken` ones; by default, all."""
-    mode, uniforms = env.unwrapped.mode, episode.uniforms
+    mode, uniforms, (_, show, act) = env.unwrapped.mode, episode.uniforms, _phases(env)
 
     def advance(nth: Array, so_far: Episode) -> Episode:
-        seen, time = (so_far.step.observation, so_far.step.action_mask), taken + nth
+        state, shown = show(so_far.state, so_far.step, params)
+        seen, time = (shown.observation, shown.action_mask), taken + nth
         logits, summary = given if isinstance(given := actor(*seen), tuple) else (given, None)
         choice = distribution(mode, logits, seen[1])
         action = most_likely(choice, seen[0]) if uniforms is None else choice.sample(uniforms[time])
-        state, step = env.step(so_far.state, action, params)
+        state, step = act(state, action, params)
         rows = so_far.decisions
         if rows is not None:
             log_prob, real = choice.log_prob(action), ~so_far.step.done
@@ -98,3 +107,14 @@ def proceed(
     first, most = episode._replace(uniforms=None), steps or env.max_steps
     last = loop(lambda _, so_far: ~so_far.step.done, advance, first, most, params.is_small)
     return last._replace(uniforms=uniforms)
+
+
+def _phases(env: Environment) -> tuple[Any, Any, Any]:
+    """How to reset, to show the policy a state, and to act.
+
+    A shortlist's features are most of the program. Worked out at the start of each step, they are
+    compiled once, and not a second time for `reset`.
+    """
+    if isinstance(env, Shortlist) and env.env is env.unwrapped:
+        return env.begin, env.offer, env.act
+    return env.reset, lambda state, step, _: (state, step), env.step

@@ -4,90 +4,155 @@ from functools import partial
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxsched.agent.encoder import Encoder, rows_of
+from jaxsched.agent.features.graph import Graph
 from jaxsched.agent.features.options import Options
-from jaxsched.env.ops.choice import GPUS, dense_or_indexed
+from jaxsched.agent.layers import dense, normalised, product, sums_over, to_each_pair, weighted_sum
 from jaxsched.env.step import Observation
+from jaxsched.problem import InputError
 
 
-def dense(width: int, dtype: Any, gain: float = 2.0, dot: Any = None, **options: Any) -> nn.Dense:
-    """Weights, sums and results are float32. Only the factors of the product are in `dtype`."""
-    return nn.Dense(
-        width,
-        kernel_init=nn.initializers.variance_scaling(gain, "fan_in", "uniform"),
-        dot_general=partial(_product, dtype=dtype, dot=dot or plain_dot),
-        **options,
-    )
+class Scorer(nn.Module):
+    """Logits from one MLP for all pairs, which also sees their mean; and its last hidden layer.
+
+    Attributes:
+        devices: the shortlist's, for each task.
+        sharing: how many columns on resources and jobs it reads. A plain problem has none of them.
+        rivals: this adds three things. Before each later layer, a pair hears from the others of its
+            device and of its task. What all pairs share scales each unit (FiLM; Perez et al.,
+            2018), so that it can weigh the features differently for each kind of problem. And later
+            layers are normalised, or a long run would drive units to be always on or always off.
+    """
+
+    width: int
+    depth: int
+    dtype: Any
+    devices: int = 1
+    sharing: int = 0
+    rivals: bool = False
+
+    @nn.compact
+    def __call__(self, options: Options, mask: Array, encoded: Any = None) -> tuple[Array, Array]:
+        layer, pairs = partial(dense, self.width, self.dtype), options.pairs.shape[-2]
+        hidden, shared, real = options.pairs, options.context, mask[..., :pairs]
+        for nth in range(self.depth):
+            own = layer(use_bias=False, name=f"pair{nth}")(hidden)
+            if nth:
+                shared = jnp.concatenate([pooled(hidden, real), options.context], axis=-1)
+            if not nth and encoded is not None:
+                own += encoded
+            if not nth and self.sharing and (options.sharing is not None or self.is_initializing()):
+                blank = jnp.zeros((*real.shape, self.sharing), jnp.float32)
+                more = blank if options.sharing is None else options.sharing
+                own += layer(gain=0, use_bias=False, name="sharing")(more)
+            if self.rivals and nth:
+                gate = nn.softplus(dense(1, self.dtype, gain=1.0, name=f"gate{nth}")(hidden))
+                said = hidden[..., : max(self.width // 2, 1)]
+                heard = from_rivals(said, gate, options.device, real, self.devices)
+                own += Joined(self.width, self.dtype, gain=0.3, name=f"peers{nth}")(*heard)
+            if self.rivals:
+                own *= to_each_pair(1 + layer(gain=0.01, name=f"scale{nth}")(shared), real)
+            own += to_each_pair(layer(gain=0.5, name=f"context{nth}")(shared), real)
+            hidden = nn.relu(normalised(own) if self.rivals and nth else own)
+        logits = dense(1, self.dtype, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
+        if mask.shape[-1] == pairs:
+            return logits, hidden
+        wait = dense(1, self.dtype, gain=0.01, name="wait")(pooled(hidden, real))
+        # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
+        logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
+        return jnp.where(jnp.arange(pairs + 1) < pairs, logits, wait), hidden
 
 
-def _product(inputs: Array, kernel: Array, *_: Any, dtype: Any, dot: Any, **__: Any) -> Array:
-    # One flat matrix: XLA's CPU backend is much slower on the gradients of batched products.
-    rows = inputs.reshape(-1, inputs.shape[-1])
-
-    def as_sums(rows: Array, kernel: Array) -> Array:
-        left, right = (one.astype(dtype).astype(jnp.float32) for one in (rows, kernel.T))
-        return (left * right).sum(axis=1, keepdims=True)
-
-    def as_product(rows: Array, kernel: Array) -> Array:
-        return dot(rows, kernel, dtype)
-
-    if kernel.shape[1] == 1:  # the H100 compiler of JAX 0.10 can fail on such a product
-        outputs = dense_or_indexed(as_sums, as_product, rows, kernel, on=GPUS)
-    else:
-        outputs = as_product(rows, kernel)
-    return outputs.reshape(*inputs.shape[:-1], -1)
-
-
-def plain_dot(left: Array, right: Array, dtype: Any) -> Array:
-    return lax.dot(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
-
-
-def pooled(hidden: Array, mask: Array) -> Array:
+def pooled(hidden: Array, real: Array) -> Array:
     """The mean over the pairs that exist."""
-    share = mask[..., : hidden.shape[-2]].astype(jnp.float32)
-    share /= share.sum(axis=-1, keepdims=True)
-    return jnp.einsum("...p,...pw->...w", share, hidden)
+    return weighted_sum(real / real.sum(axis=-1, keepdims=True, dtype=jnp.float32), hidden)
 
 
-def scores(hidden: Array, mask: Array, dtype: Any) -> Array:
-    """A logit for each pair, and in Dispatch one more for waiting."""
-    count = hidden.shape[-2]
-    logits = dense(1, dtype, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
-    if mask.shape[-1] == count:
-        return logits
-    wait = dense(1, dtype, gain=0.01, name="wait")(pooled(hidden, mask))
-    # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
-    logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
-    return jnp.where(jnp.arange(count + 1) < count, logits, wait)
+def from_rivals(
+    said: Array, weight: Array, device: Array, real: Array, devices: int
+) -> tuple[Array, Array]:
+    """For each pair, the mean of `said` over the other pairs of its device, and of its task.
+
+    The mean on a device is weighted, so that the idle end of a longer shortlist need not change it.
+    """
+    nth, exists = jnp.arange(real.shape[-1]), real[..., None] & real[..., None, :]
+    others = exists & (nth[:, None] != nth)
+    on_device = others & (device[..., None] == device[..., None, :])
+    of_task = others & (nth[:, None] // devices == nth // devices)
+    total = (on_device * weight.mT).sum(axis=-1, keepdims=True)
+    count = jnp.maximum(of_task.sum(axis=-1, keepdims=True), 1)
+    return sums_over(on_device, said * weight) / (1 + total), sums_over(of_task, said) / count
 
 
-class GraphActor(nn.Module):
-    """Scores each pair of a `Shortlist` with one shared MLP, which also sees their mean."""
+class Joined(nn.Module):
+    """A dense layer on inputs side by side, which never copies them into one array."""
+
+    width: int
+    dtype: Any
+    gain: float
+
+    @nn.compact
+    def __call__(self, left: Array, right: Array) -> Array:
+        start = nn.initializers.variance_scaling(self.gain, "fan_in", "uniform")
+        kernel = self.param("kernel", start, (left.shape[-1] + right.shape[-1], self.width))
+        upper, lower = jnp.split(kernel, [left.shape[-1]])
+        return product(left, upper, self.dtype) + product(right, lower, self.dtype)
+
+
+class Actor(nn.Module):
+    """Scores the pairs of a `Shortlist`. The attributes are those of `Architecture` and `Scorer`."""
 
     width: int = 32
     depth: int = 2
     dtype: Any = "float32"
+    devices: int = 2
+    sharing: int = 0
+    rivals: bool = True
+    summary: bool = True
+    layers: int = 0
+
+    def __call__(self, options: Options, mask: Array, encoding: Array | None = None) -> Array:
+        return self.with_summary(options, mask, encoding)[0]
 
     @nn.compact
-    def __call__(self, options: Options, mask: Array) -> Array:
-        layer = partial(dense, self.width, self.dtype)
-        hidden, context = options.pairs, options.context
-        for nth in range(self.depth):
-            if nth:
-                context = jnp.concatenate([pooled(hidden, mask), options.context], axis=-1)
-            own = layer(use_bias=False, name=f"pair{nth}")(hidden)
-            # Weights that never saw resources or jobs have no such layer, and do without.
-            knows_sharing = self.is_initializing() or self.has_variable("params", "sharing")
-            if not nth and options.sharing is not None and knows_sharing:
-                own += layer(gain=0, use_bias=False, name="sharing")(options.sharing)
-            hidden = nn.relu(own + layer(gain=0.5, name=f"context{nth}")(context)[..., None, :])
-        return scores(hidden, mask, self.dtype)
+    def with_summary(
+        self, options: Options, mask: Array, encoding: Array | None = None
+    ) -> tuple[Array, Array | None]:
+        """The logits, and for the critic three views of the last layer: mean, likely and most."""
+        if self.layers and encoding is None:
+            raise InputError("this network needs the result of `encode` as a third argument")
+        if self.layers:
+            encoding = rows_of(encoding, options.task[..., :: self.devices])
+            encoding = jnp.repeat(encoding, self.devices, axis=-2)
+        logits, hidden = self.scores(options, mask, encoding)
+        if not self.summary:
+            return logits, None
+        real = mask[..., : hidden.shape[-2]]
+        chances = jax.nn.softmax(logits[..., : hidden.shape[-2]], where=real)
+        views = pooled(hidden, real), weighted_sum(chances, hidden)
+        return logits, jnp.concatenate([*views, hidden.max(axis=-2)], axis=-1)
+
+    def scores(self, options: Options, mask: Array, encoded: Any) -> tuple[Array, Array]:
+        """The logits, and the last hidden layer."""
+        settings = self.width, self.depth, self.dtype, self.devices, self.sharing, self.rivals
+        return Scorer(*settings, name="scorer")(options, mask, encoded)
 
 
-class GraphCritic(nn.Module):
-    """Corrects a `Shortlist`'s own estimates of the makespan, by the actor's `summary` if any."""
+class EncodingActor(Actor):
+    """With `layers` rounds of an `Encoder`, whose result for a task goes into each of its pairs."""
+
+    @nn.compact
+    def encode(self, graph: Graph) -> Array:
+        width = max(self.width // 2, 1)
+        return Encoder(width, self.layers, self.width, self.dtype, name="encoder")(graph)
+
+
+class Critic(nn.Module):
+    """Corrects a `Shortlist`'s own estimates of the objective, by the actor's `summary` if any."""
 
     width: int = 64
     dtype: Any = "float32"

@@ -13,11 +13,12 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxsched.agent import released
 from jaxsched.agent.adapter import Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.features.columns import BRANCHES
-from jaxsched.agent.gnn import GnnActor, PairActor
-from jaxsched.agent.networks import GraphActor, GraphCritic, Mlp
+from jaxsched.agent.branches import BranchedActor, BranchedEncodingActor
+from jaxsched.agent.features.columns import SHARING
+from jaxsched.agent.networks import Actor, Critic, EncodingActor, Mlp
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env, Environment
 from jaxsched.formats import storage
@@ -25,10 +26,8 @@ from jaxsched.formats.files import located
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.settings import user_code
 
-# A policy is stored in the first format that holds it, so that the most releases read it.
-FORMATS = "jaxsched-policy/1", "jaxsched-policy/2", "jaxsched-policy/3"
+FORMAT = "jaxsched-policy/4"
 FILE_NAME = "policy.safetensors"
-_FIELDS = "mode", "network", "width", "depth", "tasks", "devices", "dtype"
 _STATISTICS = "statistics:"
 ENCODER_SEES_ALL = (
     "a network with `encode` reads the whole graph at the start, so in Dispatch it would see jobs "
@@ -42,16 +41,8 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
     mlp = partial(Mlp, width=shape.width, depth=shape.depth, dtype=shape.dtype)
     parts: list[Any] = [env, mlp(env.num_actions), mlp()]
     if shape.has_shortlist:
-        sizes: Any = shape.width, shape.depth, shape.dtype
-        actor: Any = GraphActor(*sizes)
-        if shape.network == "gnn":
-            options: Any = {"devices": shape.devices, "branches": shape.branches}
-            if shape.encoder_layers:
-                options["layers"] = shape.encoder_layers
-            actor = (GnnActor if shape.encoder_layers else PairActor)(*sizes, **options)
-        indices = not shape.is_built_in or shape.critic is not None or shape.encoder_layers > 0
-        shortlist = Shortlist(env, shape.tasks, shape.devices, indices, shape.is_extended)
-        parts = [shortlist, actor, GraphCritic(dtype=shape.dtype)]
+        shortlist = Shortlist(env, shape.tasks, shape.devices, True, shape.features)
+        parts = [shortlist, _built_in_actor(shape, shortlist), Critic(dtype=shape.dtype)]
     if not shape.is_built_in:
         parts[1] = _own(shape.network, shape.options)
     if shape.critic is not None:
@@ -60,6 +51,17 @@ def build(architecture: Architecture, env: Env) -> tuple[Environment, Any, Any]:
 
 
 _own: Any = cache(as_network)
+
+
+def _built_in_actor(shape: Architecture, shortlist: Shortlist) -> Actor:
+    names = "width", "depth", "dtype", "devices", "rivals", "summary", "layers"
+    settings = {name: getattr(shape, name) for name in names}
+    if shape.branches is None:
+        sharing = sum(name in SHARING for name in shortlist.columns)
+        return (EncodingActor if shape.layers else Actor)(**settings, sharing=sharing)
+    needed = "resources" if shortlist.unwrapped.objective == "makespan" else "completion"
+    kind = BranchedEncodingActor if shape.layers else BranchedActor
+    return kind(**settings, needed=needed, held=shape.branches)
 
 
 def build_actor(architecture: Architecture, env: Env) -> tuple[Environment, Network]:
@@ -83,9 +85,16 @@ class Policy:
     statistics: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.architecture.network == "gnn":
-            held: Any = tuple(name for name in BRANCHES if name in self.weights)
-            object.__setattr__(self, "architecture", replace(self.architecture, branches=held))
+        """The architecture gets the names of exactly those columns that the weights read."""
+        shape, branches = self.architecture, None
+        if not shape.has_shortlist:
+            return
+        if shape.branches is not None:
+            branches = tuple(name for name in released.BRANCH_COLUMNS if name in self.weights)
+        reads_sharing = branches or "sharing" in self.weights.get("scorer", {})
+        columns = shape.columns(sharing=bool(reads_sharing) or not shape.is_built_in)
+        shape = replace(shape, features=columns, branches=branches or None)
+        object.__setattr__(self, "architecture", shape)
 
     @property
     def variables(self) -> Variables:
@@ -98,14 +107,9 @@ class Policy:
 
     def write(self, path: str | PathLike[str]) -> None:
         """`save` without the check, for weights that come from the network itself."""
-        shape, own = self.architecture, not self.architecture.is_built_in
-        names = [*_FIELDS, *["actions", "options"] * own]
-        later = ["layers", "features", "branches"] * shape.is_extended
-        later += ["direction"] * (shape.direction == "auto")
-        stored = {name: getattr(shape, name) for name in [*names, *later]}
-        stored["network"] = user_code.describe(shape.network)
-        version = FORMATS[2 if later else own]
-        about = {"format": version, "architecture": stored, "sizes": self.sizes}
+        stored = {k: v for k, v in vars(self.architecture).items() if not k.startswith("critic")}
+        stored["network"] = user_code.describe(self.architecture.network)
+        about = {"format": FORMAT, "architecture": stored, "sizes": self.sizes}
         tensors = flatten_dict(self.weights, sep="/")
         tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}
         metadata = {"jaxsched": json.dumps(about)}
@@ -142,8 +146,10 @@ def read_policy(path: str | PathLike[str]) -> Policy:
         with storage.local_copy(file) as copy, safetensors.safe_open(copy, "numpy") as stored:
             about = json.loads((stored.metadata() or {})["jaxsched"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if about["format"] not in FORMATS:
-            known = ", ".join(map(repr, FORMATS))
+        if is_released := about["format"] in released.FORMATS:
+            about["architecture"] = released.upgraded_architecture(about["architecture"])
+        elif about["format"] != FORMAT:
+            known = ", ".join(map(repr, [*released.FORMATS, FORMAT]))
             raise InputError(f"its format is {about['format']!r}, and this release reads {known}")
         shape = Architecture(**about["architecture"] | {"critic": None, "critic_options": {}})
         sizes = about["sizes"] and (about["sizes"][0], about["sizes"][1])
@@ -153,7 +159,10 @@ def read_policy(path: str | PathLike[str]) -> Policy:
         raise InputError(f"{file}: cannot be read as a policy: {error}") from None
     own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_STATISTICS)}
     statistics = unflatten_dict({k.removeprefix(_STATISTICS): v for k, v in own.items()}, sep="/")
-    return Policy(shape, unflatten_dict(tensors, sep="/"), sizes, statistics)
+    weights = unflatten_dict(tensors, sep="/")
+    if is_released and shape.network == "graph":
+        weights = released.upgraded_weights(weights)
+    return Policy(shape, weights, sizes, statistics)
 
 
 def _with_network(shape: Architecture, network: user_code.Code, trust_code: bool) -> Architecture:
@@ -191,7 +200,7 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
     expected = _expected_shapes(*shape)
     found = {k: np.shape(v) for k, v in flatten_dict(policy.variables, sep="/").items()}
     if expected and found != expected and found == _expected_shapes(*shape, arrivals=True):
-        return
+        return  # a user's network may have weights for `Options.sharing`
     for name in sorted(found.keys() | expected.keys()) if expected else ():
         if found.get(name) != expected.get(name):
             raise InputError(

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features.graph import GraphFeatures, graph_features
-from jaxsched.agent.features.options import Options, describe
-from jaxsched.agent.features.outlook import outlook_of
+from jaxsched.agent.features.columns import expand
+from jaxsched.agent.features.options import Options, describe, tables_for
+from jaxsched.agent.features.tables import make_tables
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
@@ -22,14 +22,15 @@ class ShortlistState(struct.PyTreeNode):
     """The wrapped state, and what the shortlist keeps beside it.
 
     Attributes:
+        tables: those of the graph's `Tables` that the columns read.
         demand: `[k]` the load still to come on each device.
         actions: `[num_actions]` what each action means to the wrapped environment.
     """
 
     inner: Any
-    graph: GraphFeatures
+    tables: dict[str, Any]
     demand: Array
-    actions: Array
+    actions: Any = None
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,14 @@ class Shortlist(Wrapper):
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
     action. For the mean completion, the tasks of the shortest jobs come first instead. The mask
     marks the distinct choices; any other action stands for action 0, so a trainer may ignore the
-    mask. With `indices`, `Options` names each pair's task and device. `extended` adds features, and
-    picks the second device by them.
+    mask. With `indices`, `Options` names each pair's task and device. `features` names its columns,
+    as in `Architecture`, and no others are computed.
     """
 
     tasks: int = 8
     devices: int = 4
     indices: bool = False
-    extended: bool = False
+    features: str | tuple[str, ...] = "basic"
     replaces_actions: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -61,58 +62,74 @@ class Shortlist(Wrapper):
             raise InputError("Shortlist needs the (task, device) actions of Dispatch or Plan")
         if min(self.tasks, self.devices) < 1:
             raise InputError("a shortlist needs at least one task and one device")
+        tables_for(self.columns, self.unwrapped.mode)
 
     @property
     def num_actions(self) -> int:
         return self.tasks * self.devices + (self.unwrapped.mode == "dispatch")
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns of `Options.pairs` and `Options.sharing`, each in order."""
+        return expand(self.features, self.unwrapped.mode, not self.unwrapped.is_plain)
+
     def reset(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:
-        graph = self.graph(params)
-        return self._offer(*self.env.reset(key, params), graph, graph.demand.sum(axis=0), params)
+        return self.offer(*self.begin(key, params), params)
 
     def step(
         self, state: ShortlistState, action: Array, params: Params
     ) -> tuple[ShortlistState, Step]:
+        return self.offer(*self.act(state, action, params), params)
+
+    def begin(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:
+        """`reset` without its `offer`."""
+        (inner, step), tables = self.env.reset(key, params), self.tables(params)
+        return ShortlistState(inner, tables, tables["demand"].sum(axis=0)), _unseen(step)
+
+    def act(
+        self, state: ShortlistState, action: Array, params: Params
+    ) -> tuple[ShortlistState, Step]:
+        """`step` without its `offer`."""
         illegal = (action < 0) | (action >= self.num_actions)
         meant = take(state.actions, jnp.where(illegal, 0, action))
         inner, step = self.env.step(state.inner, meant, params)
-        demand = self.demand_after(meant, state.graph, state.demand)
+        demand = self.demand_after(meant, state.tables, state.demand)
         step = step.replace(info=step.info | {"illegal": illegal & ~core_state(state).done})
-        return self._offer(inner, step, state.graph, demand, params)
+        return ShortlistState(inner, state.tables, demand), _unseen(step)
 
-    def graph(self, params: Params) -> GraphFeatures:
-        graph = graph_features(params)
-        if not self.extended:
-            return graph
-        return graph.replace(outlook=outlook_of(params, graph, self.unwrapped.mode == "plan"))
+    def offer(
+        self, state: ShortlistState, step: Step, params: Params
+    ) -> tuple[ShortlistState, Step]:
+        """With the shortlist of this state, its observation and its mask."""
+        options, mask, actions = self.options(core_state(state), state.tables, state.demand, params)
+        return state.replace(actions=actions), step.replace(observation=options, action_mask=mask)
 
-    def demand_after(self, meant: Array, graph: GraphFeatures, demand: Array) -> Array:
+    def tables(self, params: Params) -> dict[str, Any]:
+        """What the columns need to know of the whole graph."""
+        mode = self.unwrapped.mode
+        hides_jobs = mode == "dispatch" and params.jobs is not None
+        return make_tables(params, tables_for(self.columns, mode), hides_jobs)
+
+    def demand_after(self, meant: Array, tables: dict[str, Any], demand: Array) -> Array:
         """An aborted task is not put back: a few tasks matter little to this sum."""
-        taken = take(graph.demand, self.unwrapped.pair(meant)[0])
+        taken = take(tables["demand"], self.unwrapped.pair(meant)[0])
         return jnp.maximum(demand - jnp.where(meant > 0, taken, 0), 0)
 
     def options(
-        self, core: Any, graph: GraphFeatures, demand: Array, params: Params
+        self, core: Any, tables: dict[str, Any], demand: Array, params: Params
     ) -> tuple[Options, Array, Array]:
         """The observation, the mask, and what each action means to the wrapped environment."""
-        by_completion = self.unwrapped.objective != "makespan"
-        sizes = self.tasks, self.devices
-        options, exists = describe(core, params, graph, demand, *sizes, by_completion)
-        actions, mask = (
-            1 + options.task * self.unwrapped.max_devices + options.device,
-            exists.ravel(),
-        )
-        if self.unwrapped.mode == "dispatch":
-            busy = take(~core.idle, options.device) if params.is_plain else options.busy
-            actions = jnp.append(jnp.where(busy, 0, actions), 0)
+        env, shape = self.unwrapped, (self.tasks, self.devices)
+        by_completion = env.objective != "makespan"
+        options, mask = describe(core, params, tables, demand, self.columns, shape, by_completion)
+        actions = 1 + options.task * env.max_devices + options.device
+        if env.mode == "dispatch":
+            actions = jnp.append(jnp.where(options.busy, 0, actions), 0)
             mask = jnp.append(mask, core.can_wait & ~core.done)
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
-        options = options if self.indices else options.scale_free()
+        options = options if self.indices else options.replace(task=None, device=None)
         return options, mask | (jnp.arange(len(mask)) == 0), actions
 
-    def _offer(
-        self, inner: Any, step: Step, graph: GraphFeatures, demand: Array, params: Params
-    ) -> tuple[ShortlistState, Step]:
-        options, mask, actions = self.options(core_state(inner), graph, demand, params)
-        step = step.replace(observation=options, action_mask=mask)
-        return ShortlistState(inner, graph, demand, actions), step
+
+def _unseen(step: Step) -> Step:
+    return step.replace(observation=None, action_mask=None)

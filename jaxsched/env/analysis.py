@@ -19,6 +19,11 @@ def mean_delay(params: Params, data: Array) -> Array:
     return (params.latency.sum() + data * params.slowness.sum()) / links
 
 
+def edge_delays(params: Params) -> Array:
+    """`[e]` each edge's `mean_delay`; 0 on padding."""
+    return jnp.where(params.edge_mask, mean_delay(params, params.data), 0)
+
+
 def longest_after(
     params: Params,
     own: Array,

@@ -122,6 +122,11 @@ class Env:
         return Sizes(*counts, self.max_resources, self.max_keeps, self.arrivals, self.max_things)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its problems have neither resources nor jobs."""
+        return not (self.max_resources or self.arrivals)
+
+    @property
     def unwrapped(self) -> "Env":
         return self
 

@@ -46,7 +46,6 @@ class Params(struct.PyTreeNode):
         extras: any pytree of your own, for your reward or network. The simulator ignores it.
         resources: `None` if each device runs one task at a time, and nothing can run short.
         jobs: the `Jobs`, if the environment has `arrivals`; otherwise `None`.
-        last_pass: for a policy that revises a schedule. The simulator ignores it.
     """
 
     times: Array
@@ -73,7 +72,6 @@ class Params(struct.PyTreeNode):
     extras: Any = None
     resources: Any = None
     jobs: Any = None
-    last_pass: Any = None
 
     @property
     def is_plain(self) -> bool:

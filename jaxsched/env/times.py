@@ -36,8 +36,8 @@ def at_most(times: Array, limit: Array) -> Array:
     return times <= limit * (1 + TIE)
 
 
-def first_least(times: Array) -> Array:
-    """The first index along the last axis whose time ties with the least."""
-    size = times.shape[-1]
-    tied = at_most(times, least(times, -1)[..., None])
-    return reduce(jnp.minimum, jnp.where(tied, jnp.arange(size, dtype=jnp.int32), size - 1))
+def first_least(times: Array, axis: int = -1) -> Array:
+    """The first index along an axis whose time ties with the least."""
+    index = lax.broadcasted_iota(jnp.int32, times.shape, axis % times.ndim)
+    tied = at_most(times, jnp.expand_dims(least(times, axis), axis))
+    return reduce(jnp.minimum, jnp.where(tied, index, times.shape[axis] - 1), axis)

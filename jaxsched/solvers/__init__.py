@@ -166,12 +166,6 @@ def _search(
 def _by_policy(decoder: Any, best: Schedule, budget: Budget, seed: int) -> Schedule:
     """The share of a search in which the policy gains more than annealing would."""
     tasks, seconds = best.problem.num_tasks, POLICY_SHARE * budget.seconds_left
-    # In a shop, where most tasks have no choice of device, annealing gains more than revising.
-    has_choices = (best.problem.times < inf).mean() > 0.5
-    if decoder.can_revise and has_choices and tasks >= REVISED_TASKS:
-        from jaxsched.solvers.search.revision import revise
-
-        return revise(decoder, best, budget, seed, seconds)
     if tasks >= SAMPLED_TASKS:
         return decoder.improve(best, seed, budget.seconds_left - seconds)
     return best

@@ -70,11 +70,6 @@ class Decoder:
     def mirrored(self) -> Params:
         return self._budget.compiled(_mirrored, self.params)(self.params)
 
-    @property
-    def can_revise(self) -> bool:
-        """Whether the policy has learnt to read a last pass, and the problem allows one."""
-        return "last_pass" in self._policy.weights and self.params.is_plain
-
     def greedy(self, deadline: float = inf) -> Schedule | None:
         """The most likely action at each step. `None` if that would end after `deadline`."""
         params = self._seen

@@ -1,1 +1,1 @@
-"""What only the graph policy reads. `columns.py` names every number."""
+"""What a policy sees. Each column of its observation is one small function of a `Decision`."""

@@ -2,22 +2,25 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.agent.features.graph import GraphFeatures, device_features
+from jaxsched.agent.features.tables import Tables
 from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.state import State
 
+# These tables follow from all tasks together, and so are made again in each step from the known ones.
+OF_ALL_TASKS = "prices", "demand", "suited", "spread"
 PRICE_ROUNDS = 6  # in every step, so fewer than a whole graph gets
 RANK_WEIGHT = 1e-3  # it only orders the tasks of one job
 
 
 def as_known(
-    state: SharingState, params: Params, graph: GraphFeatures
-) -> tuple[SharingState, Params, GraphFeatures, Array]:
+    state: SharingState, params: Params, tables: dict[str, Any]
+) -> tuple[SharingState, Params, Tables, Array]:
     """As if the jobs that are still to come did not exist; and `[k]` the demand that is left.
 
     Even the unit of time would give them away, so that becomes the known tasks' mean best time.
@@ -31,26 +34,24 @@ def as_known(
         return tree.replace(**{name: getattr(tree, name) / unit for name in names})
 
     state = rescaled(state, "time", "start", "finish", "arrival", "free", "drained")
-    graph, jobs = rescaled(graph, "tail", "key_delay"), rescaled(params.jobs, "release", "arrival")
-    arrival = jnp.where(has_arrived, jobs.arrival, jnp.inf)
-    rank = jnp.where(known, params.rank / unit, 0)
+    jobs, rank = rescaled(params.jobs, "release", "arrival"), jnp.where(known, params.rank / unit, 0)
     params = params.replace(
         times=jnp.where(known[:, None], params.times / unit, jnp.inf),
         rank=rank,
         num_tasks=count,
         lower_bound=jnp.where(known, jobs.release + rank, 0).max(),
-        jobs=jobs.replace(arrival=arrival),
+        jobs=jobs.replace(arrival=jnp.where(has_arrived, jobs.arrival, jnp.inf)),
     )
-    if graph.outlook:
-        graph = graph.replace(outlook=rescaled(graph.outlook, "tail", "pull", "key_slack"))
-    traits = graph.traits * jnp.array([1, 1 / unit, 1])
-    children, transfer_out = jnp.where(known[:, None], traits, 0).T[:2]
-    graph = graph.replace(
-        traits=traits,
-        mean_delay=(children * transfer_out).sum() / jnp.maximum(children.sum(), 1),
-        **device_features(params, PRICE_ROUNDS),
-    )
-    return state, params, graph, jnp.where(state.device[:, None] < 0, graph.demand, 0).sum(axis=0)
+    tables = {
+        name: jax.tree.map(lambda a: a / unit if a.dtype == jnp.float32 else a, table)
+        for name, table in tables.items()
+        if name not in OF_ALL_TASKS
+    }
+    children = known * params.num_children
+    sent = (children * tables["transfer_out"]).sum()
+    tables["mean_delay"] = sent / jnp.maximum(children.sum(), 1)
+    seen = Tables(params, tables, price_rounds=PRICE_ROUNDS)
+    return state, params, seen, jnp.where(state.device[:, None] < 0, seen.demand, 0).sum(axis=0)
 
 
 def left_of_jobs(state: State, params: Params) -> tuple[Array, Array, Array]:

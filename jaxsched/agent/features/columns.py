@@ -1,146 +1,63 @@
-"""The name of each number in `Options`, in order.
+"""The names of the columns, in sets. Reading them needs no JAX.
 
-Saved policies were trained on exactly these, so a change to them needs a new policy format.
+Stored runs and policies rely on both: a column keeps its meaning, and a set its members and order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import jax.numpy as jnp
-from jax import Array
-
-PAIRS = (
-    "time",
-    "time_over_best",  # "best" is over the devices of the same task
-    "cost_over_best",
-    "finish_over_best",
-    "path_over_best",
-    "lookahead_over_best",
-    "arrival_over_best",
-    "start_over_earliest",  # of all pairs
-    "wait_for_device",
-    "idle_before",
-    "fills_gap_or_busy",
-    "path_over_horizon",
-    "finish_plus_rank",
-    "lookahead_over_path",
-    "free_over_mean",
-    "load_over_mean",
-    "price",
-    "delay_to_others",
-    "worst_delay_to_others",
-    "regret",
-    "rank_under_top",
-    "children",
-    "mean_transfer_out",
+BASIC = (
+    *("time", "time_over_best", "cost_over_best", "finish_over_best", "path_over_best"),
+    *("lookahead_over_best", "arrival_over_best", "start_over_earliest", "wait_for_device"),
+    *("idle_before", "fills_gap_or_busy", "path_over_horizon", "finish_plus_rank"),
+    *("lookahead_over_path", "free_over_mean", "load_over_mean", "price", "delay_to_others"),
+    *("worst_delay_to_others", "regret", "rank_under_top", "children", "mean_transfer_out"),
     "parents",
 )
-DISPATCH_PAIRS = (
-    *PAIRS,
-    "backlog",
-    "finish_over_elsewhere",
-    "lookahead_over_elsewhere",
+QUEUES = (
+    *("backlog", "finish_over_elsewhere", "lookahead_over_elsewhere"),
     "path_elsewhere_over_horizon",
-    "delay_to_coming",
-    "delay_to_coming_past_slack",
-    "slowness",
-    "deviation",
 )
-QUEUE = DISPATCH_PAIRS[len(PAIRS) :][:4]
+WAITING = "delay_to_coming", "delay_to_coming_past_slack", "slowness", "deviation"
 OUTLOOK = (
-    "likely_path_over_best",
-    "likely_path_over_horizon",
-    "pull_over_best",
-    "key_slack",
-    "upcoming_over_mean",
-    "queue_over_mean",
-    "key_child_load",  # on the devices that it will want, over the mean
-    "key_child_queue",  # there, over this pair's finish
+    *("likely_path_over_best", "likely_path_over_horizon", "pull_over_best", "key_slack"),
+    *("upcoming_over_mean", "queue_over_mean", "key_child_load", "key_child_queue"),
 )
 JOINS = (
-    "join_path_over_best",
-    "join_path_over_horizon",
-    "join_path_over_own",  # over the path that no other input holds up
-    "joins_over_best",  # summed over the task's joins
-    "join_slack",
-    "join_is_here",
-    "least_transfer",  # on the way there
-    "awaited_parents",
-    "delay_to_children",  # of the other tasks
-    "worst_delay_to_children",
-    "load_over_horizon",
-    "load_under_greatest",
-)
-EXTENDED_PAIRS = (*PAIRS, *QUEUE, *OUTLOOK, *JOINS)
-EXTENDED_DISPATCH_PAIRS = (*DISPATCH_PAIRS, *OUTLOOK)
-CONTEXT = (
-    "load_over_horizon",
-    "relative_load_over_horizon",
-    "work_left_to_rank",
-    "work_left",
-    "ready_per_device",
-    "inverse_devices",
-    "mean_delay",
-    "heterogeneity",
-)
-DISPATCH_CONTEXT = (
-    *CONTEXT,
-    "next_event",
-    "horizon_ahead",
-    "idle_share",
-    "capacity_lost",
-    "mean_cv",
-    "transfers_on_assignment",
-)
-ESTIMATES = (
-    "last_finish",
-    "horizon",
-    "load",
-    "horizon_or_load",
-    "start_plus_rank",
-    "work_left",
-    "top_rank",
-    "share_unassigned",
+    *("join_path_over_best", "join_path_over_horizon", "join_path_over_own", "joins_over_best"),
+    *("join_slack", "join_is_here", "least_transfer", "awaited_parents", "delay_to_children"),
+    *("worst_delay_to_children", "load_over_horizon", "load_under_greatest"),
 )
 RESOURCES = (
-    "share_unused",  # of the device, by the resource of which the task holds most
-    "time_unused",
-    "mean_share",
-    "least_room_left",
-    "mean_room_left",
-    "alignment",
-    "share_to_keep",
-    "share_kept",
-    "blocked_rank_over_own",
+    *("share_unused", "time_unused", "mean_share", "least_room_left", "mean_room_left"),
+    *("alignment", "share_to_keep", "share_kept", "blocked_rank_over_own"),
 )
 JOBS = (
-    "is_for_completion",
-    "job_work_left",
-    "job_work_over_first",
-    "job_path_left",
-    "rank_under_job_path",
-    "job_tasks_left",
-    "jobs_left",
-    "path_over_job",
+    *("is_for_completion", "job_work_left", "job_work_over_first", "job_path_left"),
+    *("rank_under_job_path", "job_tasks_left", "jobs_left", "path_over_job"),
 )
-SHARING = (*RESOURCES, *JOBS)
-LAST_PASS = (
-    "same_device",
-    "slack",
-    "is_critical",
-    "latest_over_first",
-    "start_over_latest",
-    "finish_over_latest",
-    "finish_over_next_there",
-    "data_over_needed",
-    "sent_to_key_children",
-    "lateness",
-    "horizon_over_makespan",
-)
-BRANCHES = {"resources": SHARING, "completion": SHARING, "last_pass": LAST_PASS}
+SHARING = *RESOURCES, *JOBS
+SETS = {
+    "plan": {
+        "lean": BASIC,
+        "basic": BASIC,
+        "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS),
+        "sharing": (),
+    },
+    "dispatch": {
+        "lean": (*BASIC, *QUEUES, *WAITING),
+        "basic": (*BASIC, *QUEUES, *WAITING),
+        "extended": (*BASIC, *QUEUES, *WAITING, *OUTLOOK),
+        "sharing": (),
+    },
+}
 
 
-def stacked(columns: Mapping[str, Array], names: Sequence[str]) -> Array:
-    """The named columns, broadcast to one shape, along a new last axis."""
-    assert columns.keys() == set(names), columns.keys() ^ set(names)
-    ordered = jnp.broadcast_arrays(*(columns[name] for name in names))
-    return jnp.stack(ordered, axis=-1, dtype=jnp.float32)
+def expand(features: str | Sequence[str], mode: str, sharing: bool) -> tuple[str, ...]:
+    """The columns that some names of sets and of single columns stand for, each once.
+
+    With `sharing`, that is for problems with resources or jobs, every set brings `SHARING` too.
+    """
+    names, sets = [features] if isinstance(features, str) else features, SETS[mode]
+    found = [column for name in names for column in sets.get(name, [name])]
+    has_set = any(name in sets for name in names)
+    return tuple(dict.fromkeys([*found, *SHARING * (sharing and has_set)]))

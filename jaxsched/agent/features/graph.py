@@ -1,97 +1,104 @@
-"""The graph, encoded once an episode: what lies after each task, and what each device is worth."""
+"""A whole problem, as a graph network sees it once an episode."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.env import analysis, bits
-from jaxsched.env.ops import add_at, max_at, take
+from jaxsched.agent.features.tables import Tables
+from jaxsched.env import analysis
+from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 
-KEY_CHILDREN = 2
-SUITED_COST = 1.2
 
+class Graph(struct.PyTreeNode):
+    """One problem, padded to `n` tasks, `e` edges and `k` devices. Node `i` is task `i`.
 
-class GraphFeatures(struct.PyTreeNode):
-    """Static features of one problem, in units of `params.scale`.
+    A feature is `log(1 + x)`, with times in mean task times, so nothing depends on their unit.
+    Padding comes last, its features are 0, and a padded edge goes from node 0 to node 0.
 
     Attributes:
-        tail: `[n, k]` the least time from a task's finish on a device to the end.
-        prices: `[k]` prices of device time, with mean 1.
-        demand: `[n, k]` the load that a task puts on the devices where it costs least.
-        suited: `[k, n / 32]` the tasks that cost nearly their least on each device, as bits.
-        key_child: `[n, 2]` a task's most critical children; the task itself where it has too few.
-        key_delay: `[n, 2]` the mean transfer time to those.
-        traits: `[n, 3]` a task's number of children, mean outgoing transfer, and number of parents.
-        mean_delay: the mean transfer time of an edge.
-        spread: the mean of a task's average time over its best.
-        outlook: for the extended features, their `Outlook`.
+        nodes: `[n, 8]` the columns `Graph.NODES`.
+        edges: `[e, 2]` the columns `Graph.EDGES`.
+        devices: `[k, 5]` the columns `Graph.DEVICES`.
+        pairs: `[n, k, 4]` the columns `Graph.PAIRS`; 0 where a task cannot run.
+        senders: `[e]` each edge's producer.
+        receivers: `[e]` each edge's consumer.
+        node_mask: `[n]` which are real; likewise `edge_mask` and `device_mask`.
+        pair_mask: `[n, k]` where each task can run.
+        extras: `Params.extras`, as it is.
     """
 
-    tail: Array
-    prices: Array
-    demand: Array
-    suited: Array
-    key_child: Array
-    key_delay: Array
-    traits: Array
-    mean_delay: Array
-    spread: Array
-    outlook: Any = None
+    nodes: Array
+    edges: Array
+    devices: Array
+    pairs: Array
+    senders: Array
+    receivers: Array
+    node_mask: Array
+    edge_mask: Array
+    device_mask: Array
+    pair_mask: Array
+    extras: Any = None
 
-
-@jax.jit
-def graph_features(params: Params) -> GraphFeatures:
-    n, delays = len(params.times), edge_delays(params)
-    urgency = delays + take(params.rank, params.target)
-    child, delay = key_neighbours(params, params.source, params.target, urgency, KEY_CHILDREN)
-    sent = add_at(jnp.zeros(n, jnp.float32), params.source, delays)
-    traits = [params.num_children, sent / jnp.maximum(params.num_children, 1), params.num_parents]
-    return GraphFeatures(
-        tail=analysis.optimistic_costs(params),
-        key_child=child,
-        key_delay=delay,
-        traits=jnp.stack(traits, axis=1, dtype=jnp.float32),
-        mean_delay=delays.sum() / jnp.maximum(params.num_edges, 1),
-        **device_features(params),
+    NODES = (
+        *("mean_time", "best_time", "rank", "rank_under_top", "least_time_after"),
+        *("children", "mean_transfer_out", "parents"),
     )
+    EDGES = "mean_delay", "is_key_child"
+    DEVICES = "price", "demand", "mean_latency", "mean_slowness", "cv"
+    PAIRS = "time", "time_over_best", "cost_over_best", "path_over_best"
 
 
-def edge_delays(params: Params) -> Array:
-    return jnp.where(params.edge_mask, analysis.mean_delay(params, params.data), 0)
+def graph_observation(params: Params) -> Graph:
+    """The `Graph` of one problem. It works under `jit` and `vmap`."""
+    known, runs, devices = Tables(params), params.eligible, params.device_mask
+    others = jnp.maximum(params.num_devices - 1, 1)
 
+    def over_best(values: Array) -> Array:
+        return values - values.min(axis=1, keepdims=True)
 
-def key_neighbours(
-    params: Params, own: Array, other: Array, urgency: Array, count: int
-) -> tuple[Array, Array]:
-    """`[n, count]` the `other` ends of the most urgent edges at each task, and their delays.
+    def table(mask: Array, names: tuple[str, ...], **values: Array) -> Array:
+        columns = jnp.broadcast_arrays(*(values[name] for name in names))
+        return jnp.log1p(jnp.where(mask[..., None], jnp.stack(columns, -1, dtype=jnp.float32), 0))
 
-    A task with too few edges gets itself, and no delay.
-    """
-    n, edges = len(params.times), jnp.arange(len(own))
-    urgency, tasks, delays = jnp.where(params.edge_mask, urgency, -1), [], []
-    for _ in range(count):
-        most = max_at(jnp.zeros(n, jnp.float32), own, urgency)
-        winners = jnp.where(urgency >= take(most, own), edges, -1)
-        edge = max_at(jnp.full(n, -1, jnp.int32), own, winners)
-        task, delay = (take(a, jnp.maximum(edge, 0)) for a in (other, edge_delays(params)))
-        tasks.append(jnp.where(edge >= 0, task, jnp.arange(n, dtype=jnp.int32)))
-        delays.append(jnp.where(edge >= 0, delay, 0))
-        urgency = jnp.where(take(edge, own) == edges, -1, urgency)
-    return jnp.stack(tasks, axis=1), jnp.stack(delays, axis=1)
-
-
-def device_features(params: Params, rounds: int = analysis.PRICE_ROUNDS) -> dict[str, Array]:
-    """The fields of `GraphFeatures` that follow from all the tasks' times together."""
-    prices, _ = analysis.device_prices(params, rounds)
-    costs = params.work * prices
-    suited = params.eligible & (costs <= SUITED_COST * costs.min(axis=1, keepdims=True))
-    return {
-        "prices": prices,
-        "demand": analysis.cheapest_loads(params, costs),
-        "suited": bits.pack_bits(take(suited, params.order).T),
-        "spread": analysis.mean_times(params).sum() / params.num_tasks,
-    }
+    nodes = table(
+        params.task_mask,
+        Graph.NODES,
+        mean_time=analysis.mean_times(params),
+        best_time=params.times.min(axis=1),
+        rank=params.rank,
+        rank_under_top=params.rank.max() - params.rank,
+        least_time_after=jnp.where(runs, known.tail, jnp.inf).min(axis=1),
+        children=params.num_children,
+        mean_transfer_out=known.transfer_out,
+        parents=params.num_parents,
+    )
+    edges = table(
+        params.edge_mask,
+        Graph.EDGES,
+        mean_delay=analysis.mean_delay(params, params.data),
+        is_key_child=(take(known.key_children[0], params.source).T == params.target).any(axis=0),
+    )
+    by_device = table(
+        devices,
+        Graph.DEVICES,
+        price=known.prices,
+        demand=known.demand.sum(axis=0) * params.num_devices / params.num_tasks,
+        mean_latency=params.latency.sum(axis=1) / others,
+        mean_slowness=params.slowness.sum(axis=1) / others,
+        cv=jnp.float32(0) if params.noise is None else params.noise.cv,
+    )
+    pairs = table(
+        runs,
+        Graph.PAIRS,
+        time=params.times,
+        time_over_best=over_best(params.times),
+        cost_over_best=over_best(params.times * known.prices),
+        path_over_best=over_best(params.times + known.tail),
+    )
+    masks = params.task_mask, params.edge_mask, devices, runs
+    return Graph(
+        nodes, edges, by_device, pairs, params.source, params.target, *masks, params.extras
+    )

@@ -1,96 +1,174 @@
-"""Plan's lookahead to tasks that are not ready yet, above all to where results must meet.
+"""Plan's columns on tasks that are not ready yet, above all on where results must meet.
 
 A task's joins are the key children of its chain's end, however far off that is.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.agent.features.candidates import NEVER, Candidates
-from jaxsched.agent.features.chains import Chains
-from jaxsched.agent.features.graph import GraphFeatures
-from jaxsched.env.dynamics.plan import PlanState
-from jaxsched.env.ops import reduce, take, take_along
+from jaxsched.agent.features.basic import contention
+from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.tables import NEVER
+from jaxsched.env.ops import pick, reduce
 from jaxsched.env.times import first_least, greatest, least
 
-
-def columns(
-    state: PlanState, graph: GraphFeatures, found: Candidates, device: Array
-) -> dict[str, Array]:
-    """For the `[tasks, devices]` pairs that `device` names."""
-    chains, tail = graph.outlook.chains, graph.outlook.tail
-    finish, here = (
-        take_along(found.finish, device),
-        device[..., None] == jnp.arange(len(state.free)),
-    )
-    last = take(chains.last, found.task)
-    join, delay = take(graph.key_child, last), take(graph.key_delay, last)  # [tasks, joins]
-    counts = join != last[:, None]
-
-    # When each input reaches a join on each device: [tasks, devices, joins, k].
-    stay, away = _to_join(chains, jnp.broadcast_to(found.task[:, None], join.shape), delay)
-    way = jnp.where(here[:, :, None], stay[:, None], away[:, None, :, None])
-    own = finish[..., None, None] + way
-    unplaced, awaited = _awaited(state, chains, found, join, jnp.where(here, finish[..., None], 0))
-    others = jnp.maximum(unplaced, jnp.maximum(take(state.arrival, join), state.free)[:, None])
-    paths = jnp.maximum(own, others) + (take(chains.times, join) + take(tail, join))[:, None]
-
-    through = jnp.where(counts[:, None], least(paths), 0)
-    own_path = finish + take_along(take(tail, found.task), device)
-    path = jnp.where(counts[:, :1], greatest(through), own_path)
-    best = least(path, 1)
-    there = first_least(paths[:, :, 0])[..., None] == jnp.arange(len(state.free))
-    slack = reduce(jnp.add, jnp.where(there, others[:, :, 0] - own[:, :, 0], 0))
-    return {
-        "join_path_over_best": path - best[:, None],
-        "join_path_over_horizon": path - greatest(jnp.where(found.usable.any(axis=1), best, 0)),
-        "join_path_over_own": path - own_path,
-        "joins_over_best": reduce(jnp.add, through - least(through, 1)[:, None]),
-        "join_slack": slack * counts[:, :1],
-        "join_is_here": (there & here).any(axis=-1) & counts[:, :1],
-        "least_transfer": (away - take(chains.least_rest, found.task)[:, None])[:, :1],
-        "awaited_parents": reduce(jnp.add, awaited[:, 0].astype(jnp.float32))[:, None],
-    }
+join_column = column("chains", "key_parents", "likely_times", "likely_tail", mode="plan")
 
 
-def children_of(state: PlanState, graph: GraphFeatures, found: Candidates) -> Candidates:
-    """With the starts, finishes and paths of each task's key child, if it took its best device."""
-    child, delay = take(graph.key_child[:, 0], found.task), take(graph.key_delay[:, 0], found.task)
-    best = first_least(found.lookahead)
-    moves = jnp.arange(len(state.free)) != best[:, None]
-    sent = take_along(found.finish, best)[:, None] + moves * delay[:, None]
-    start = jnp.maximum(jnp.maximum(take(state.arrival, child), state.free), sent)
-    finish = start + take(graph.outlook.chains.times, child)
-    path = jnp.minimum(finish + take(graph.tail, child), NEVER)
-    usable = found.usable & (child != found.task)[:, None]
-    return found._replace(usable=usable, start=start, finish=finish, path=path)
+@join_column
+def join_path_over_best(now: Decision) -> Array:
+    """The longest path through a join, once all its inputs have come."""
+    return _join_paths(now) - least(_join_paths(now), 0)
 
 
-def _to_join(chains: Chains, task: Array, last_delay: Array) -> tuple[Array, Array]:
-    """From a task's finish to a join: `[..., k]` on its own device, and `[...]` on another."""
-    transfer = jnp.minimum(take(chains.least_delay, task), last_delay)
-    away = take(chains.least_rest, task) + transfer
-    return jnp.minimum(take(chains.rest, task), (away + transfer)[..., None]), away
+@join_column
+def join_path_over_horizon(now: Decision) -> Array:
+    return _join_paths(now) - greatest(jnp.where(now.exists[0], least(_join_paths(now), 0), 0))
 
 
-def _awaited(
-    state: PlanState, chains: Chains, found: Candidates, join: Array, held: Array
-) -> tuple[Array, Array]:
-    """When the data of a join's other key parents could arrive; and which of those are unplaced.
+@join_column
+def join_path_over_own(now: Decision) -> Array:
+    """Over the path that no other input holds up."""
+    return _join_paths(now) - _own_path(now)
 
-    `held` is `[tasks, devices, k]` until when each pair holds each device.
+
+@join_column
+def joins_over_best(now: Decision) -> Array:
+    """Summed over the task's joins."""
+    through = _through_joins(now)
+    return reduce(jnp.add, through - least(through, 1)[:, None], 0)
+
+
+@join_column
+def join_slack(now: Decision) -> Array:
+    """How long the task's result would wait at its first join."""
+    joins = _joins(now)
+    return pick(joins.others[:, 0] - joins.own[:, 0], _join_device(now)) * joins.exist[0]
+
+
+@join_column
+def join_is_here(now: Decision) -> Array:
+    return (_join_device(now) == now.device) & _joins(now).exist[0]
+
+
+@join_column
+def least_transfer(now: Decision) -> Array:
+    """The cheapest on the way to the first join."""
+    return _joins(now).least_transfer[0]
+
+
+@join_column
+def awaited_parents(now: Decision) -> Array:
+    """How many of the first join's other key parents are not placed yet."""
+    return reduce(jnp.add, _joins(now).awaited[0].astype(jnp.float32), 0)
+
+
+@column("likely_times", mode="plan")
+def delay_to_children(now: Decision) -> Array:
+    """Like `delay_to_others`, for the other tasks' key children."""
+    return _contention_of_children(now)[1]
+
+
+@column("likely_times", mode="plan")
+def worst_delay_to_children(now: Decision) -> Array:
+    return _contention_of_children(now)[2]
+
+
+class _Joins(NamedTuple):
+    """Each task's `j` joins.
+
+    Attributes:
+        exist: `[j, t]`, like `least_transfer`.
+        own: `[k, j, d, t]` when each pair's result would reach a join on each device.
+        others: likewise, when the device and the join's other inputs would be ready.
+        paths: likewise, the path through the join.
+        awaited: `[j, parents, t]` its other key parents that are not placed.
     """
-    parent, last = take(chains.parent, join), take(chains.last, found.task)
-    awaited = (parent != join[..., None]) & (parent != last[:, None, None])
-    awaited &= take(state.device, parent) < 0
+
+    exist: Array
+    least_transfer: Array
+    own: Array
+    others: Array
+    paths: Array
+    awaited: Array
+
+
+@once
+def _joins(now: Decision) -> _Joins:
+    tables, last = now.tables, now.rows(now.tables.chains["last"])
+    join, delay = (now.rows(table, last) for table in tables.key_children)
+    here = (jnp.arange(len(now.free))[:, None, None] == now.device)[:, None]
+    stay, away, transfer = _to_join(now, now.task[None], delay)
+    own = now.own.finish + jnp.where(here, stay[:, :, None], away[:, None])
+
+    parent, parent_delay = (now.rows(table, join) for table in tables.key_parents)
+    awaited = (parent != join[:, None]) & (parent != last) & (now.rows(now.state.device, parent) < 0)
     # A chain that is under way has its next task on the shortlist, if it is urgent.
-    leads_there = (parent[..., None] == last) & found.usable.any(axis=1)
-    listed = reduce(jnp.maximum, jnp.where(leads_there, found.task, -1))
-    front = jnp.where(listed >= 0, listed, take(chains.parent_first, join))
-    stay, away = _to_join(chains, front, take(chains.parent_delay, join))
-    time = take(chains.times, front)
-    alone = jnp.maximum(take(state.arrival, front), state.free) + time
-    # [tasks, devices, joins, parents, k]
-    finish = jnp.maximum(alone[:, None], held[:, :, None, None] + time[:, None])
-    arrival = jnp.minimum(finish + stay[:, None], (least(finish) + away[:, None])[..., None])
-    return greatest(jnp.where(awaited[:, None, ..., None], arrival, 0), 3), awaited
+    leads_there = ((last[:, None, None, None] == parent).T & now.exists[0]).T
+    listed = reduce(jnp.maximum, jnp.where(leads_there, now.task[:, None, None, None], -1), 0)
+    front = jnp.where(listed >= 0, listed, now.rows(tables.chains["first"], parent))
+    stay, away, _ = _to_join(now, front, parent_delay)
+    time = _by_device(now, tables.likely_times, front)[..., None, :]  # [k, j, parents, 1, t]
+    held = jnp.where(here, now.own.finish, 0)[:, None]
+    finish = jnp.maximum(_could_start(now, front)[..., None, :], held) + time
+    arrival = jnp.minimum(finish + stay[..., None, :], least(finish, 0) + away[..., None, :])
+    unplaced = greatest(jnp.where(awaited[..., None, :], arrival, 0), 2)
+
+    others = jnp.maximum(unplaced, _could_start(now, join)[:, :, None])
+    rest = _by_device(now, tables.likely_times, join) + _by_device(now, tables.likely_tail, join)
+    paths = jnp.maximum(own, others) + rest[:, :, None]
+    return _Joins(join != last, transfer, own, others, paths, awaited)
+
+
+def _by_device(now: Decision, table: Array, tasks: Array) -> Array:
+    """`[k, ..., t]` from an `[n, k]` table."""
+    return jnp.moveaxis(now.rows(table, tasks), -2, 0)
+
+
+def _could_start(now: Decision, tasks: Array) -> Array:
+    """`[k, ..., t]` as far as the devices and the data of their placed parents allow."""
+    arrival = _by_device(now, now.state.arrival, tasks)
+    return jnp.maximum(arrival, now.free.reshape(-1, *[1] * tasks.ndim))
+
+
+def _to_join(now: Decision, tasks: Array, last_delay: Array) -> tuple[Array, Array, Array]:
+    """From a task's finish to a join: on its own device, on another, and the transfer on the way."""
+    chains = now.tables.chains
+    transfer = jnp.minimum(now.rows(chains["least_delay"], tasks), last_delay)
+    away = now.rows(chains["least_rest"], tasks) + transfer
+    return jnp.minimum(_by_device(now, chains["rest"], tasks), away + transfer), away, transfer
+
+
+@once
+def _through_joins(now: Decision) -> Array:
+    """`[j, d, t]` the path through each join, on its best device."""
+    return jnp.where(_joins(now).exist[:, None], least(_joins(now).paths, 0), 0)
+
+
+@once
+def _own_path(now: Decision) -> Array:
+    return now.own.finish + now.at(now.rows(now.tables.likely_tail))
+
+
+@once
+def _join_paths(now: Decision) -> Array:
+    return jnp.where(_joins(now).exist[0], greatest(_through_joins(now), 0), _own_path(now))
+
+
+@once
+def _join_device(now: Decision) -> Array:
+    return first_least(_joins(now).paths[:, 0], 0)
+
+
+@once
+def _contention_of_children(now: Decision) -> tuple[Array, Array, Array]:
+    """Were each listed task to take the device that is best by its lookahead."""
+    (child, _), (delay, _) = now.key_children
+    best = first_least(now.on_all.lookahead, 0)
+    sent = pick(now.on_all.finish, best) + (jnp.arange(len(now.free))[:, None] != best) * delay
+    start = jnp.maximum(_could_start(now, child), sent)
+    finish = start + now.rows(now.tables.likely_times, child)
+    path = jnp.minimum(finish + now.rows(now.tables.tail, child), NEVER)
+    return contention(now, start, finish, path, now.exists[0] & (child != now.task))

@@ -1,113 +1,141 @@
-"""The extended features: what a choice does to the rest of the graph, at the devices' prices."""
+"""The columns on what comes after a choice: queues on the devices, and the rest of the graph."""
 
-from functools import partial
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
-from jaxsched.agent.features.candidates import NEVER, Candidates, likely_loads
-from jaxsched.agent.features.chains import chains_of
-from jaxsched.agent.features.graph import GraphFeatures
-from jaxsched.env import analysis
-from jaxsched.env.ops import reduce, take, take_along
-from jaxsched.env.params import Params
-from jaxsched.env.times import greatest, least
+from jaxsched.agent.features.basic import FAR
+from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.tables import NEVER
+from jaxsched.env.ops import reduce, running_sum, take
+from jaxsched.env.times import first_least, greatest, least
 
-WASTE_WEIGHT = 0.5  # of priced time over a task's least, beside its own time
-MOVE_CHANCE = 0.3  # that a child cannot have its parent's device
+NEAR_BEST = 0.5  # a task may go to any device within this many mean task times of its best
 
 
-class Outlook(struct.PyTreeNode):
-    """Static features of one problem, in units of `params.scale`.
+@column()
+def backlog(now: Decision) -> Array:
+    """The load that the tasks higher on the list are likely to put on the device."""
+    return now.at(_backlog(now))
 
-    Attributes:
-        tail: `[n, k]` the likely time from a task's finish on a device to the end.
-        pull: `[n, k]` what a device costs all of a task's descendants, over the best for them.
-        key_slack: `[n]` how long a task's key child is likely to wait for its other inputs.
-        upcoming: `[n, k]` the demand of the `2 k` tasks from each on, in the order of ranks.
-        chains: in Plan, its `Chains`.
+
+@column()
+def finish_over_elsewhere(now: Decision) -> Array:
+    """Here and below, elsewhere is the best other device, behind its backlog."""
+    return jnp.maximum(now.own.finish - _elsewhere(now, now.on_all.finish), -FAR)
+
+
+@column()
+def lookahead_over_elsewhere(now: Decision) -> Array:
+    return jnp.maximum(now.own.lookahead - _elsewhere(now, now.on_all.lookahead), -FAR)
+
+
+@column()
+def path_elsewhere_over_horizon(now: Decision) -> Array:
+    return jnp.minimum(_elsewhere(now, now.on_all.path) - now.horizon, FAR)
+
+
+@column("likely_tail")
+def likely_path_over_best(now: Decision) -> Array:
+    own, best = _likely_paths(now)
+    return own - best
+
+
+@column("likely_tail")
+def likely_path_over_horizon(now: Decision) -> Array:
+    own, best = _likely_paths(now)
+    return own - greatest(jnp.where(now.exists[0], best, 0))
+
+
+@column("pull")
+def pull_over_best(now: Decision) -> Array:
+    """How much the task's descendants would rather have it elsewhere.
+
+    A policy that reads this column also has each task's second device picked by it.
     """
-
-    tail: Array
-    pull: Array
-    key_slack: Array
-    upcoming: Array
-    chains: Any = None
+    pull = jnp.where(now.usable, now.rows(now.tables.pull), NEVER)
+    return now.at(pull) - least(pull, 0)
 
 
-@partial(jax.jit, static_argnums=2)
-def outlook_of(params: Params, graph: GraphFeatures, is_plan: bool) -> Outlook:
-    is_blind = not is_plan and params.jobs is not None  # nothing may tell one job of another
-    costs = params.work * (1 if is_blind else graph.prices)
-    waste = jnp.where(params.eligible, costs - costs.min(axis=1, keepdims=True), 0)
-    own = jnp.minimum(params.times + WASTE_WEIGHT * waste, NEVER / len(waste))
-
-    def likely(delay: Array, own: Array, after: Array) -> Array:
-        moved = (own + after).min() + delay
-        return (1 - MOVE_CHANCE) * jnp.minimum(own + after, moved) + MOVE_CHANCE * moved
-
-    def shared(delay: Array, own: Array, after: Array) -> Array:
-        # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
-        is_device = jnp.arange(len(own)) < len(own) - 1
-        stay = jnp.where(is_device, own + after, jnp.inf)
-        return jnp.where(is_device, jnp.minimum(stay - stay.min(), delay) / own[-1], 0)
-
-    with_parents = jnp.column_stack([own, jnp.maximum(params.num_parents, 1)])
-    times = analysis.mean_times(params)
-    head = analysis.longest_before(params, times)
-    awaited = take(head, graph.key_child[:, 0]) - (head + times + graph.key_delay[:, 0])
-    demand = jnp.pad(jnp.cumsum(take(graph.demand, params.order), axis=0), [(1, 0), (0, 0)])
-    ahead = take(demand, params.position + 2 * params.num_devices) - take(demand, params.position)
-    return Outlook(
-        tail=analysis.longest_after(params, own, likely),
-        pull=analysis.longest_after(params, with_parents, shared, jnp.add)[:, :-1],
-        key_slack=jnp.maximum(awaited, 0),
-        upcoming=ahead * (not is_blind),
-        chains=chains_of(params, own, head + times) if is_plan else None,
-    )
+@column("key_slack")
+def key_slack(now: Decision) -> Array:
+    return now.rows(now.tables.key_slack)
 
 
-def ahead(found: Candidates, outlook: Outlook, last_pass: Any) -> Array:
-    """`[tasks, k]` what picks a task's second device. That of a last pass wins."""
-    cost = found.lookahead + take(outlook.pull, found.task) + WASTE_WEIGHT * found.cost
-    if last_pass is None:
-        return cost
-    was = take(last_pass.device, found.task)
-    return jnp.where(jnp.arange(cost.shape[1]) == was[:, None], 0, cost)
+@column("upcoming")
+def upcoming_over_mean(now: Decision) -> Array:
+    upcoming = take(now.tables.upcoming, now.task[0])
+    return now.at(upcoming - now.mean(upcoming))
 
 
-def columns(
-    found: Candidates, graph: GraphFeatures, device: Array, free: Array, demand: Array, mean: Any
-) -> dict[str, Array]:
-    """For the `[tasks, devices]` pairs that `device` names. `mean` is over the real devices."""
+@column()
+def queue_over_mean(now: Decision) -> Array:
+    return now.at(_queues(now) - now.mean(_queues(now)))
 
-    def at(values: Array) -> Array:
-        return take_along(values, device)
 
-    outlook = graph.outlook
-    path = found.finish + take(outlook.tail, found.task)
-    best = least(path, 1)
-    horizon = greatest(jnp.where(found.usable.any(axis=1), best, 0))
-    pull = jnp.where(found.usable, take(outlook.pull, found.task), NEVER)
-    upcoming = take(outlook.upcoming, found.task[0])
-    queued = free + reduce(jnp.add, likely_loads(found), 0)
-    child = take(graph.key_child[:, 0], found.task)
-    wanted = take(graph.demand, child) * (child != found.task)[:, None]
-    wanted /= jnp.maximum(reduce(jnp.add, wanted), 1e-9)[:, None]
+@column()
+def key_child_load(now: Decision) -> Array:
+    """The load, over the mean, of the devices that the task's key child will want."""
+    return _for_key_child(now, now.free + now.demand - now.mean(now.free + now.demand))
 
-    def for_child(by_device: Array) -> Array:
-        return reduce(jnp.add, wanted * by_device)[:, None]
 
-    return {
-        "likely_path_over_best": at(path) - best[:, None],
-        "likely_path_over_horizon": at(path) - horizon,
-        "pull_over_best": at(pull) - least(pull, 1)[:, None],
-        "key_slack": take(outlook.key_slack, found.task)[:, None],
-        "upcoming_over_mean": take(upcoming - mean(upcoming), device),
-        "queue_over_mean": take(queued - mean(queued), device),
-        "key_child_load": for_child(free + demand - mean(free + demand)),
-        "key_child_queue": for_child(queued) - for_child(jnp.float32(1)) * at(found.finish),
-    }
+@column()
+def key_child_queue(now: Decision) -> Array:
+    """When the queues of those devices end, over the pair's finish."""
+    has_child = reduce(jnp.add, _wanted_by_key_child(now), 0)
+    return _for_key_child(now, _queues(now)) - has_child * now.own.finish
+
+
+@column()
+def load_over_horizon(now: Decision) -> Array:
+    """When the device would be done with this task, and with all that is likely to come."""
+    left = now.at(now.demand) - now.at(now.rows(now.tables.demand))
+    return jnp.maximum(now.own.finish, now.free_there) + left - now.horizon
+
+
+@column()
+def load_under_greatest(now: Decision) -> Array:
+    return now.at(now.free + now.demand) - greatest(now.free + now.demand)
+
+
+@once
+def _likely_loads(now: Decision) -> Array:
+    """`[k, t]` each task's time, shared among the devices that are nearly its best."""
+    price = now.on_all.finish + now.on_all.cost
+    likely = jnp.maximum(1 - (price - least(price, 0)) / NEAR_BEST, 0) * now.usable
+    return likely * now.on_all.time / jnp.maximum(reduce(jnp.add, likely, 0), 1)
+
+
+@once
+def _backlog(now: Decision) -> Array:
+    return running_sum(_likely_loads(now)) - _likely_loads(now)
+
+
+@once
+def _queues(now: Decision) -> Array:
+    """`[k]` when each device would be done with its share of the listed tasks."""
+    return now.free + reduce(jnp.add, _likely_loads(now))
+
+
+def _elsewhere(now: Decision, values: Array) -> Array:
+    values = values + jnp.maximum(_backlog(now), 0)
+    best = first_least(values, 0)
+    second = least(jnp.where(jnp.arange(len(values))[:, None] == best, NEVER, values), 0)
+    return jnp.where(now.device == best, second, least(values, 0))
+
+
+@once
+def _likely_paths(now: Decision) -> tuple[Array, Array]:
+    paths = now.on_all.finish + now.rows(now.tables.likely_tail)
+    return now.at(paths), least(paths, 0)
+
+
+@once
+def _wanted_by_key_child(now: Decision) -> Array:
+    """`[k, t]` shares that sum to 1, or to 0 for a task without children."""
+    child = now.key_children[0][0]
+    wanted = now.rows(now.tables.demand, child) * (child != now.task)
+    return wanted / jnp.maximum(reduce(jnp.add, wanted, 0), 1e-9)
+
+
+def _for_key_child(now: Decision, by_device: Array) -> Array:
+    return reduce(jnp.add, _wanted_by_key_child(now) * by_device[:, None], 0)

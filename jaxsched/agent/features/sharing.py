@@ -1,99 +1,179 @@
-"""The features of resources and of jobs. All are 0 for the makespan of one task at a time."""
+"""The columns of resources and of jobs. All are 0 for the makespan of one task at a time."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.agent.features import columns
 from jaxsched.agent.features.arrivals import left_of_jobs
-from jaxsched.agent.features.candidates import Candidates
-from jaxsched.env.dynamics.plan import PlanState
-from jaxsched.env.dynamics.sharing import SharingState
-from jaxsched.env.ops import reduce, take, take_along
-from jaxsched.env.params import Params
+from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.env.ops import reduce, take
 from jaxsched.env.resources import offer
 from jaxsched.env.state import ready_tasks
 
 SHARE = 4  # brings a share of a capacity to the size of the other columns
 
 
-def loads(state: PlanState, params: Params) -> Array:
-    """`[k]` how long each device's placed work would take if it were packed without holes."""
-    profile, resources = state.profile, params.resources
-    lengths = jnp.where(profile.ends < jnp.inf, profile.ends - profile.begins, 0)
-    packed = reduce(jnp.maximum, resources.shares((lengths[..., None] * profile.use).sum(axis=1)))
-    return jnp.where(reduce(jnp.maximum, resources.least) > 0, state.free, packed)
+def _column_if(applies: Callable[[Decision], Any]) -> Callable[[Any], Any]:
+    """Like `column`, for one that is 0 unless it `applies`."""
+
+    def register(function: Callable[[Decision], Array]) -> Any:
+        @wraps(function)
+        def or_zero(now: Decision) -> Array:
+            return function(now) if applies(now) else jnp.float32(0)
+
+        return column()(or_zero)
+
+    return register
 
 
-def resource_columns(
-    state: PlanState | SharingState, params: Params, found: Candidates, device: Array
-) -> dict[str, Array]:
-    """For the `[tasks, devices]` pairs that `device` names."""
-    if params.resources is None:
-        return dict.fromkeys(columns.RESOURCES, jnp.zeros(device.shape, jnp.float32))
-    resources, stated = params.resources, params.resources.stated
-    held, room, _ = offer(resources, params.times, state.ledger, found.task)
-    before = state.ledger.room if state.ledger else resources.capacity
-    if isinstance(state, PlanState):
-        used, blocked = state.profile.use_at(found.start), jnp.float32(0)
-    else:
-        lacks_room = ((state.shortage > 0) & params.eligible & stated.any(axis=1)).any(axis=1)
-        waits = ready_tasks(state, params) & lacks_room & ~state.admits(params).any(axis=1)
-        used, blocked = state.used, jnp.where(waits, params.rank, 0).max()
-
-    def most(amounts: Array) -> Array:
-        return take_along(reduce(jnp.maximum, resources.shares(amounts) * stated), device)
-
-    def mean(shares: Array) -> Array:
-        count = jnp.maximum(stated.sum(axis=1), 1)
-        return take_along(reduce(jnp.add, shares * stated) / count, device)
-
-    shares, left = resources.shares(held), resources.shares(jnp.maximum(room - used - held, 0))
-    unused = 1 - take_along(reduce(jnp.maximum, shares), device)
-    least_left = reduce(jnp.minimum, jnp.where(stated, left, 1)) * stated.any(axis=1)
-    return {
-        "share_unused": SHARE * unused,
-        "time_unused": take_along(found.time, device) * unused,
-        "mean_share": SHARE * mean(shares),
-        "least_room_left": SHARE * take_along(least_left, device),
-        "mean_room_left": SHARE * mean(left),
-        "alignment": SHARE**2 * mean(shares * (shares + left)),
-        "share_to_keep": SHARE * most(before - room),
-        "share_kept": SHARE * most(resources.capacity - room),
-        "blocked_rank_over_own": jnp.maximum(blocked - take(params.rank, found.task), 0)[:, None],
-    }
+resource_column = _column_if(lambda now: now.params.resources)
+job_column = _column_if(lambda now: now.by_completion)
 
 
-def job_features(
-    state: PlanState | SharingState, params: Params, found: Candidates, device: Array
-) -> tuple[dict[str, Array], dict[str, Array], Array]:
-    """For the mean completion: columns, a critic's estimates, and a bound to hold those against."""
-    jobs, (work, path, tasks) = params.jobs, left_of_jobs(state, params)
-    known, job = jobs.arrival < jnp.inf, take(jobs.index, found.task)
-    so_far = jnp.maximum(jobs.greatest(state.ends) - jobs.arrival, 0)
-    age = take_along(found.start, device) - take(jobs.arrival, job)[:, None]
-    own = {
-        "is_for_completion": jnp.float32(1),
-        "job_work_left": take(work, job),
-        "job_work_over_first": take(work, job) - take(work, job[0]),
-        "job_path_left": take(path, job),
-        "rank_under_job_path": take(path, job) - take(params.rank, found.task),
-        "job_tasks_left": take(tasks, job) / 4,
-        "jobs_left": (tasks > 0).sum() / 4,
-    }
-    pairs = {name: jnp.reshape(value, (-1, 1)) for name, value in own.items()}
-    pairs["path_over_job"] = age + (take(params.rank, found.task) - take(so_far, job))[:, None]
+@resource_column
+def share_unused(now: Decision) -> Array:
+    """Of the device, by the resource of which the task holds most."""
+    return SHARE * (1 - now.at(reduce(jnp.maximum, _held(now)).T))
 
-    def mean(by_job: Array) -> Array:
-        return jnp.where(known, by_job, 0).sum() / jnp.maximum(known.sum(), 1)
 
-    queue = (tasks > 0) * work.sum() / 2
-    times = {
-        "last_finish": mean(so_far),
-        "horizon": mean(so_far + path),
-        "load": mean(so_far + queue),
-        "horizon_or_load": mean(so_far + jnp.maximum(path, queue)),
-        "start_plus_rank": mean(so_far + path + queue),
-        "work_left": mean(work),
-        "top_rank": mean(path),
-    }
-    return pairs, times, mean(jobs.greatest(params.rank))
+@resource_column
+def time_unused(now: Decision) -> Array:
+    return now.own.time * share_unused(now) / SHARE
+
+
+@resource_column
+def mean_share(now: Decision) -> Array:
+    return SHARE * _mean(now, _held(now))
+
+
+@resource_column
+def least_room_left(now: Decision) -> Array:
+    """Beside the task, when it starts."""
+    stated = now.params.resources.stated
+    least = reduce(jnp.minimum, jnp.where(stated, _left(now), 1)) * stated.any(axis=1)
+    return SHARE * now.at(least.T)
+
+
+@resource_column
+def mean_room_left(now: Decision) -> Array:
+    return SHARE * _mean(now, _left(now))
+
+
+@resource_column
+def alignment(now: Decision) -> Array:
+    """Of the task's needs with the free room, as in Tetris (Grandl et al., 2014)."""
+    return SHARE**2 * _mean(now, _held(now) * (_held(now) + _left(now)))
+
+
+@resource_column
+def share_to_keep(now: Decision) -> Array:
+    before = now.state.ledger.room if now.state.ledger else now.params.resources.capacity
+    return SHARE * _most(now, before - _offer(now)[1])
+
+
+@resource_column
+def share_kept(now: Decision) -> Array:
+    return SHARE * _most(now, now.params.resources.capacity - _offer(now)[1])
+
+
+@resource_column
+def blocked_rank_over_own(now: Decision) -> Array:
+    """In Dispatch, of the most urgent task that waits for room."""
+    if now.is_plan:
+        return jnp.float32(0)
+    state, params = now.state, now.params
+    limited = params.eligible & params.resources.stated.any(axis=1)
+    waits = ready_tasks(state, params) & ((state.shortage > 0) & limited).any(axis=1)
+    blocked = jnp.where(waits & ~state.admits(params).any(axis=1), params.rank, 0).max()
+    return jnp.maximum(blocked - now.rank, 0)
+
+
+@job_column
+def is_for_completion(now: Decision) -> Array:
+    return jnp.float32(1)
+
+
+@job_column
+def job_work_left(now: Decision) -> Array:
+    return take(jobs_left_over(now)[0], _job(now))
+
+
+@job_column
+def job_work_over_first(now: Decision) -> Array:
+    return job_work_left(now) - job_work_left(now)[0]
+
+
+@job_column
+def job_path_left(now: Decision) -> Array:
+    return take(jobs_left_over(now)[1], _job(now))
+
+
+@job_column
+def rank_under_job_path(now: Decision) -> Array:
+    return job_path_left(now) - now.rank
+
+
+@job_column
+def job_tasks_left(now: Decision) -> Array:
+    return take(jobs_left_over(now)[2], _job(now)) / 4
+
+
+@job_column
+def jobs_left(now: Decision) -> Array:
+    return (jobs_left_over(now)[2] > 0).sum() / 4
+
+
+@job_column
+def path_over_job(now: Decision) -> Array:
+    """How far the pair's path reaches past its job's completion so far."""
+    age = now.own.start - take(now.params.jobs.arrival, _job(now))
+    return age + (now.rank - take(completions_so_far(now), _job(now)))
+
+
+@once
+def jobs_left_over(now: Decision) -> tuple[Array, Array, Array]:
+    """`[n]` each job's unassigned work, longest path and number of tasks."""
+    return left_of_jobs(now.state, now.params)
+
+
+@once
+def completions_so_far(now: Decision) -> Array:
+    """`[n]` the time from each job's arrival to the end of its assigned tasks."""
+    jobs = now.params.jobs
+    return jnp.maximum(jobs.greatest(now.state.ends) - jobs.arrival, 0)
+
+
+@once
+def _job(now: Decision) -> Array:
+    return now.rows(now.params.jobs.index)
+
+
+@once
+def _offer(now: Decision) -> tuple[Array, Array]:
+    """`[t, k, r]` what each task would hold, and the room beside all that is then kept."""
+    return offer(now.params.resources, now.params.times, now.state.ledger, now.task)[:2]
+
+
+@once
+def _held(now: Decision) -> Array:
+    return now.params.resources.shares(_offer(now)[0])
+
+
+@once
+def _left(now: Decision) -> Array:
+    held, room = _offer(now)
+    used = now.state.profile.use_at(now.on_all.start.T) if now.is_plan else now.state.used
+    return now.params.resources.shares(jnp.maximum(room - used - held, 0))
+
+
+def _most(now: Decision, amounts: Array) -> Array:
+    resources = now.params.resources
+    return now.at(reduce(jnp.maximum, resources.shares(amounts) * resources.stated).T)
+
+
+def _mean(now: Decision, shares: Array) -> Array:
+    stated = now.params.resources.stated
+    return now.at((reduce(jnp.add, shares * stated) / jnp.maximum(stated.sum(axis=1), 1)).T)

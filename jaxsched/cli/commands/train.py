@@ -121,12 +121,6 @@ def _train(
         say(f"stopped and saved at update {result.updates}; --resume goes on from there")
         return TERMINATED
     best = min(result.metrics, key=score)
-    lost = [name for name in config.policy.branches if name not in result.policy.weights]
-    if first and lost:
-        say(
-            f"note: the policy is saved without the branches {', '.join(lost)}, which fit only the "
-            "scorer that it began with; recipe.trained trains a branch and keeps the rest"
-        )
     if first and options.plot:
         from jaxsched.report.plots.curves import save_learning_curve
 

@@ -17,7 +17,7 @@ from jaxsched.formats import storage
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 from jaxsched.training.run import config_file
-from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.config import Config, shape_of_init
 from jaxsched.training.run.config_file import Settings, merged, to_settings
 from jaxsched.training.run.folder import Folder, GraphFiles
 from jaxsched.training.run.targets import Target
@@ -163,11 +163,6 @@ def _fitted_defaults(config: Config, files: GraphFiles) -> Settings:
     if files.training:
         pairs = TASKS_PER_UPDATE // (2 * max(problem.num_tasks for problem in files.training))
         defaults["recipe"]["graphs"] = min(2 * max(pairs, 1), defaults["recipe"]["graphs"])
-    if path := init_path(config):
-        from jaxsched.agent.policy import read_policy
-
-        shape = read_policy(path).architecture
-        if shape.is_built_in and not config.policy.is_built_in:
-            raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
-        defaults["policy"] = to_settings(config.inherited(shape))
+    if config.init:
+        defaults["policy"] = to_settings(shape_of_init(config))
     return defaults

@@ -18,7 +18,7 @@ from jaxsched.env.ops.choice import (
 from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, repeat, when
 from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
 from jaxsched.env.ops.reductions import argmin, reduce, running_sum
-from jaxsched.env.ops.rows import add_at, log_at, max_at, put, take, take_along
+from jaxsched.env.ops.rows import add_at, log_at, max_at, pick, put, take, take_along
 
 __all__ = [
     "DENSE_TASKS",
@@ -39,6 +39,7 @@ __all__ = [
     "materialize",
     "max_at",
     "on_platform",
+    "pick",
     "platform",
     "put",
     "reduce",

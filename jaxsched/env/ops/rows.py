@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.ops.choice import DENSE_TASKS, SHORT_AXIS, TPUS, dense_or_indexed
+from jaxsched.env.ops.reductions import reduce
 
 MOST_COMPARISONS = 2**22
 
@@ -24,6 +25,16 @@ def take(array: Array, *indices: Any) -> Array:
 def take_along(array: Array, columns: Array) -> Array:
     """`array[i, columns[i]]` for each row `i`."""
     return jax.vmap(take)(array, columns)
+
+
+@jax.jit
+def pick(choices: Array, index: Array) -> Array:
+    """For each entry of `index`, that entry of `choices[index]`. The two shapes broadcast."""
+    chosen = jnp.arange(len(choices), dtype=jnp.int32).reshape(-1, *[1] * index.ndim) == index
+    if choices.dtype == bool:
+        return reduce(jnp.logical_or, chosen & choices, 0)
+    whole = jnp.where(chosen, lax.bitcast_convert_type(choices, jnp.int32), 0)
+    return lax.bitcast_convert_type(reduce(jnp.bitwise_or, whole, 0), choices.dtype)
 
 
 def put(array: Array, index: Any, value: Any, active: Array | None = None) -> Array:

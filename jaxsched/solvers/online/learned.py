@@ -9,7 +9,6 @@ from jax import Array
 from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.distributions import Categorical, most_likely
-from jaxsched.agent.features.graph import graph_features
 from jaxsched.agent.policy import build_actor
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Env
@@ -29,20 +28,13 @@ class Learned(Rule):
     objective: Objective = struct.field(pytree_node=False, default="makespan")
 
     def begin(self, params: Params) -> Any:
-        env, network = self._parts(params)
-        graph = env.graph(params) if isinstance(env, Shortlist) else graph_features(params)
-        return (
-            graph,
-            graph.demand.sum(axis=0),
-            network.encode(self.variables, network.graph(params)),
-        )
+        return self._memory(params, params.task_mask)
 
     def resume(self, state: LiveState, params: Params) -> Any:
-        graph, _, encoding = self.begin(params)
-        return graph, jnp.where(state.device[:, None] < 0, graph.demand, 0).sum(axis=0), encoding
+        return self._memory(params, state.device < 0)
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
-        (graph, demand, encoding), (env, network) = memory, self._parts(params)
+        (tables, demand, encoding), (env, network) = memory, self._parts(params)
 
         def greedy(observation: Any, mask: Array) -> Array:
             logits = network.step(self.variables, encoding, observation, mask)
@@ -51,9 +43,18 @@ class Learned(Rule):
         if not isinstance(env, Shortlist):
             step = env.observe(state, params)
             return memory, greedy(step.observation, step.action_mask)
-        options, mask, actions = env.options(state, graph, demand, params)
+        options, mask, actions = env.options(state, tables, demand, params)
         action = take(actions, greedy(options, mask))
-        return (graph, env.demand_after(action, graph, demand), encoding), action
+        return (tables, env.demand_after(action, tables, demand), encoding), action
+
+    def _memory(self, params: Params, unassigned: Array) -> tuple[Any, Any, Any]:
+        """The shortlist's tables, the demand still to come, and the network's encoding."""
+        env, network = self._parts(params)
+        encoding = network.encode(self.variables, network.graph(params))
+        if not isinstance(env, Shortlist):
+            return None, None, encoding
+        tables = env.tables(params)
+        return tables, jnp.where(unassigned[:, None], tables["demand"], 0).sum(axis=0), encoding
 
     def _parts(self, params: Params) -> tuple[Any, Any]:
         env = Env.holding(Sizes.held_by(params), objective=self.objective)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxsched.env.ops import dense_or_indexed
 
 SAME_GRAPH = 64  # decisions that share one run of an encoder
-CACHED_NUMBERS = 2**17  # of observations; what a network makes of these fits a CPU's cache
+CACHED_NUMBERS = 2**16  # of observations; what a network makes of these fits a CPU's cache
 
 
 class Minibatches(NamedTuple):

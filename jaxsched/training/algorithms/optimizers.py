@@ -9,8 +9,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
-from jaxsched.training.algorithms import soap
 from jaxsched.training.algorithms.recipe import Recipe
+from jaxsched.training.algorithms.soap import soap
 
 # These run on one flat vector: a few kernels, not a few for each weight matrix.
 _FLAT = {"adam": optax.scale_by_adam, "sgd": optax.identity}
@@ -24,25 +24,15 @@ class Optimizer:
         self._flat = not recipe.optimizer_options and _FLAT.get(str(recipe.optimizer))
 
     def init(self) -> Any:
-        if self._recipe.optimizer == "soap":
-            return soap.init(self.unravel(self.vector))
         if self._flat:
             return self._flat().init(self.vector)
         return self._on_trees(jnp.float32(1)).init(self.unravel(self.vector))
-
-    def refreshed(self, state: Any) -> Any:
-        """Before each update's steps."""
-        return soap.refreshed(state) if self._recipe.optimizer == "soap" else state
 
     def step(
         self, vector: Array, gradient: Array, state: Any, rate: Array, max_norm: Any
     ) -> tuple[Array, Any]:
         clipping = optax.clip_by_global_norm(jnp.where(max_norm > 0, max_norm, jnp.inf))
         gradient = clipping.update(gradient, optax.EmptyState())[0]
-        if self._recipe.optimizer == "soap":
-            directions, state = soap.update(self.unravel(gradient), state)
-            shrinking = self._recipe.optimizer_options.get("weight_decay", 0) * vector
-            return vector - rate * (ravel_pytree(directions)[0] + shrinking), state
         if self._flat:
             direction, state = self._flat().update(gradient, state)
             return vector - rate * direction, state
@@ -55,7 +45,9 @@ class Optimizer:
         given = self._recipe.optimizer
         if hasattr(given, "update"):
             return given
-        code = f"optax:{given}" if isinstance(given, str) and ":" not in given else given
+        code = given
+        if isinstance(given, str) and ":" not in given:
+            code = soap if given == "soap" else f"optax:{given}"
         made = user_code.construct(code, {"learning_rate": rate, **self._recipe.optimizer_options})
         if not hasattr(made, "update"):
             raise InputError(f"optimizer: {user_code.describe(code)} gives no optax optimiser")

@@ -12,7 +12,6 @@ from jaxsched.agent import losses
 from jaxsched.agent.adapter import Network, as_network
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions
-from jaxsched.agent.features.last_pass import revising
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import loop
 from jaxsched.env.wrappers.layers import require_single_episodes
@@ -70,8 +69,6 @@ class Trainer:
 
         def first_sight() -> Any:
             params = source(key)
-            if self.recipe.revisions:
-                params = revising(params, params.order, params.rank)
             return self._player.graph(params), self.env.reset(key, params)[1]
 
         shapes = jax.eval_shape(first_sight)
@@ -167,10 +164,12 @@ class Trainer:
         decisions, last, real = rollout.decisions, rollout.last, rollout.decisions.real
         critic = jax.vmap(partial(self._outputs, "critic", state.variables("critic")))
         values = critic(rollout.graph, decisions.observation, decisions.mask, decisions.summary)
-        # An episode that was cut short has not earned its penalty yet, so the critic stands in.
-        at_end = rollout.graph, last.observation, last.action_mask
-        summary = jax.vmap(partial(self._player.summary, state.variables()))(*at_end)
-        beyond = jnp.where(last.truncated, critic(*at_end, summary), 0)
+        beyond = jnp.zeros_like(rollout.total)
+        if last.observation is not None:
+            # An episode that was cut short has not earned its penalty yet, so the critic stands in.
+            at_end = rollout.graph, last.observation, last.action_mask
+            summary = jax.vmap(partial(self._player.summary, state.variables()))(*at_end)
+            beyond = jnp.where(last.truncated, critic(*at_end, summary), 0)
         estimate = jnp.vectorize(
             losses.generalized_advantages, signature="(t),(t),(t),(),(),()->(t)"
         )
@@ -253,10 +252,7 @@ class Trainer:
             keep = partial(jnp.where, done < steps * epochs)
             return jax.tree.map(keep, (stepped, totals + sums), carry)
 
-        flat = state.replace(
-            weights={name: optimizer.vector for name, optimizer in own.items()},
-            optimizers={name: own[name].refreshed(state.optimizers[name]) for name in own},
-        )
+        flat = state.replace(weights={name: optimizer.vector for name, optimizer in own.items()})
         first, most = (flat, jnp.zeros(len(TERMS) + 1, jnp.float32)), batches.most
         flat, totals = loop(lambda done, _: done < steps * epochs, gradient_step, first, most)
         return with_weights(flat), dict(zip(TERMS, totals[:-1] / totals[-1], strict=True))

@@ -35,8 +35,6 @@ class Recipe:
             reach 0 at the last update; the others do not depend on the length of the run. Or any
             optax schedule, from the update to a factor.
         trained: the parts of the actor's weights that change, by their top names; by default all.
-        revisions: above 0, the episodes revise a schedule: first the greedy one, and then, until
-            there are this many rounds, the best of the last round.
     """
 
     graphs: int = 16
@@ -48,11 +46,10 @@ class Recipe:
     schedule: Code = "inverse_time"
     optimizer_options: dict[str, Any] = field(default_factory=dict)
     trained: tuple[str, ...] = ()
-    revisions: int = 0
 
     def __post_init__(self) -> None:
         check_types(self)
-        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1, revisions=0)
+        require_at_least(self, graphs=1, episodes=1, epochs=1, minibatch=1)
         if self.optimizer == "soap":
             decay = self.optimizer_options.get("weight_decay", 0)
             is_number = type(decay) in (int, float) and 0 <= decay < inf

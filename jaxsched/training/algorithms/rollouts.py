@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.agent import episode, revision
+from jaxsched.agent import episode
 from jaxsched.agent.adapter import Network
 from jaxsched.agent.episode import Decisions
 from jaxsched.env.core import Environment
@@ -58,44 +58,25 @@ class Player:
         return self.actor.with_summary(variables, self.actor.encode(variables, graph), *seen)[1]
 
     def play(self, variables: Any, source: Source, keys: Array) -> Rollout:
-        """A problem for each key. Each round of revisions counts as a graph of its own."""
+        """A problem for each key."""
         one = partial(self._play_one, variables, source)
         if self.recipe.episodes < EPISODES_ALONE:
-            rollout = jax.vmap(one)(keys)
-        else:
-            rollout = dense_or_indexed(jax.vmap(one), partial(lax.map, one), keys)
-        if self.recipe.revisions:
-            return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), rollout)
-        return rollout
-
-    def _play_one(self, variables: Any, source: Source, key: Array) -> Rollout:
-        keys = jax.random.split(key, 1 + self.recipe.episodes)
-        params = source(keys[0])
-        if not self.recipe.revisions:
-            return self._episodes(variables, params, keys)[1]
-
-        def one_round(params: Any, key: Array) -> tuple[Any, Rollout]:
-            ends, rollout = self._episodes(variables, params, jax.random.split(key, len(keys)))
-            best = rollout.total.argmax()
-            return (ends.device[best], ends.finish[best]), rollout
-
-        actor = self.actor.actor(variables, params)
-        first = core_state(episode.play(self.env, actor, key, params, greedy=True))
-        rounds = jax.random.split(keys[1], self.recipe.revisions)
-        return revision.revise(one_round, params, (first.device, first.finish), rounds)
+            return jax.vmap(one)(keys)
+        return dense_or_indexed(jax.vmap(one), partial(lax.map, one), keys)
 
     @property
     def _shares_summary(self) -> bool:
         return self.actor.gives_summary and self.critic.takes_summary
 
-    def _episodes(self, variables: Any, params: Any, keys: Array) -> tuple[Any, Rollout]:
-        """Their last states too. The first key is the graph's own."""
+    def _play_one(self, variables: Any, source: Source, key: Array) -> Rollout:
+        keys = jax.random.split(key, 1 + self.recipe.episodes)
+        params = source(keys[0])
         graph, network = self.graph(params), self.actor
         step = network.with_summary if self._shares_summary else network.step
         actor, summary = partial(step, variables, network.encode(variables, graph)), None
         if self._shares_summary:
-            shown = jax.eval_shape(self.env.reset, keys[0], params)[1]
-            summary = jax.eval_shape(actor, shown.observation, shown.action_mask)[1]
+            mask = jnp.ones(self.env.num_actions, bool)
+            summary = jax.eval_shape(actor, episode.first_observation(self.env, params), mask)[1]
 
         def play(key: Array) -> episode.Episode:
             # A graph's episodes share their noise, so that only their actions tell them apart.
@@ -106,4 +87,4 @@ class Player:
         ends, env = jax.vmap(play)(keys[1:]), self.env.unwrapped
         states, bound = core_state(ends.state), env.lower_bound(params)
         ratios = jax.vmap(env.cost, (0, None))(states, params) / jnp.where(bound == 0, 1, bound)
-        return states, Rollout(graph, ends.decisions, ends.step, ends.total, ratios)
+        return Rollout(graph, ends.decisions, ends.step, ends.total, ratios)

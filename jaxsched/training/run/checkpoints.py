@@ -18,6 +18,7 @@ from typing import Any
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, InputWarning
+from jaxsched.training.run.released import upgraded_arrays
 
 FORMAT = "jaxsched-checkpoint/1"
 CHECKSUMS = "checksums.json"
@@ -35,17 +36,9 @@ class Checkpoint:
 
     def tree(self, like: Any) -> Any:
         """The arrays in the containers of `like`, whose own leaves are not looked at."""
-        import jax
         from flax.serialization import from_state_dict, to_state_dict
 
-        def filled(wanted: Any, found: Any) -> Any:
-            """An earlier release's checkpoint lacks the containers that are empty for it."""
-            if not isinstance(wanted, dict):
-                return found
-            empty = {name: part for name, part in wanted.items() if not jax.tree.leaves(part)}
-            return empty | {k: filled(wanted.get(k), part) for k, part in (found or {}).items()}
-
-        return from_state_dict(like, filled(to_state_dict(like), self.arrays))
+        return from_state_dict(like, upgraded_arrays(to_state_dict(like), self.arrays))
 
 
 class Checkpoints:

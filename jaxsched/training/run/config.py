@@ -1,10 +1,10 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
-import json
 from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 
-from jaxsched.agent.architecture import UNSTATED, Architecture
+from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.features.columns import SHARING
 from jaxsched.problem import InputError
 from jaxsched.problem.jobs import OBJECTIVES
 from jaxsched.problem.noise import Noise, Transfers
@@ -66,7 +66,7 @@ class Config:
         validation_graphs: how many are drawn from `workloads`, the same for every seed.
         fixed_graphs: if above 0, draw this many problems once; train and validate on those alone.
         graphs: problem files to train on, in place of `workloads`.
-        init: a policy to start from, or `shipped`, whose shape replaces a default `policy`.
+        init: a policy to start from, or `shipped`. Its shape replaces a default `policy`.
         shards: the parts of each update, which devices share out; 0 makes one for each device.
         checkpoint_seconds: the time between two checkpoints.
         checkpoints_kept: how many of the newest stay.
@@ -92,7 +92,7 @@ class Config:
     shards: int = 0
     checkpoint_seconds: float = 30.0
     checkpoints_kept: int = 2
-    policy: Architecture = field(default_factory=lambda: Architecture(network=UNSTATED))
+    policy: Architecture = field(default_factory=Architecture)
     recipe: Recipe = field(default_factory=Recipe)
     ppo: Hyperparameters = field(default_factory=Hyperparameters)
     noise: Noise | None = None
@@ -141,16 +141,6 @@ class Config:
             raise InputError(
                 f"validation_share is {self.validation_share}; it must be 0 to under 1"
             )
-        if self.policy.critic is not None or self.algorithm not in ALGORITHMS:
-            object.__setattr__(self, "policy", self.policy.as_first_released())
-        mode, network, direction = self.policy.mode, self.policy.network, self.policy.direction
-        usual = network in ("gnn", "graph") and Architecture(mode, network, direction=direction)
-        if self.init == SHIPPED and self.policy == usual:
-            from safetensors import safe_open
-
-            with safe_open(str(init_path(self)), "numpy") as stored:
-                shape = json.loads(stored.metadata()["jaxsched"])["architecture"]
-            object.__setattr__(self, "policy", self.inherited(Architecture(**shape)))
         if self.policy.direction == "auto" and (self.reward or self.own_objective):
             raise InputError(
                 "your reward or objective would see some schedules backwards in time: "
@@ -161,8 +151,6 @@ class Config:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")
         if (self.noise or self.env.transfers != "on_finish") and self.policy.mode != "dispatch":
             raise InputError("noise and env.transfers need policy.mode 'dispatch'")
-        if self.recipe.revisions and not (self.policy.mode == "plan" and self.policy.is_extended):
-            raise InputError("recipe.revisions needs policy.mode 'plan' and the extended features")
         if self.algorithm == "imitation" and self.recipe.episodes < 2:
             raise InputError("imitation needs 2 or more episodes on each graph")
         if not self.workloads:
@@ -171,12 +159,6 @@ class Config:
             raise InputError(
                 f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs})"
             )
-
-    def inherited(self, shape: Architecture) -> Architecture:
-        """The shape of `init`, in the direction that is stated or that the reward needs."""
-        if self.policy.direction or self.reward or self.own_objective:
-            return replace(shape, direction=self.policy.direction)
-        return shape
 
     @property
     def own_objective(self) -> Code:
@@ -197,5 +179,27 @@ def init_path(config: Config) -> str | None:
     """Of the policy that the run starts from."""
     if config.init != SHIPPED:
         return config.init
-    path = SHIPPED_DISPATCH_POLICY if config.policy.mode == "dispatch" else SHIPPED_POLICY
-    return str(path.with_stem("shipped_graph") if config.policy.network == "graph" else path)
+    return str(SHIPPED_DISPATCH_POLICY if config.policy.mode == "dispatch" else SHIPPED_POLICY)
+
+
+def shape_of_init(config: Config) -> Architecture:
+    """That of the policy that the run starts from, ready to learn of resources and jobs too."""
+    from jaxsched.agent.policy import read_policy
+
+    shape = read_policy(init_path(config) or "").architecture
+    if shape.is_built_in and not config.policy.is_built_in:
+        raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
+    if shape.has_shortlist and not set(shape.features) & set(SHARING):
+        shape = replace(shape, features=(*shape.features, "sharing"))
+    if config.policy.direction or config.reward or config.own_objective:
+        shape = replace(shape, direction=config.policy.direction)
+    return replace(shape, critic=config.policy.critic, critic_options=config.policy.critic_options)
+
+
+def with_shape_of_init(config: Config) -> Config:
+    """With `shape_of_init` in place of a `policy` that states no shape of its own."""
+    own = config.policy
+    usual = Architecture(own.mode, direction=own.direction)
+    if config.init and replace(own, critic=None, critic_options={}) == usual:
+        return replace(config, policy=shape_of_init(config))
+    return config

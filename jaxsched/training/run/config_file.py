@@ -10,7 +10,6 @@ from typing import Any, get_args
 import yaml
 from pydantic import ValidationError
 
-from jaxsched.agent.architecture import UNSTATED
 from jaxsched.formats import storage
 from jaxsched.formats.files import located, read_text
 from jaxsched.problem import InputError
@@ -18,6 +17,7 @@ from jaxsched.problem.errors import suggestion
 from jaxsched.settings import user_code
 from jaxsched.settings.checks import adapter, cause, hints
 from jaxsched.training.run.config import SHIPPED, Config
+from jaxsched.training.run.released import upgraded_settings
 
 Settings = dict[str, Any]
 
@@ -42,6 +42,7 @@ def checked_settings(settings: Any, folder: str | PathLike[str]) -> Settings:
         raise InputError("this is a graph, not a config; to train on it, use --graphs")
     if isinstance(settings, dict) and "sweep" in settings:
         raise InputError("this is a sweep; run it with `jaxsched sweep`")
+    settings = upgraded_settings(settings)
     _require_known(settings, Config, "")
     return with_whole_paths(settings, folder)
 
@@ -90,9 +91,8 @@ def to_settings(config: Any) -> Settings:
 
 
 def default_settings() -> Settings:
-    """To lay others over. The network and the shortlist's sizes are left open."""
-    settings, unstated = to_settings(Config()), Config().policy.unstated
-    return settings | {"policy": {k: v for k, v in settings["policy"].items() if k not in unstated}}
+    """To lay others over. The policy is left open, because its defaults depend on its network."""
+    return to_settings(Config()) | {"policy": {}}
 
 
 def storable(settings: Any) -> Any:
@@ -109,7 +109,6 @@ def to_yaml(settings: Any) -> str:
 
 def to_config(settings: Settings) -> Config:
     _require_known(settings, Config, "")
-    settings = merged({"policy": {"network": UNSTATED}}, settings)
     try:
         return adapter(Config).validate_python(settings)
     except ValidationError as errors:

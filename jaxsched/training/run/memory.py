@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.networks import GraphCritic
+from jaxsched.agent.networks import Critic
 from jaxsched.problem import InputError
 from jaxsched.training.algorithms.minibatches import CACHED_NUMBERS, SAME_GRAPH
 from jaxsched.training.run.config import Config
@@ -90,15 +90,14 @@ def estimate(task: Task, devices: int, on_cpu: bool = False) -> Needs:
     actor, critic = hidden + 3 * FLOAT * env.num_actions, hidden
     weights = 2 * shape.width * (hidden + seen + FLOAT * env.num_actions)
     if shape.has_shortlist:
-        actor, critic = hidden * env.num_actions, FLOAT * 2 * GraphCritic.width
-        weights = 2 * shape.width * hidden + GraphCritic.width * critic
-    if shape.network == "gnn":
-        seen += 3 * FLOAT * shape.width  # its summary
-        rows = (2 * task.env.max_edges + 3 * task.env.max_tasks) * shape.encoder_layers
+        actor, critic = hidden * env.num_actions, FLOAT * 2 * Critic.width
+        weights = 2 * shape.width * hidden + Critic.width * critic
+        seen += 3 * FLOAT * shape.width * shape.summary
+        rows = (2 * task.env.max_edges + 3 * task.env.max_tasks) * shape.layers
         actor += FLOAT * shape.width * rows // SAME_GRAPH
-        weights *= 2 + len(shape.branches)
+        weights *= 1 + shape.rivals + len(shape.branches or ())
 
-    graphs = recipe.graphs // devices * max(recipe.revisions, 1)
+    graphs = recipe.graphs // devices
     episodes = graphs * recipe.episodes
     decisions = episodes * env.max_steps
     playing = (8 * graphs + config.fixed_graphs) * graph + episodes * (3 * episode + actor)

@@ -14,7 +14,12 @@ from jaxsched.report.text.formatting import counted
 from jaxsched.training.run.targets import Target
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
-CPU_OPTIONS: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner, and run as fast
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 

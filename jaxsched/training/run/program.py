@@ -1,6 +1,5 @@
 """The compiled updates, for any number of trials of one shape. A run alone is a pack of one."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,15 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsched.agent.adapter import Variables, as_network, statistics_of
+from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.direction import Oriented
-from jaxsched.agent.features.columns import BRANCHES
+from jaxsched.agent.features.columns import SHARING
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
+from jaxsched.agent.released import BRANCH_COLUMNS
 from jaxsched.env.ops import log_at
-from jaxsched.problem import InputError, InputWarning
+from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 from jaxsched.training.algorithms.imitation import Imitation
 from jaxsched.training.algorithms.ppo import Trainer
@@ -109,6 +111,10 @@ class Packed:
         ]
 
 
+def _plain_columns(shape: Architecture) -> list[str]:
+    return [c for c in shape.columns(False) if c not in SHARING] if shape.has_shortlist else []
+
+
 class Updater:
     """Starts and advances trials. `devices` has a row for each team that shares one's updates."""
 
@@ -149,14 +155,14 @@ class Updater:
             return state
         own = self.config.policy
         given = load_policy(path, None if own.is_built_in else own.network)
-        if own.is_built_in:  # a run holds only the branches that it needs or lists
-            fresh, optional = state.weights["actor"], {"sharing", *BRANCHES}
-            kept = {k: w for k, w in given.weights.items() if k in fresh or k not in optional}
-            if own.network == "gnn" and (lost := set(given.weights) - set(kept)):
-                warnings.warn(f"policy.branches leaves out {sorted(lost)}", InputWarning, 1)
-            given = replace(given, weights={k: fresh[k] for k in optional & set(fresh)} | kept)
+        if own.is_built_in:  # the run may add weights for resources and jobs
+            fresh = flatten_dict(state.weights["actor"])
+            added = {path: w for path, w in fresh.items() if {"sharing", *BRANCH_COLUMNS} & {*path}}
+            given = replace(given, weights=unflatten_dict(added | flatten_dict(given.weights)))
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
-        if given.architecture.mode != own.mode or next(shapes) != next(shapes):
+        # Weights of the right shape are still of no use on other columns.
+        reads = [(one.mode, _plain_columns(one)) for one in (given.architecture, own)]
+        if reads[0] != reads[1] or next(shapes) != next(shapes):
             raise InputError(
                 f"{self.config.init}: this policy does not fit the run. It is {given.architecture} "
                 f"for sizes {given.sizes or 'any'}; the run has {own} for {self._sizes or 'any'}"
@@ -184,11 +190,9 @@ class Updater:
         return width not in self._packed
 
     def policy(self, variables: Variables) -> Policy:
-        """Without the branches that would correct a scorer that has since changed."""
-        weights, trained = variables["params"], set(self.config.recipe.trained or ["scorer"])
-        if self.config.updates and trained - set(BRANCHES):
-            weights = {k: w for k, w in weights.items() if k not in self.task.unused_branches}
-        return Policy(self.config.policy, weights, self._sizes, statistics_of(variables))
+        """The actor with these variables."""
+        weights, statistics = variables["params"], statistics_of(variables)
+        return Policy(self.config.policy, weights, self._sizes, statistics)
 
     @cached_property
     def _sizes(self) -> tuple[int, int] | None:

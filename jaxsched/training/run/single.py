@@ -4,18 +4,18 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from flax.serialization import from_state_dict, to_state_dict
 
-from jaxsched.agent.policy import Policy, read_policy
+from jaxsched.agent.policy import Policy
 from jaxsched.formats import storage
 from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import Code
 from jaxsched.training.run import hosts, memory
-from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.config import Config, with_shape_of_init
 from jaxsched.training.run.folder import GraphFiles, RunFolder
 from jaxsched.training.run.hosts import DivergedError as DivergedError
 from jaxsched.training.run.log import Row
@@ -62,7 +62,7 @@ def run_training(
     """
     began, folder = time.monotonic(), RunFolder(out)
     files, agree = GraphFiles.of(config, problems, validation), hosts.from_first
-    config = with_stored_network(config, folder.stored_config if resume else None)
+    config = with_shape_of_init(config)
     agree(lambda: folder.require_usable(config, files, resume, overwrite))
     memory.require_room(config, files)
     with memory.explaining(config), ExitStack() as stack:
@@ -127,20 +127,6 @@ def run_training(
             raise
         best, rows, updates = agree(finish)
         return Result(updater.policy(best), rows, updates)
-
-
-def with_stored_network(config: Config, stored: Callable[[], Config | None] | None) -> Config:
-    """If it names no network, with the `graph` of the `stored` run, or else of `init`."""
-
-    def network() -> Any:
-        if resumed := stored and stored():
-            return resumed.policy.network
-        return (path := init_path(config)) and read_policy(path).architecture.network
-
-    earlier = config.policy.as_first_released()
-    if earlier is not config.policy and hosts.from_first(lambda: network() == "graph"):
-        return replace(config, policy=earlier)
-    return config
 
 
 def try_dry(config: Config, files: GraphFiles, hardware: Hardware, compiling: bool = True) -> Loop:

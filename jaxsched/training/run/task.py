@@ -29,7 +29,7 @@ VALIDATION_SEED = 0x5EED
 
 
 class Task:
-    """Making one draws and compiles nothing."""
+    """The problems, environment and reward that a config describes. It runs no JAX computation."""
 
     def __init__(self, config: Config, files: GraphFiles) -> None:
         self.config, self.files = config, files.split(config.validation_share)
@@ -54,14 +54,10 @@ class Task:
             self.env = self.generator.env(**options)
         if self.env.max_resources and not config.noise:  # or each episode has room for retries
             self.env = replace(self.env, max_failures=0)
-        if config.recipe.revisions and (self.env.max_resources or self.env.arrivals):
-            raise InputError("recipe.revisions is for problems without resources or jobs")
-        if config.jitter and (not files.training or self.env.max_resources or self.env.arrivals):
+        if config.jitter and not (files.training and self.env.is_plain):
             raise InputError(
                 "jitter is for given graphs without resources or jobs; for others, set jitter to 0"
             )
-        for name in set(config.recipe.trained) & self.unused_branches:
-            raise InputError(f"recipe.trained: this run never uses the branch {name!r}")
         is_online = self.env.arrivals and config.policy.mode == "dispatch"
         if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
             raise InputError(ENCODER_SEES_ALL)
@@ -76,17 +72,6 @@ class Task:
             return Jittered(pool, self.config.jitter) if self.config.jitter else pool
         count = self.config.fixed_graphs
         return Pool(self.draw(np.uint32(VALIDATION_SEED), count)) if count else self.generator
-
-    @property
-    def unused_branches(self) -> set[str]:
-        """Of the network `gnn`."""
-        uses = {
-            "completion": self.env.objective != "makespan",
-            "resources": self.env.objective == "makespan"
-            and (self.env.max_resources or self.env.arrivals),
-            "last_pass": self.config.recipe.revisions,
-        }
-        return {name for name in uses if self.config.policy.network == "gnn" and not uses[name]}
 
     @property
     def held_out(self) -> Sequence[Problem]:

@@ -10,14 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsched.agent import episode, revision
+from jaxsched.agent import episode
 from jaxsched.agent.adapter import Variables, as_network
 from jaxsched.agent.direction import oriented
 from jaxsched.agent.policy import tied_sizes
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.affinity import heft
 from jaxsched.env.params import Params
-from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import InputError
 from jaxsched.solvers.decode import MAX_GAPS
 from jaxsched.training.run.log import Row
@@ -109,15 +108,7 @@ class Validator:
         if self.task.config.policy.direction == "auto":
             params = oriented(params)
 
-        def greedy(params: Params, key: Array) -> tuple[Any, tuple[Array, ...]]:
-            first = episode.begin(env, key, params, greedy=True)
-            last = episode.proceed(env, as_network(network).actor(actor, params), first, params)
-            info, state = last.step.info, core_state(last.state)
-            cost = info[self._env.objective.replace("-", "_")]
-            return (state.device, state.finish), (info["makespan"], cost, last.total)
-
-        schedule, result = greedy(params, key := jax.random.key(draw))
-        if not (rounds := self.task.config.recipe.revisions):
-            return result
-        results = revision.revise(greedy, params, schedule, jax.random.split(key, rounds))
-        return tuple(rows[results[2].argmax()] for rows in results)
+        first = episode.begin(env, jax.random.key(draw), params, greedy=True)
+        last = episode.proceed(env, as_network(network).actor(actor, params), first, params)
+        info = last.step.info
+        return info["makespan"], info[self._env.objective.replace("-", "_")], last.total

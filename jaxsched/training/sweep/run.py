@@ -20,7 +20,7 @@ from jaxsched.training.run.hosts import Hosts, TrainingError
 from jaxsched.training.run.loggers import Logging, Row
 from jaxsched.training.run.memory import explaining
 from jaxsched.training.run.mesh import Hardware
-from jaxsched.training.run.single import with_stored_network
+from jaxsched.training.run.config import with_shape_of_init
 from jaxsched.training.sweep import leaderboard, results, sampler
 from jaxsched.training.sweep.folder import SweepFolder, read_progress
 from jaxsched.training.sweep.jobs import Jobs, OnEnd, OnRow
@@ -61,8 +61,7 @@ def run_sweep(
     """
     folder, files = SweepFolder(out), GraphFiles.of(sweep.config, problems, validation)
     hosts = Hosts() if ray else Hosts.joined()  # Ray's leader leaves the devices to its workers
-    stored = folder.stored_config if resume else None
-    if (config := with_stored_network(sweep.config, stored)) is not sweep.config:
+    if (config := with_shape_of_init(sweep.config)) is not sweep.config:
         sweep = replace(sweep, config=config)
     with hosts.failing_together(), ExitStack() as stack:
         hosts.first(lambda: _check(sweep, folder, files, resume, overwrite))

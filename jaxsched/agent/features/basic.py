@@ -1,0 +1,177 @@
+"""The columns that compare a pair with its task's other devices, and with the other pairs."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.tables import NEVER
+from jaxsched.env.dynamics.sharing import SharingState
+from jaxsched.env.ops import pick, reduce
+from jaxsched.env.times import first_least, greatest, least
+
+FAR = 8  # mean task times; a greater difference tells no more
+
+
+@column()
+def time(now: Decision) -> Array:
+    return now.own.time
+
+
+@column()
+def time_over_best(now: Decision) -> Array:
+    """Here and below, the best is over all devices for the same task."""
+    return now.own.time - now.best.time
+
+
+@column()
+def cost_over_best(now: Decision) -> Array:
+    return now.own.cost - now.best.cost
+
+
+@column()
+def finish_over_best(now: Decision) -> Array:
+    return now.own.finish - now.best.finish
+
+
+@column()
+def path_over_best(now: Decision) -> Array:
+    return now.own.path - now.best.path
+
+
+@column()
+def lookahead_over_best(now: Decision) -> Array:
+    return now.own.lookahead - now.best.lookahead
+
+
+@column()
+def arrival_over_best(now: Decision) -> Array:
+    return now.own.arrival - now.best.arrival
+
+
+@column()
+def start_over_earliest(now: Decision) -> Array:
+    """The earliest is over all listed tasks."""
+    return now.own.start - least(now.best.start)
+
+
+@column()
+def wait_for_device(now: Decision) -> Array:
+    return now.own.start - now.own.arrival
+
+
+@column()
+def idle_before(now: Decision) -> Array:
+    """How long the device idles first. It is negative for a task that fills a gap."""
+    return now.own.start - now.free_there
+
+
+@column()
+def fills_gap_or_busy(now: Decision) -> Array:
+    if isinstance(now.state, SharingState):
+        return now.busy
+    return (now.own.start < now.free_there) | now.busy
+
+
+@column()
+def path_over_horizon(now: Decision) -> Array:
+    return now.own.path - now.horizon
+
+
+@column()
+def finish_plus_rank(now: Decision) -> Array:
+    """Over that of HEFT's own choice."""
+    return now.own.finish + (now.rank - now.rank[0]) - now.best.finish[0]
+
+
+@column()
+def lookahead_over_path(now: Decision) -> Array:
+    return now.own.lookahead - now.own.path
+
+
+@column()
+def free_over_mean(now: Decision) -> Array:
+    return now.free_there - now.mean(now.free)
+
+
+@column()
+def load_over_mean(now: Decision) -> Array:
+    """A device's load is its work so far, and that which is likely to come."""
+    return now.at(now.free + now.demand - now.mean(now.free + now.demand))
+
+
+@column()
+def price(now: Decision) -> Array:
+    return now.at(now.tables.prices) - 1
+
+
+@column()
+def delay_to_others(now: Decision) -> Array:
+    """How long the pair would hold up the other listed tasks that want its device, in all."""
+    return _filled_share(now) * _contention(now)[1]
+
+
+@column()
+def worst_delay_to_others(now: Decision) -> Array:
+    """The greatest such delay, less half of that task's slack."""
+    return _filled_share(now) * _contention(now)[2]
+
+
+@column()
+def regret(now: Decision) -> Array:
+    """How much longer the task's path is without its best device."""
+    return _contention(now)[0]
+
+
+@column()
+def rank_under_top(now: Decision) -> Array:
+    return now.rank - now.rank[0]
+
+
+@column()
+def children(now: Decision) -> Array:
+    return now.rows(now.params.num_children)
+
+
+@column()
+def mean_transfer_out(now: Decision) -> Array:
+    return now.rows(now.tables.transfer_out)
+
+
+@column()
+def parents(now: Decision) -> Array:
+    return now.rows(now.params.num_parents)
+
+
+def contention(
+    now: Decision, start: Array, finish: Array, path: Array, real: Array
+) -> tuple[Array, Array, Array]:
+    """For some `[t]` `real` tasks with these `[k, t]` estimates, each of which wants one device.
+
+    It gives what each loses without that device, and the total and the worst delay that each pair
+    of another place on the list causes them.
+    """
+    wanted, best = first_least(path, 0), least(path, 0)
+    is_wanted = jnp.arange(len(path))[:, None] == wanted
+    regret = jnp.minimum(least(jnp.where(is_wanted, NEVER, path), 0) - best, FAR)
+    slack = jnp.maximum(now.horizon - best, 0)
+    # The first axis is now the task that is held up.
+    facts = wanted, pick(start, wanted), pick(finish, wanted), real, regret, slack
+    wanted, begins, ends, real, most, slack = (fact[:, None, None] for fact in facts)
+    is_other = ~jnp.eye(len(real), dtype=bool)[:, None]
+    clash = real & is_other & (now.device == wanted) & (now.own.start < ends)
+    delay = jnp.where(clash, jnp.clip(now.own.finish - begins, 0, most), 0)
+    return regret, reduce(jnp.add, delay, 0), greatest(jnp.maximum(delay - slack / 2, 0), 0)
+
+
+@once
+def _contention(now: Decision) -> tuple[Array, Array, Array]:
+    return contention(now, now.on_all.start, now.on_all.finish, now.on_all.path, now.exists[0])
+
+
+@once
+def _filled_share(now: Decision) -> Array | int:
+    """A pair holds others up only as far as it fills its device."""
+    if now.params.resources is None:
+        return 1
+    whole = jnp.maximum(now.own.time * now.at(now.tables.prices), 1e-9)
+    return jnp.minimum(now.own.cost / whole, 1)

@@ -12,7 +12,7 @@ LAYERS = [
     {"problem"},
     {"formats", "local_ray", "settings"},
     {"report", "env"},
-    {"workloads", "agent"},
+    {"workloads", "agent", "compiling"},
     {"solvers", "wrappers", "adapters"},
     {"training", "runtime", "dask"},
     {"cli"},

@@ -29,7 +29,8 @@ class Architecture:
         depth: the number of those.
         tasks: how many ready tasks the shortlist has; by default 8.
         devices: how many devices it has for each; by default 2 for `gnn`, and otherwise 4.
-        dtype: of the built-in networks' hidden layers. Weights and sums are always float32.
+        dtype: of the built-in networks' hidden layers; `bfloat16_factors` rounds only the factors
+            of their products. Weights, sums and outputs are always float32.
         actions: what your own network chooses from: the `shortlist`, or `all` that the mode has.
         options: the arguments of its class.
         critic: your own critic, given like `network`, with `critic_options`.
@@ -49,7 +50,7 @@ class Architecture:
     depth: int = 2
     tasks: int = OPEN
     devices: int = OPEN
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["float32", "bfloat16", "bfloat16_factors"] = "float32"
     actions: Literal["shortlist", "all"] | None = None
     options: dict[str, Any] = field(default_factory=dict)
     critic: Code = None

@@ -1,4 +1,4 @@
-"""The actor of policies and runs that release 0.1 stored with branches. See `released.py`."""
+"""The actor of policies and runs that were stored with branches. See `released.py`."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ from jax import Array
 from jaxsched.agent.encoder import Encoder, rows_of
 from jaxsched.agent.features.graph import Graph
 from jaxsched.agent.features.options import Options
-from jaxsched.agent.layers import dense, normalised, product, sums_over, to_each_pair, weighted_sum
+from jaxsched.agent.layers import DTYPES, Dense, normalised, sums_over, to_each_pair, weighted_sum
 from jaxsched.env.step import Observation
 from jaxsched.problem import InputError
 
@@ -37,12 +37,13 @@ class Scorer(nn.Module):
 
     @nn.compact
     def __call__(self, options: Options, mask: Array, encoded: Any = None) -> tuple[Array, Array]:
-        layer, pairs = partial(dense, self.width, self.dtype), options.pairs.shape[-2]
-        hidden, shared, real = options.pairs, options.context, mask[..., :pairs]
+        layer, pairs = partial(Dense, self.width, self.dtype), options.pairs.shape[-2]
+        context = options.context.astype(DTYPES[self.dtype][1])
+        hidden, shared, real = options.pairs, context, mask[..., :pairs]
         for nth in range(self.depth):
             own = layer(use_bias=False, name=f"pair{nth}")(hidden)
             if nth:
-                shared = jnp.concatenate([pooled(hidden, real), options.context], axis=-1)
+                shared = jnp.concatenate([pooled(hidden, real), context], axis=-1)
             if not nth and encoded is not None:
                 own += encoded
             if not nth and self.sharing and (options.sharing is not None or self.is_initializing()):
@@ -50,18 +51,19 @@ class Scorer(nn.Module):
                 more = blank if options.sharing is None else options.sharing
                 own += layer(gain=0, use_bias=False, name="sharing")(more)
             if self.rivals and nth:
-                gate = nn.softplus(dense(1, self.dtype, gain=1.0, name=f"gate{nth}")(hidden))
+                gate = nn.softplus(Dense(1, self.dtype, gain=1.0, name=f"gate{nth}")(hidden))
                 said = hidden[..., : max(self.width // 2, 1)]
                 heard = from_rivals(said, gate, options.device, real, self.devices)
-                own += Joined(self.width, self.dtype, gain=0.3, name=f"peers{nth}")(*heard)
+                own += layer(gain=0.3, use_bias=False, name=f"peers{nth}")(*heard)
             if self.rivals:
                 own *= to_each_pair(1 + layer(gain=0.01, name=f"scale{nth}")(shared), real)
             own += to_each_pair(layer(gain=0.5, name=f"context{nth}")(shared), real)
             hidden = nn.relu(normalised(own) if self.rivals and nth else own)
-        logits = dense(1, self.dtype, gain=0.01, use_bias=False, name="score")(hidden)[..., 0]
+        last = partial(Dense, 1, self.dtype, gain=0.01, final=True)
+        logits = last(use_bias=False, name="score")(hidden)[..., 0]
         if mask.shape[-1] == pairs:
             return logits, hidden
-        wait = dense(1, self.dtype, gain=0.01, name="wait")(pooled(hidden, real))
+        wait = last(name="wait")(pooled(hidden, real))
         # Not a concatenation, on which the H100 compiler of JAX 0.10 fails.
         logits = jnp.pad(logits, [(0, 0)] * (logits.ndim - 1) + [(0, 1)])
         return jnp.where(jnp.arange(pairs + 1) < pairs, logits, wait), hidden
@@ -84,23 +86,8 @@ def from_rivals(
     on_device = others & (device[..., None] == device[..., None, :])
     of_task = others & (nth[:, None] // devices == nth // devices)
     total = (on_device * weight.mT).sum(axis=-1, keepdims=True)
-    count = jnp.maximum(of_task.sum(axis=-1, keepdims=True), 1)
+    count = jnp.maximum(of_task.sum(axis=-1, keepdims=True), 1).astype(said.dtype)
     return sums_over(on_device, said * weight) / (1 + total), sums_over(of_task, said) / count
-
-
-class Joined(nn.Module):
-    """A dense layer on inputs side by side, which never copies them into one array."""
-
-    width: int
-    dtype: Any
-    gain: float
-
-    @nn.compact
-    def __call__(self, left: Array, right: Array) -> Array:
-        start = nn.initializers.variance_scaling(self.gain, "fan_in", "uniform")
-        kernel = self.param("kernel", start, (left.shape[-1] + right.shape[-1], self.width))
-        upper, lower = jnp.split(kernel, [left.shape[-1]])
-        return product(left, upper, self.dtype) + product(right, lower, self.dtype)
 
 
 class Actor(nn.Module):
@@ -160,14 +147,12 @@ class Critic(nn.Module):
     @nn.compact
     def __call__(self, options: Options, mask: Array, summary: Array | None = None) -> Array:
         inputs = jnp.concatenate([options.context, options.estimates], axis=-1)
-        layer = partial(dense, self.width, self.dtype)
+        layer = partial(Dense, self.width, self.dtype)
         hidden = layer()(inputs)
         if summary is not None:
             hidden += layer(gain=0.2, use_bias=False, name="summary")(summary)
         hidden = nn.relu(layer()(nn.relu(hidden)))
-        return (
-            dense(1, self.dtype, gain=0.01)(jnp.concatenate([hidden, inputs], axis=-1))[..., 0] - 1
-        )
+        return Dense(1, self.dtype, gain=0.01, final=True)(hidden, inputs)[..., 0] - 1
 
 
 class Mlp(nn.Module):
@@ -185,7 +170,7 @@ class Mlp(nn.Module):
     def __call__(self, observation: Observation, mask: Array) -> Array:
         hidden = jnp.concatenate([observation.progress, observation.features], axis=-1)
         for _ in range(self.depth):
-            hidden = nn.tanh(dense(self.width, self.dtype, gain=1.0)(hidden))
+            hidden = nn.tanh(Dense(self.width, self.dtype, gain=1.0)(hidden))
         if self.outputs is None:
-            return dense(1, self.dtype, gain=1.0)(hidden)[..., 0]
-        return dense(self.outputs, self.dtype, gain=0.01)(hidden)
+            return Dense(1, self.dtype, gain=1.0, final=True)(hidden)[..., 0]
+        return Dense(self.outputs, self.dtype, gain=0.01, final=True)(hidden)

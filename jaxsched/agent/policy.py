@@ -147,7 +147,7 @@ def read_policy(path: str | PathLike[str]) -> Policy:
             about = json.loads((stored.metadata() or {})["jaxsched"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         if is_released := about["format"] in released.FORMATS:
-            about["architecture"] = released.upgraded_architecture(about["architecture"])
+            about["architecture"] = released.upgraded_policy(about["architecture"])
         elif about["format"] != FORMAT:
             known = ", ".join(map(repr, [*released.FORMATS, FORMAT]))
             raise InputError(f"its format is {about['format']!r}, and this release reads {known}")

@@ -19,6 +19,12 @@ def upgraded_architecture(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"features": "extended", "layers": layers, "rivals": layers > 0, "summary": True}
 
 
+def upgraded_policy(stored: dict[str, Any]) -> dict[str, Any]:
+    """The architecture of a policy file, whose `bfloat16` rounded only the factors of products."""
+    dtype = "bfloat16_factors" if stored["dtype"] == "bfloat16" else stored["dtype"]
+    return upgraded_architecture(stored) | {"dtype": dtype}
+
+
 def upgraded_weights(weights: dict[str, Any]) -> dict[str, Any]:
     """Of the network `graph`, whose layers had no name in common."""
     return {"scorer": weights}

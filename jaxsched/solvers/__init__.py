@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from math import inf
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxsched.problem import InputError, Problem, Schedule, check, retime
 from jaxsched.problem.errors import suggestion
-from jaxsched.problem.jobs import Objective, objective_name
+from jaxsched.problem.jobs import objective_name
 from jaxsched.problem.streams import from_first_arrival
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.heuristics.cluster import fair_share, fifo, sjf, tetris
@@ -19,7 +16,10 @@ from jaxsched.solvers.heuristics.greedy_pairs import etf, min_min
 from jaxsched.solvers.heuristics.heft import heft
 from jaxsched.solvers.heuristics.latest_finish import parallel_lft, serial_lft
 from jaxsched.solvers.heuristics.peft import peft
-from jaxsched.solvers.heuristics.single_device import single_device
+from jaxsched.solvers.policies import NO_POLICY as NO_POLICY
+from jaxsched.solvers.policies import SHIPPED_POLICY as SHIPPED_POLICY
+from jaxsched.solvers.policies import decoder_for
+from jaxsched.solvers.search.strategy import random_heft, search
 
 if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy
@@ -40,13 +40,6 @@ HEURISTICS = {
 POLICY_METHODS = "search", "policy", "sample"
 COMPILED_METHODS = *POLICY_METHODS, "random-heft"
 METHODS = *COMPILED_METHODS, *HEURISTICS, "cpsat"
-NO_POLICY = "none"
-SHIPPED_POLICY = Path(__file__).parent / "shipped.safetensors"
-RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
-OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
-# From these sizes on, a second of the policy's passes gains more than a second of annealing.
-REVISED_TASKS, SAMPLED_TASKS = 250, 1000
-POLICY_SHARE, LEAST_PASSES = 0.6, 8
 
 
 def choose_method(method: str | None, policy: object = None) -> str:
@@ -59,6 +52,20 @@ def choose_method(method: str | None, policy: object = None) -> str:
     return name
 
 
+def checked_start(start: Schedule, problem: Problem, method: str) -> Schedule:
+    """`start` as a schedule of `problem`, or an error if the method cannot start from it."""
+    if method != "search":
+        raise InputError(f"only the search starts from a schedule, and the method is {method!r}")
+    if not isinstance(start, Schedule):
+        raise InputError(f"start must be a Schedule, as load_schedule gives, not {start!r}")
+    own = start.problem
+    if own.ids != problem.ids or own.platform.names != problem.platform.names:
+        raise InputError("the schedule to start from has other tasks or devices than this problem")
+    if faults := check(start := replace(start, problem=problem, proven_bound=0.0)):
+        raise InputError(f"the schedule to start from is infeasible: {faults[0]}")
+    return start
+
+
 def schedule(
     problem: Problem,
     method: str | None = None,
@@ -69,6 +76,7 @@ def schedule(
     seed: int = 0,
     on_best: Callable[[float, float], Any] | None = None,
     objective: str = "makespan",
+    start: Schedule | None = None,
 ) -> Schedule:
     """A checked schedule. Ctrl-C ends a long method, which then returns its best so far.
 
@@ -81,11 +89,14 @@ def schedule(
         iterations: a number of passes or samples. With this alone, a seed's result repeats.
         on_best: told the seconds used and the objective's value at each improvement.
         objective: `makespan` or `mean-completion`. A heuristic's rule does not depend on it.
+        start: a feasible schedule of this problem. The search starts from it too, and never
+            returns a worse one.
     """
     name, budget = choose_method(method, policy), Budget(seconds, iterations, on_best)
     if not 0 <= seed < 2**31:
         raise InputError(f"seed is {seed}; it must be from 0 to {2**31 - 1:,}")
     aim, whole = objective_name(objective), problem
+    start = start and checked_start(start, problem, name)
     problem, origin = from_first_arrival(whole)
     budget.origin = origin if aim == "makespan" else 0.0
     if name in HEURISTICS:
@@ -97,19 +108,24 @@ def schedule(
 
         result = cpsat(problem, budget.seconds or 0, seed, aim)
     elif name == "policy":
-        result = _decoder(problem, policy, budget, aim).greedy()
+        result = decoder_for(problem, policy, budget, aim).greedy()
     elif name == "sample":
-        decoder = _decoder(problem, policy, budget, aim)
+        decoder = decoder_for(problem, policy, budget, aim, samples=True)
         budget.report((result := decoder.greedy()).cost())
         result = decoder.improve(result, seed)
+    elif name == "random-heft":
+        result = random_heft(problem, budget, seed, aim)
     else:
-        result = _search(name, problem, policy, budget, seed, aim)
+        given = start and retime(problem, start.device, start.start, start.finish)
+        result = search(problem, policy, budget, seed, aim, given)
     if origin:
         timed = retime(whole, result.device, result.start, result.finish)
         proven = result.proven_bound and result.proven_bound + budget.origin
         result = replace(
             result, problem=whole, start=timed.start, finish=timed.finish, proven_bound=proven
         )
+    if start and start.cost(aim) < result.cost(aim):  # timing it again may have cost a rounding
+        result = replace(result, device=start.device, start=start.start, finish=start.finish)
     if faults := check(result):
         raise RuntimeError(f"{name} made an infeasible schedule: {faults[0]}")
     stopped = result.interrupted or budget.interrupted
@@ -120,76 +136,3 @@ def schedule(
         compile_seconds=budget.compile_seconds,
         interrupted=stopped,
     )
-
-
-def _search(
-    name: str, problem: Problem, policy: Any, budget: Budget, seed: int, aim: Objective
-) -> Schedule:
-    best = replace(heft(problem), objective=aim)
-    heft_seconds = budget.elapsed
-    is_plain = not (problem.resources or problem.has_releases) and aim == "makespan"
-
-    def keep(found: Schedule | None) -> None:
-        nonlocal best
-        best = replace(found, objective=aim) if found and found.cost(aim) < best.cost() else best
-        budget.report(best.cost())
-
-    def worth(seconds: float) -> bool:
-        has_time = not budget.interrupted and budget.seconds_left >= seconds
-        return has_time and best.cost() > best.cost_bound
-
-    with budget.catching_interrupt():
-        keep(best)
-        if name == "search":
-            keep(single_device(problem))
-        if name == "search" and str(policy) != NO_POLICY and worth(0):
-            decoder, seconds = _decoder(problem, policy, budget, aim), budget.seconds
-            keep(decoder.greedy(inf if seconds is None else (1 + OVERRUN) * seconds + heft_seconds))
-            if (
-                is_plain
-                and budget.iterations is None
-                and worth(LEAST_PASSES * decoder.pass_seconds)
-            ):
-                keep(_by_policy(decoder, best, budget, seed))
-        suited = [parallel_lft] if aim == "makespan" else [sjf, fifo]
-        for rival in [peft] if is_plain else [*suited, peft]:
-            if name == "search" and worth(RIVAL_COST * heft_seconds):
-                keep(rival(problem))
-        if not budget.spent and worth(heft_seconds):
-            with budget.compiling():
-                from jaxsched.solvers.search.improve import improve, random_heft
-
-            keep((improve if name == "search" else random_heft)(best, budget, seed))
-    return best
-
-
-def _by_policy(decoder: Any, best: Schedule, budget: Budget, seed: int) -> Schedule:
-    """The share of a search in which the policy gains more than annealing would."""
-    tasks, seconds = best.problem.num_tasks, POLICY_SHARE * budget.seconds_left
-    if tasks >= SAMPLED_TASKS:
-        return decoder.improve(best, seed, budget.seconds_left - seconds)
-    return best
-
-
-def _decoder(problem: Problem, policy: Any, budget: Budget, aim: Objective) -> Any:
-    with budget.compiling():
-        import jax
-
-        from jaxsched.solvers.decode import Decoder
-
-        jax.devices()  # starting the backend is no more solving than reading the policy is
-        policy = _loaded(policy)
-    return Decoder(problem, policy, budget, aim)
-
-
-def _loaded(policy: Any) -> "Policy":
-    from jaxsched.agent.policy import Policy, load_policy
-
-    if policy is None:
-        return _shipped()
-    return policy if isinstance(policy, Policy) else load_policy(policy)
-
-
-@cache
-def _shipped() -> "Policy":
-    return _loaded(SHIPPED_POLICY)

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
@@ -12,7 +11,6 @@ from typing import Any
 from jaxsched.problem import InputError
 
 DEFAULT_SECONDS = 2.0
-_COMPILER = ThreadPoolExecutor(thread_name_prefix="compiler")
 
 
 def usable_cores() -> int:
@@ -84,11 +82,20 @@ class Budget:
         finally:
             self.compile_seconds += time.perf_counter() - began
 
-    def compiled(self, jitted: Any, *arguments: Any) -> Any:
-        """A jitted function, compiled off the clock. Call it without its static arguments."""
+    @contextmanager
+    def beside_compiling(self) -> Iterator[None]:
+        """For work on the host. The time that compilers take from this thread is not counted."""
+        began, worked = time.perf_counter(), time.thread_time()
+        try:
+            yield
+        finally:
+            waited = (time.perf_counter() - began) - (time.thread_time() - worked)
+            self.compile_seconds += max(waited, 0)
+
+    def compiled(self, compilation: Any) -> Any:
+        """The function that a `Compilation` gives, waited for off the clock."""
         with self.compiling():
-            # In a thread, because Ctrl-C would not be heard in the compiler.
-            return _COMPILER.submit(jitted.lower(*arguments).compile).result()
+            return compilation.result()
 
     @contextmanager
     def catching_interrupt(self) -> Iterator[None]:

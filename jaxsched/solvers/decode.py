@@ -1,80 +1,74 @@
 """A policy's schedules: one greedy pass, or the best of many sampled ones."""
 
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, partial
 from math import ceil, inf
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.direction import suits_backwards
 from jaxsched.agent.policy import Policy, build_actor
+from jaxsched.compiling import Compilation, Program, jit
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
-from jaxsched.env.ops import on_platform
-from jaxsched.env.packing import Sizes
+from jaxsched.env.ops import platform
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.base import core_state
 from jaxsched.problem import InputError, Problem, Schedule, retime
 from jaxsched.problem.jobs import Objective
-from jaxsched.solvers.batches import batch_size, on_accelerator
-from jaxsched.solvers.budget import Budget
-from jaxsched.solvers.padding import padded_size
+from jaxsched.solvers.batches import batch_size, bucket, on_accelerator
+from jaxsched.solvers.budget import Budget, usable_cores
 
-MAX_GAPS = 32
 CPU_BATCH_PAIRS = 2**16
 STEPS_A_CALL = 1024  # between two looks at the clock and at Ctrl-C
 NEGLIGIBLE_SECONDS = 0.1  # a pass this near its end is always finished
 # Large graphs gain from cooler sampling, and small ones from hotter.
 TEMPERATURES = 0.15, 1.5
 
-_mirrored, _suits_backwards = (jax.jit(on_platform()(f)) for f in (mirrored, suits_backwards))
-
-
-def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
-    """One of a few padded sizes, so that many problems share one compilation."""
-    # A GPU steps through the padding too, and so does a profile, so those get closer sizes.
-    own, is_plain = Sizes.of(problem), problem.resources is None
-    tasks = padded_size(own.tasks, *((128, 4) if is_plain and not on_accelerator() else (32, 2)))
-    sizes = own._replace(
-        tasks=tasks,
-        devices=padded_size(own.devices, 8 if is_plain else 1, 2),
-        edges=padded_size(own.edges, 4 * tasks, 8),
-        things=own.things and padded_size(own.things, tasks, 2),
-        resources=own.resources and padded_size(own.resources, 1, 2),
-    )
-    return Env.holding(sizes, max_gaps=MAX_GAPS, objective=objective)
-
 
 class Decoder:
-    """A policy on one problem, or on its mirror image if it goes `backwards`."""
+    """A policy on one problem, or on its mirror image if the policy's direction says so.
+
+    Making one starts to compile its greedy pass and, if it `samples`, its batches.
+    """
 
     def __init__(
-        self, problem: Problem, policy: Policy, budget: Budget, objective: Objective = "makespan"
+        self,
+        problem: Problem,
+        policy: Policy,
+        budget: Budget,
+        objective: Objective = "makespan",
+        samples: bool = False,
     ) -> None:
         self._problem, self._policy, self._budget = problem, policy, budget
         self._env = env_for(problem, policy, objective)
-        self._variables, self.params = jax.device_put(policy.variables), self._env.pack(problem)
-        self.pass_seconds, self.backwards = inf, False
-        if policy.architecture.direction == "auto" and self.params.is_plain:
-            self.backwards = bool(budget.compiled(_suits_backwards, self.params)(self.params))
-
-    @cached_property
-    def mirrored(self) -> Params:
-        return self._budget.compiled(_mirrored, self.params)(self.params)
+        self._variables, self._params = jax.device_put(policy.variables), self._env.pack(problem)
+        self.pass_seconds, self.backwards, self._orienting = inf, False, None
+        size = batch_size(self._params.times.size, CPU_BATCH_PAIRS)
+        if budget.iterations:
+            size = ceil(budget.iterations / ceil(budget.iterations / size))
+        self._temperatures = np.geomspace(*TEMPERATURES, size, dtype=np.float32)
+        with budget.compiling():
+            if policy.architecture.direction == "auto" and self._params.is_plain:
+                self._orienting = _orient(platform()).prepare(self._params).start()
+            self._greedy = self._compile(None)
+            self._sampled = self._compile(self._temperatures) if samples else None
 
     def greedy(self, deadline: float = inf) -> Schedule | None:
         """The most likely action at each step. `None` if that would end after `deadline`."""
-        params = self._seen
+        if self._orienting:
+            self._params, backwards = self._budget.compiled(self._orienting)(self._params)
+            self.backwards, self._orienting = bool(backwards), None
         began = self._budget.elapsed
-        found = self._schedule(self.program(params)(params, 0, 0, deadline))
+        found = self._play(self._greedy, None, 0, 0, deadline)
         self.pass_seconds = self._budget.elapsed - began if found else inf
         return found
 
@@ -83,75 +77,63 @@ class Decoder:
 
         It leaves `reserve` seconds of the budget unused.
         """
-        budget, size = self._budget, batch_size(self.params.times.size, CPU_BATCH_PAIRS)
-        if budget.iterations:
-            size = ceil(budget.iterations / ceil(budget.iterations / size))
-        # On a CPU, a sample in a batch costs about a quarter of a pass by itself.
-        batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 4, 1))
-        temperatures, play = np.geomspace(*TEMPERATURES, size, dtype=np.float32), None
-        with budget.catching_interrupt():
+        budget, temperatures, size = self._budget, self._temperatures, len(self._temperatures)
+        # On a CPU, a sample in a batch costs about half of a pass by itself, and each core has one.
+        batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 2, 1))
+        cores = 1 if on_accelerator() or budget.iterations is not None else usable_cores()
+        with ThreadPoolExecutor(cores) as threads, budget.catching_interrupt():
+            for compilation in self._sampled or ():
+                budget.compiled(compilation)
             while not budget.spent and best.cost() > best.cost_bound:
                 if (left := budget.seconds_left - reserve) <= batch_seconds:
                     break
-                began, play = budget.elapsed, play or self.program(self._seen, temperatures)
-                found = self._schedule(play(self._seen, seed, budget.used // size, began + left))
-                budget.used, batch_seconds = budget.used + size, budget.elapsed - began
-                if found and found.cost() < best.cost():
-                    best = found
-                    budget.report(best.cost())
+                began, first = budget.elapsed, budget.used // size
+                play = partial(self._play, self._sampled, temperatures, seed, deadline=began + left)
+                for found in threads.map(play, range(first, first + cores)):
+                    if found and found.cost() < best.cost():
+                        best = found
+                        budget.report(best.cost())
+                budget.used, batch_seconds = budget.used + cores * size, budget.elapsed - began
         return best
 
-    def program(self, like: Params, temperatures: Any = None) -> Callable[..., Any]:
-        """Compiled passes on `params` shaped `like` these: greedy, or one at each temperature.
-
-        The result takes `(params, seed, batch, deadline)`, and gives the devices, starts and
-        finishes of the best pass, or `None` if the deadline comes first.
-        """
-        budget, static = self._budget, (self._policy.architecture, self._env)
-        given = self._variables, temperatures
+    def _compile(self, temperatures: Any) -> tuple[Compilation, Compilation]:
+        """Greedy passes, or one at each temperature: their start, and their next steps."""
+        given = self._variables, temperatures, self._params
+        begin, proceed = _programs(self._policy.architecture, self._env, platform())
         try:
-            start = *given, like, np.uint32(0), np.int32(0)
-            begin = budget.compiled(_begin, *static, *start)
-            carry = begin.out_info
-            proceed = budget.compiled(_proceed, *static, *given, like, carry, np.int32(0))
+            first = begin.prepare(*given, np.uint32(0), np.int32(0)).start()
+            return first, proceed.prepare(*given, first.output_shapes, np.int32(0)).start()
         except Exception as error:  # a user's network may raise anything
             if isinstance(error, InputError | MemoryError | jax.errors.JaxRuntimeError):
                 raise
             cause = str(error).partition("\n")[0]
             raise InputError(f"the policy's weights or network do not fit: {cause}") from error
 
-        def play(params: Params, seed: int, batch: int, deadline: float) -> Any:
-            carry = begin(*given, params, np.uint32(seed), np.int32(batch % 2**31))
-            carry, taken, placed_before, least_seconds = jax.block_until_ready(carry), 0, 0, inf
-            while True:
-                began = budget.elapsed
-                carry, (done, assigned, *placed) = proceed(*given, params, carry, np.int32(taken))
-                if done:
-                    return jax.device_get(placed)
-                # The best rate so far, so that one slow call ends no pass that would make it.
-                seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
-                taken, placed_before = taken + STEPS_A_CALL, int(assigned)
-                least_seconds = min(seconds, least_seconds)
-                left = least_seconds * (self._problem.num_tasks - placed_before)
-                is_hopeless = taken >= 4 * STEPS_A_CALL and budget.elapsed + left > 2 * deadline
-                is_late = is_hopeless or budget.elapsed > deadline or budget.interrupted
-                if left > NEGLIGIBLE_SECONDS and is_late:
-                    return None
-
-        return play
-
-    def retimed(self, placed: Any, backwards: bool) -> Schedule:
-        """From a pass's padded devices, starts and finishes."""
-        device, start, finish = placed
-        forwards = (device, -finish, -start) if backwards else placed
-        return replace(_retimed(self._problem, forwards), objective=self._env.objective)
-
-    @property
-    def _seen(self) -> Params:
-        return self.mirrored if self.backwards else self.params
-
-    def _schedule(self, placed: Any) -> Schedule | None:
-        return placed and self.retimed(placed, self.backwards)
+    def _play(
+        self, programs: Any, temperatures: Any, seed: int, batch: int, deadline: float
+    ) -> Schedule | None:
+        """The best pass's schedule, or `None` if the deadline comes first."""
+        budget, given = self._budget, (self._variables, temperatures, self._params)
+        begin, proceed = map(budget.compiled, programs)
+        carry = begin(*given, np.uint32(seed), np.int32(batch % 2**31))
+        carry, taken, placed_before, least_seconds = jax.block_until_ready(carry), 0, 0, inf
+        while True:
+            began = budget.elapsed
+            carry, (done, assigned, *placed) = proceed(*given, carry, np.int32(taken))
+            if done:
+                device, start, finish = jax.device_get(placed)
+                times = (-finish, -start) if self.backwards else (start, finish)
+                found = _retimed(self._problem, (device, *times))
+                return replace(found, objective=self._env.objective)
+            # The best rate so far, so that one slow call ends no pass that would make it.
+            seconds = (budget.elapsed - began) / max(int(assigned) - placed_before, 1)
+            taken, placed_before = taken + STEPS_A_CALL, int(assigned)
+            least_seconds = min(seconds, least_seconds)
+            left = least_seconds * (self._problem.num_tasks - placed_before)
+            is_hopeless = taken >= 4 * STEPS_A_CALL and budget.elapsed + left > 2 * deadline
+            is_late = is_hopeless or budget.elapsed > deadline or budget.interrupted
+            if left > NEGLIGIBLE_SECONDS and is_late:
+                return None
 
 
 def env_for(problem: Problem, policy: Policy, objective: Objective = "makespan") -> Env:
@@ -182,8 +164,26 @@ def _retimed(problem: Problem, placed: Any) -> Schedule:
     return retime(problem, device, start, finish)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-@on_platform()
+@cache
+def _orient(on: str) -> Program:
+    """From a problem to itself or its mirror image, and which of the two that is."""
+
+    def orient(params: Params) -> tuple[Params, Array]:
+        backwards = suits_backwards(params)
+        return lax.cond(backwards, mirrored, lambda same: same, params), backwards
+
+    return Program(jit(orient, 1, on), "orient")
+
+
+@cache
+def _programs(architecture: Architecture, env: Env, on: str) -> tuple[Program, Program]:
+    def program(function: Any, **options: Any) -> Program:
+        identity = (function.__name__, architecture, env) if architecture.is_built_in else None
+        return Program(jit(partial(function, architecture, env), 1, on, **options), identity)
+
+    return program(_begin), program(_proceed, donate_argnums=3)
+
+
 def _begin(
     architecture: Architecture,
     env: Env,
@@ -201,8 +201,6 @@ def _begin(
     return encoding, jax.vmap(lambda key: episode.begin(seen, key, params))(keys)
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnums=5)
-@on_platform()
 def _proceed(
     architecture: Architecture,
     env: Env,

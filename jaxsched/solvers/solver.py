@@ -34,7 +34,10 @@ class Solver:
         objective_name(self.objective)
 
     def __call__(
-        self, problem: Problem, on_best: Callable[[float, float], Any] | None = None
+        self,
+        problem: Problem,
+        on_best: Callable[[float, float], Any] | None = None,
+        start: Schedule | None = None,
     ) -> Schedule:
         solve = schedule_under_contention if self.contention else solvers.schedule
         return solve(
@@ -46,6 +49,7 @@ class Solver:
             seed=self.seed,
             objective=self.objective,
             on_best=on_best,
+            start=start,
         )
 
     def better_of(self, own: Schedule, other: Schedule) -> Schedule:

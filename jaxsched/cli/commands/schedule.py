@@ -9,6 +9,7 @@ from tyro.conf import Positional, UseAppendAction, arg
 
 from jaxsched import solvers
 from jaxsched.cli import BAD_INPUT, INTERRUPTED, curves
+from jaxsched.cli.commands.check import problem_for
 from jaxsched.cli.options.annotations import Unset
 from jaxsched.cli.options.destinations import plan_outputs
 from jaxsched.cli.options.device_range import parse_range
@@ -17,9 +18,10 @@ from jaxsched.cli.options.reading import Reading, ReadOptions
 from jaxsched.cli.options.solving import Method, PolicyPath, prepared
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located, write_atomically
+from jaxsched.formats.schedules.loading import read_listing, schedule_of
 from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.formats.syntax.quantities import duration
-from jaxsched.problem import InputError, Schedule
+from jaxsched.problem import InputError, Problem, Schedule
 from jaxsched.problem.contention import replayed
 from jaxsched.report.contention import Contention
 from jaxsched.report.outputs import encode
@@ -47,6 +49,8 @@ class Options:
     deadline: Annotated[Unset[str | None], arg(metavar="TIME")] = None
     """Find the fewest devices that meet it: 2h, or a bare number. Exits 1 if none do."""
     policy: PolicyPath = None
+    start: Annotated[Unset[Path | None], arg(name="from", metavar="SCHEDULE")] = None
+    """A schedule, as JSON or CSV. The search starts from it too, and never returns a worse one."""
     seconds: Unset[float | None] = None
     """The time for each schedule, compiling apart. By default 2. Ctrl-C prints the best so far."""
     iterations: Unset[int | None] = None
@@ -81,6 +85,8 @@ def run(options: Options) -> int:
         duration(options.deadline, "--deadline")  # to refuse a bad one once, for all files
     if as_curve := bool(parse_range(options.reading.devices)) or options.deadline is not None:
         curves.require_curve_outputs(outputs[0])
+    if options.start and (as_curve or len(options.files) > 1):
+        raise InputError("--from is a schedule of one graph file, on one set of devices")
     work = _curve if as_curve else _schedule
     solver = prepared(solver, options.own)
     failures = status = 0
@@ -106,10 +112,10 @@ def run(options: Options) -> int:
 
 
 def _schedule(file: Path, paths: list[Path], solver: Solver, options: Options) -> Result:
-    problem = options.reading.load(file)
+    problem, start = _problem_and_start(file, solver, options)
     began, reported = time.perf_counter(), list[float]()
     with located(file):
-        schedule = solver(problem, on_best=lambda _, cost: reported.append(cost))
+        schedule = solver(problem, on_best=lambda _, cost: reported.append(cost), start=start)
     seconds = time.perf_counter() - began - schedule.compile_seconds
     contention = Contention.of(schedule, asked=options.contention)
     more = contention.fields()
@@ -119,6 +125,19 @@ def _schedule(file: Path, paths: list[Path], solver: Solver, options: Options) -
     else:
         text = summary(str(file), schedule, _heft(schedule, reported, solver), seconds, contention)
     return Result(text, contents, INTERRUPTED if schedule.interrupted else 0)
+
+
+def _problem_and_start(
+    file: Path, solver: Solver, options: Options
+) -> tuple[Problem, Schedule | None]:
+    """The schedule of --from is read as `check` reads it."""
+    if not options.start:
+        return options.reading.load(file), None
+    listing = read_listing(options.start, file)
+    problem = problem_for(listing, file, options.reading)
+    start = schedule_of(listing, problem, options.start)
+    with located(options.start):
+        return problem, solvers.checked_start(start, problem, solvers.choose_method(solver.method))
 
 
 def _heft(schedule: Schedule, reported: list[float], solver: Solver) -> float:

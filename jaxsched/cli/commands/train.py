@@ -89,7 +89,7 @@ def _train(
     from jaxsched.training.run.single import hosts, run_training
 
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax's notes on its own workings
-    sharding, first = Sharding(config.recipe.graphs, config.shards), hosts.is_first()
+    sharding, first = Sharding(config.graphs_to_share, config.shards), hosts.is_first()
     if first:
         say(f"training into {folder.path} on {sharding}; the first updates come after compiling")
         if config.validation_share:

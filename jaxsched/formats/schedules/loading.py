@@ -19,7 +19,11 @@ def load_schedule(path: FilePath, problem: Problem) -> Schedule:
     Raises:
         InputError: if it cannot be read, or does not put each task once on a known device.
     """
-    listing = read_listing(path)
+    return schedule_of(read_listing(path), problem, path)
+
+
+def schedule_of(listing: Listing | TraceListing, problem: Problem, path: FilePath) -> Schedule:
+    """`load_schedule`, for what has been read from `path` already."""
     if isinstance(listing, TraceListing):
         raise InputError(f"{path}: this is a trace, not a schedule; read it with load_trace")
     schedule, faults = match(listing, problem)

@@ -34,12 +34,14 @@ def schedule_under_contention(
     seed: int = 0,
     objective: str = "makespan",
     on_best: Callable[[float, float], Any] | None = None,
+    start: Schedule | None = None,
 ) -> Schedule:
     """A checked schedule whose times are those of its replay on shared links.
 
     The arguments are those of `schedule`. `method` makes the plans that the search starts from.
     """
     aim, budget = objective_name(objective), Budget(seconds, iterations, on_best)
+    start = start and solvers.checked_start(start, problem, solvers.choose_method(method, policy))
     solve = partial(
         solvers.schedule,
         method=method,
@@ -60,6 +62,8 @@ def schedule_under_contention(
     first = planned(problem, SHARE if uses_links else 1)
     run_seconds, plans = budget.elapsed, Plans(problem, aim, first)
     slowdown = plans.best.cost / (first.cost() or 1)
+    if start:
+        plans.try_schedule(start, InTurn)
     good_enough = first.cost_bound * (1 + TIE)
 
     def worth() -> bool:

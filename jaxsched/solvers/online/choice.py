@@ -9,7 +9,8 @@ from jaxsched.agent.policy import ENCODER_SEES_ALL, Policy, build_actor, load_po
 from jaxsched.env.core import Env
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.jobs import Objective
-from jaxsched.solvers.decode import bucket, env_for
+from jaxsched.solvers.batches import bucket
+from jaxsched.solvers.decode import env_for
 from jaxsched.solvers.online import RULE_NAMES, SHIPPED_DISPATCH_POLICY, method_name, require_online
 from jaxsched.solvers.online.jobs import FairShare, Fifo, ShortestJobFirst, Tetris
 from jaxsched.solvers.online.learned import Learned

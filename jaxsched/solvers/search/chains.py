@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsched.env.ops import current_form
+from jaxsched.compiling import Program, jit
+from jaxsched.env.ops import current_form, platform
 from jaxsched.env.params import Params
 from jaxsched.problem import Problem, Schedule, retime
 from jaxsched.problem.schedule import schedule_order
-from jaxsched.solvers.batches import batch_size, on_accelerator
+from jaxsched.solvers.batches import batch_size, bucket, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
-from jaxsched.solvers.decode import bucket
 from jaxsched.solvers.search.moves import Chain
 from jaxsched.solvers.search.passes import Solution, TwoWayGraph, two_way
 from jaxsched.solvers.search.scalar import as_one_kernel
@@ -32,11 +32,13 @@ MOST_CHAINS, LEAST_CHAINS = 4096, 8
 
 
 @cache
-def compiled(kernel: Kernel, batched: bool) -> Any:
-    return jax.jit(jax.vmap(kernel, (None, 0, None, None)) if batched else as_one_kernel(kernel))
-
-
-_two_way = jax.jit(two_way, static_argnums=1)
+def _programs(kernel: Kernel, batched: bool, dense: bool, on: str) -> tuple[Program, Program]:
+    """One lays a problem out for the kernel, and the other runs that."""
+    rounds = jax.vmap(kernel, (None, 0, None, None)) if batched else as_one_kernel(kernel)
+    return (
+        Program(jit(partial(two_way, dense=dense), 1, on), ("two_way", dense)),
+        Program(jit(rounds, None, on), (kernel.__name__, batched)),
+    )
 
 
 @jax.jit
@@ -45,27 +47,44 @@ def _best_of(solutions: Solution) -> Solution:
 
 
 class Chains:
-    """Rounds of a kernel, from one schedule, until the budget or the lower bound is reached."""
+    """Rounds of a kernel, from one schedule, until the budget or the lower bound is reached.
+
+    Making one starts to compile the kernel. `start_from` may give it a better schedule meanwhile.
+    """
 
     def __init__(self, kernel: Kernel, start: Schedule, budget: Budget, seed: int) -> None:
-        self._start, self._budget, problem = start, budget, start.problem
+        self._budget, problem = budget, start.problem
         params, self._batch = bucket(problem, start.objective).pack(problem), on_accelerator()
         self.count = REPEATABLE_CHAINS if budget.seconds is None else usable_cores()
         if self._batch:
             most = min(batch_size(params.times.size, 0), budget.iterations_left / LEAST_ROUNDS)
             self.count = int(np.clip(most, LEAST_CHAINS, MOST_CHAINS))
         dense = self._batch and params.is_small and current_form() != "indexed"
-        self._graph = budget.compiled(_two_way, params, dense)(params)
-        self._scale = float(params.scale)
-        self._best = _to_solution(start, params)
+        self._params, self._scale = params, float(params.scale)
         self._seeds = np.random.SeedSequence(seed)
-        self.restart()
-        arguments = self._graph, self._groups[0], np.int32(0), np.float32(0)
-        self._kernel = budget.compiled(compiled(kernel, self._batch), *arguments)
+        self.start_from(start)
+        with budget.compiling():
+            lay_out, rounds = _programs(kernel, self._batch, dense, platform())
+            self._lay_out = lay_out.prepare(params).start()
+            arguments = self._lay_out.output_shapes, self._groups[0], np.int32(0), np.float32(0)
+            self._rounds = rounds.prepare(*arguments).start()
         placements = PLACEMENTS_PER_BATCH_ROUND if self._batch else PLACEMENTS_PER_ROUND
         self._passes = placements // (problem.num_tasks + problem.num_edges // 16)
         if budget.iterations is not None:
             self._passes = min(self._passes, budget.iterations // (self.count * LEAST_ROUNDS))
+
+    def start_from(self, schedule: Schedule) -> None:
+        """Put every chain on this schedule, and forget all others."""
+        self.start, self._best = schedule, _to_solution(schedule, self._params)
+        self.restart()
+
+    def wait(self) -> None:
+        """Until the kernel is compiled."""
+        self._budget.compiled(self._rounds)
+
+    @cached_property
+    def _graph(self) -> TwoWayGraph:
+        return self._budget.compiled(self._lay_out)(self._params)
 
     def restart(self) -> None:
         """Put every chain on the best schedule so far."""
@@ -80,14 +99,15 @@ class Chains:
 
     def run(self, until_share: float, temperature: Callable[[float], float]) -> None:
         """Go on until that share of the budget is gone. `temperature` is told the share."""
-        budget, good_enough = self._budget, self._start.cost_bound / self._scale * (1 + 1e-6)
+        budget, good_enough = self._budget, self.start.cost_bound / self._scale * (1 + 1e-6)
+        kernel, graph = budget.compiled(self._rounds), self._graph
         with budget.catching_interrupt(), ThreadPoolExecutor(len(self._groups)) as threads:
             while not budget.spent and budget.share < until_share and self._best.cost > good_enough:
                 passes = int(max(min(self._passes, budget.iterations_left / self.count), 1))
                 settings = np.int32(passes), np.float32(temperature(budget.share))
 
                 def advance(group: Chain, settings: Any = settings) -> Chain:
-                    return jax.block_until_ready(self._kernel(self._graph, group, *settings))
+                    return jax.block_until_ready(kernel(graph, group, *settings))
 
                 self._groups = list(threads.map(advance, self._groups))
                 budget.used += passes * self.count
@@ -95,9 +115,9 @@ class Chains:
 
     def result(self) -> Schedule:
         """The best schedule found, or the first if that is no worse."""
-        found = _to_schedule(self._best, self._start.problem)
-        found = replace(found, objective=self._start.objective)
-        return found if found.cost() < self._start.cost() else self._start
+        found = _to_schedule(self._best, self.start.problem)
+        found = replace(found, objective=self.start.objective)
+        return found if found.cost() < self.start.cost() else self.start
 
     def _keep_best(self) -> None:
         for group in self._groups:

@@ -21,11 +21,14 @@ HOTTEST, COOLING = 0.6, 0.07  # in mean task times; and the last temperature ove
 RANK_NOISE = 3.0  # in mean task times
 
 
-def improve(start: Schedule, budget: Budget, seed: int) -> Schedule:
-    """Anneal from `start`, several times, each from the best schedule so far."""
-    kernel = anneal if start.objective == "makespan" else anneal_completion
-    chains, tasks = Chains(kernel, start, budget, seed), start.problem.num_tasks
+def annealing_chains(start: Schedule, budget: Budget, seed: int) -> Chains:
+    """For `improve`."""
+    return Chains(anneal if start.objective == "makespan" else anneal_completion, start, budget, seed)
 
+
+def improve(chains: Chains, budget: Budget) -> Schedule:
+    """Anneal several times, each from the best schedule so far."""
+    tasks = chains.start.problem.num_tasks
     first, used = budget.share, budget.used
 
     def temperature(begin: float, end: float, share: float) -> float:
@@ -40,7 +43,7 @@ def improve(start: Schedule, budget: Budget, seed: int) -> Schedule:
     return chains.result()
 
 
-def random_heft(start: Schedule, budget: Budget, seed: int) -> Schedule:
+def random_passes(start: Schedule, budget: Budget, seed: int) -> Schedule:
     """The best of `start` and many runs of HEFT with noise on its ranks."""
     kernel = _random_passes if start.objective == "makespan" else _random_completions
     chains = Chains(kernel, start, budget, seed)

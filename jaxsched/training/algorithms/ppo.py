@@ -1,6 +1,7 @@
 """PPO as pure functions: draw graphs, play them, and learn, all inside one compiled program."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
 from jaxsched.training.algorithms import optimizers
 from jaxsched.training.algorithms.minibatches import Minibatches, in_parts
+from jaxsched.training.algorithms.mixture import Mixture, pooled
 from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
 from jaxsched.training.algorithms.recipe import Hyperparameters, Recipe
 from jaxsched.training.algorithms.rollouts import Player, Rollout
@@ -101,7 +103,13 @@ class Trainer:
             hyper.validate()
         rollout, key = self.rollout(state, source)
         samples, metrics = self._assess(state, rollout, hyper)
-        state, terms = self._learn(state, rollout.graph, samples, key, hyper)
+        graphs, parts = [rollout.graph], [samples]
+        for other in self._other_rollouts(state, source):
+            # Each part's advantages are scaled by themselves, so that none drowns out the others.
+            samples, counted = self._assess(state, other, hyper)
+            graphs, parts = [*graphs, other.graph], [*parts, samples]
+            metrics["decisions"] += counted["decisions"]
+        state, terms = self._learn(state, *pooled(graphs, parts), key, hyper)
         finished = ~rollout.last.truncated
         metrics |= {
             "return": self._mean(rollout.total, jnp.ones_like(finished)),
@@ -112,13 +120,10 @@ class Trainer:
 
     def rollout(self, state: TrainState, source: Source) -> tuple[Rollout, Array]:
         """This shard's episodes of the next update, and a key for what follows."""
-        key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
-        play_key, key = jax.random.split(jax.random.fold_in(key, state.update))
-        graph_keys = jax.random.split(play_key, self.recipe.graphs)
+        play_key, key = self._keys(state)
         if self.axis_name:
-            shard = lax.axis_index(self.axis_name)
-            graph_keys = graph_keys.reshape(lax.axis_size(self.axis_name), -1)[shard]
-            key = jax.random.fold_in(key, shard)
+            key = jax.random.fold_in(key, lax.axis_index(self.axis_name))
+        graph_keys = self._own_keys(play_key, self.recipe.graphs)
         return self._player.play(state.variables(), source, graph_keys), key
 
     def train(
@@ -129,6 +134,27 @@ class Trainer:
         return lax.scan(
             lambda state, _: self.update(state, source, hyper), first, length=self.updates
         )
+
+    def _other_rollouts(self, state: TrainState, source: Source) -> Iterator[Rollout]:
+        """Those of a `Mixture`'s further parts."""
+        if not isinstance(source, Mixture):
+            return
+        keys = jax.random.split(jax.random.fold_in(self._keys(state)[1], 2**29), len(source.envs))
+        for key, env, own, count in zip(keys, source.envs, source.sources, source.graphs, strict=True):
+            player = replace(self._player, env=env)
+            yield player.play(state.variables(), own, self._own_keys(key, count))
+
+    def _keys(self, state: TrainState) -> Array:
+        """This update's two: one to play with, and one to learn with."""
+        key = jax.random.wrap_key_data(state.key, impl="threefry2x32")
+        return jax.random.split(jax.random.fold_in(key, state.update))
+
+    def _own_keys(self, key: Array, graphs: int) -> Array:
+        """This shard's share of a key for each graph."""
+        keys = jax.random.split(key, graphs)
+        if not self.axis_name:
+            return keys
+        return keys.reshape(lax.axis_size(self.axis_name), -1)[lax.axis_index(self.axis_name)]
 
     @cached_property
     def _player(self) -> Player:

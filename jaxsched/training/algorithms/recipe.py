@@ -41,9 +41,9 @@ class Recipe:
     episodes: int = 8
     epochs: int = 1
     minibatch: int = 512
-    baseline: Literal["critic", "graph", "paired"] = "graph"
-    optimizer: Code = "adam"
-    schedule: Code = "inverse_time"
+    baseline: Literal["critic", "graph", "paired"] = "paired"
+    optimizer: Code = "soap"
+    schedule: Code = "linear"
     optimizer_options: dict[str, Any] = field(default_factory=dict)
     trained: tuple[str, ...] = ()
 
@@ -82,11 +82,11 @@ class Hyperparameters:
         half_life: the schedule `inverse_time` is `1 / (1 + update / half_life)`.
     """
 
-    actor_rate: float = 2e-3
-    critic_rate: float = 2e-3
+    actor_rate: float = 8e-3
+    critic_rate: float = 4e-3
     clip: float = 0.2
     value_weight: float = 1.0
-    entropy_weight: float = 0.01
+    entropy_weight: float = 0.06
     gamma: float = 1.0
     gae_lambda: float = 0.97
     max_gradient_norm: float = 1.0

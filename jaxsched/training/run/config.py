@@ -1,12 +1,13 @@
 """Everything that decides a run. Reading it needs no JAX."""
 
 from dataclasses import dataclass, field, replace
+from math import gcd
 from os import PathLike, fspath
 
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.features.columns import SHARING
 from jaxsched.problem import InputError
-from jaxsched.problem.jobs import OBJECTIVES
+from jaxsched.problem.jobs import OBJECTIVES, Objective
 from jaxsched.problem.noise import Noise, Transfers
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
@@ -18,6 +19,11 @@ from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 SHIPPED = "shipped"
 ALGORITHMS = "ppo", "imitation"
 MOST_JITTER = 2  # beyond it, float32 loses the shortest tasks beside the longest
+# The settings, beside `workloads`, that say where a run's problems come from.
+_SOURCES = (
+    *("fixed_graphs", "graphs", "validation", "validation_share", "generator", "stream", "jitter"),
+    "mixture",
+)
 DEFAULT_WORKLOADS = (
     Workload(
         "layered",
@@ -56,6 +62,28 @@ class EnvOptions:
 
 
 @dataclass(frozen=True)
+class Part:
+    """More problems in each update, which are padded and played apart from the others.
+
+    Attributes:
+        graphs: how many an update draws from `workloads`.
+        objective: this, `noise` and `env` are as in `Config`, and are the part's own.
+    """
+
+    workloads: tuple[Workload, ...]
+    graphs: int = 2
+    objective: Objective = "makespan"
+    noise: Noise | None = None
+    env: EnvOptions = field(default_factory=EnvOptions)
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        require_at_least(self, graphs=1)
+        if not self.workloads:
+            raise InputError("workloads must list at least one workload")
+
+
+@dataclass(frozen=True)
 class Config:
     """A training run.
 
@@ -80,6 +108,10 @@ class Config:
         stream: train and validate on streams of the jobs in `graphs` and `validation`.
         jitter: above 0, the times and data of `graphs` are scaled at random for each use, by
             lognormal factors with this sigma.
+        mixture: further kinds of problem that each update learns from, such as much larger
+            graphs, or streams for the mean completion time.
+        training_shortlist: the tasks and devices of the shortlist in training, if that is to be
+            shorter, and so quicker, than the policy's own.
     """
 
     seed: int = 0
@@ -106,6 +138,8 @@ class Config:
     algorithm: Code = "ppo"
     stream: Stream | None = None
     jitter: float = 0.0
+    mixture: tuple[Part, ...] = ()
+    training_shortlist: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         for name in ("graphs", "validation"):
@@ -155,10 +189,33 @@ class Config:
             raise InputError("imitation needs 2 or more episodes on each graph")
         if not self.workloads:
             raise InputError("workloads must list at least one workload")
-        if self.shards and self.recipe.graphs % self.shards:
+        if self.shards and self.graphs_to_share % self.shards:
+            also = ", and the graphs of each part of the mixture" * bool(self.mixture)
             raise InputError(
-                f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs})"
+                f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs}){also}"
             )
+        if (self.mixture or self.training_shortlist) and not self._fits_any_size:
+            raise InputError("mixture and training_shortlist are for the networks 'gnn' and 'graph'")
+        if self.training_shortlist and min(self.training_shortlist) < 1:
+            raise InputError("training_shortlist needs at least one task and one device")
+        if self.mixture and (self.reward or self.own_objective or self.algorithm not in ALGORITHMS):
+            raise InputError("mixture goes with no reward, objective or algorithm of your own")
+        if self.mixture and self.policy.branches is not None:
+            raise InputError("mixture needs one network for all parts, and this one has branches")
+
+    @property
+    def _fits_any_size(self) -> bool:
+        return self.policy.is_built_in and self.policy.has_shortlist
+
+    @property
+    def graphs_to_share(self) -> int:
+        """The most shards into which every part of an update can be cut evenly."""
+        return gcd(self.recipe.graphs, *(part.graphs for part in self.mixture))
+
+    def of_part(self, part: Part) -> "Config":
+        """The run that would train on one part of the mixture alone."""
+        own = vars(part) | {"graphs": (), "recipe": replace(self.recipe, graphs=part.graphs)}
+        return replace(self, **{name: getattr(Config, name) for name in _SOURCES} | own)
 
     @property
     def own_objective(self) -> Code:

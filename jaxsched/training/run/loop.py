@@ -52,13 +52,11 @@ class Loop:
     @cached_property
     def footprints(self) -> dict[str, Footprint]:
         """Of `an update` and of `validation`. They are compiled for this, and stay so."""
-        with ThreadPoolExecutor(1) as pool:
-            update = pool.submit(Footprint.of, self.updater.lower(self.width))
-            actor = self.updater.state_shapes.variables()
-            validation = Footprint.of(
-                self.validator.lower(actor, self.graphs(), self._lanes, self.width)
-            )
-            return {"an update": update.result(), "validation": validation}
+        update = self.updater.prepare(self.width).start()
+        actor = self.updater.state_shapes.variables()
+        validation = self.validator.prepare(actor, self.graphs(), self._lanes, self.width)
+        validation.start()
+        return {"an update": Footprint.of(update), "validation": Footprint.of(validation)}
 
     @property
     def _lanes(self) -> tuple[Any, ...]:
@@ -70,10 +68,9 @@ class Loop:
         if not self.updater.is_new(self.width) or not any(run.updates_to_row for run in runs):
             yield
             return
-        with ThreadPoolExecutor(1) as pool:
-            footprint = pool.submit(Footprint.of, self.updater.lower(self.width))
-            yield
-            memory.require_room_for({"an update": footprint.result()}, self.updater)
+        update = self.updater.prepare(self.width).start()
+        yield
+        memory.require_room_for({"an update": Footprint.of(update)}, self.updater)
 
     def try_out(self, run: Run, agree: Callable[..., Any] = lambda work: work()) -> None:
         """Validate and update once, and keep nothing: what fails here has replaced no file."""

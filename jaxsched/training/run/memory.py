@@ -13,6 +13,7 @@ import jax
 
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.networks import Critic
+from jaxsched.compiling import Compilation
 from jaxsched.problem import InputError
 from jaxsched.training.algorithms.minibatches import CACHED_NUMBERS, SAME_GRAPH
 from jaxsched.training.run.config import Config
@@ -52,9 +53,9 @@ class Footprint(NamedTuple):
     collectives: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, lowered: Any) -> "Footprint":
+    def of(cls, compilation: Compilation) -> "Footprint":
         try:
-            compiled = lowered.compile()
+            compiled = compilation.result()
         except jax.errors.JaxRuntimeError as error:
             if _is_exhaustion(error):  # a TPU's compiler refuses what cannot fit
                 return cls(inf)
@@ -78,7 +79,7 @@ def estimate(task: Task, devices: int, on_cpu: bool = False) -> Needs:
     """It compiles and draws nothing. A user's own network counts as a built-in one."""
     config, (training, held_out) = task.config, task.files
     env, recipe, shape, key = (
-        task.build(task.env)[0],
+        task.build(task.env, training=True)[0],
         config.recipe,
         config.policy,
         jax.random.key(0),
@@ -112,15 +113,16 @@ def estimate(task: Task, devices: int, on_cpu: bool = False) -> Needs:
     if config.noise or config.jitter:
         validated = max(validated, config.validation_graphs)
     validation = validated * (2 * graph + 4 * episode + actor)
-    return Needs(playing + recorded + learning + logged, validation)
+    others = sum(estimate(part, devices, on_cpu).update for part in task.parts)
+    return Needs(playing + recorded + learning + logged + others, validation)
 
 
 def require_room(config: Config, files: GraphFiles, hardware: Hardware | None = None) -> None:
     """Refuse a run that cannot fit, before anything is drawn or compiled."""
-    if not any(files) and not any(_raised(config, part) for part in _SETTINGS):
+    if not (any(files) or config.mixture) and not any(_raised(config, part) for part in _SETTINGS):
         return  # it is no larger than the default run
     hardware = hardware or Hardware()
-    sharding = Sharding(config.recipe.graphs, config.shards, hardware.devices)
+    sharding = Sharding(config.graphs_to_share, config.shards, hardware.devices)
     needs = estimate(Task(config, files), sharding.devices, hardware.devices[0].platform == "cpu")
     room = room_on(hardware)
     parts = {

@@ -1,4 +1,4 @@
-"""Compiling for the devices. An update is cut into shards of graphs, which they share out."""
+"""The devices of a run. An update is cut into shards of graphs, which they share out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,27 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh
 
-from jaxsched.env.ops import on_platform, platform
 from jaxsched.problem import InputError
 from jaxsched.report.text.formatting import counted
 from jaxsched.training.run.targets import Target
 
 ACROSS, WITHIN = "graphs", "shards_of_one_device"
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-if jax.__version_info__ < (0, 11):  # its older emitters compile a third sooner, and run as fast
-    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-
-
-def jit(function: Callable[..., Any], level: int, on: str | None = None, **options: Any) -> Any:
-    """On a CPU, level 1 runs as fast as the default and compiles sooner; 0 suits a single use."""
-    if (on or platform()) == "cpu" and not jax.config.values["jax_disable_most_optimizations"]:
-        options["compiler_options"] = CPU_OPTIONS | {"xla_backend_optimization_level": level}
-    return jax.jit(on_platform(on)(function), **options)
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,17 @@ from jaxsched.agent.direction import Oriented
 from jaxsched.agent.features.columns import SHARING
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.agent.released import BRANCH_COLUMNS
+from jaxsched.compiling import Compilation, Program, jit
 from jaxsched.env.ops import log_at
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 from jaxsched.training.algorithms.imitation import Imitation
+from jaxsched.training.algorithms.mixture import Mixture
 from jaxsched.training.algorithms.ppo import Trainer
 from jaxsched.training.algorithms.protocol import Algorithm, TrainState
 from jaxsched.training.run.config import Config, init_path
 from jaxsched.training.run.folder import GraphFiles
-from jaxsched.training.run.mesh import ACROSS, Hardware, Sharding, jit
+from jaxsched.training.run.mesh import ACROSS, Hardware, Sharding
 from jaxsched.training.run.task import Task
 from jaxsched.workloads.noisy import Noisy
 
@@ -65,7 +67,7 @@ class Packed:
     """`function(own, shared)` for a pack: `width` trials on each row of a mesh of devices."""
 
     def __init__(
-        self, function: Callable[[Any, Any], Any], devices: np.ndarray, width: int
+        self, function: Callable[[Any, Any], Any], devices: np.ndarray, width: int, identity: Any
     ) -> None:
         def alone(own: Any, shared: Any) -> Any:
             """`vmap` over one trial, without the batched kernels, which are slower."""
@@ -79,10 +81,8 @@ class Packed:
             spread = jax.shard_map(
                 spread, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
             )
-        self._size, self._function = (
-            len(devices) * width,
-            jit(spread, 1, mesh.devices.flat[0].platform),
-        )
+        self._size, jitted = len(devices) * width, jit(spread, 1, mesh.devices.flat[0].platform)
+        self._function = Program(jitted, identity and (identity, devices.shape), devices.flat)
         self._places = [NamedSharding(mesh, spec) for spec in specs]
 
     def __call__(self, each: Sequence[Any], shared: Any) -> list[Any]:
@@ -94,11 +94,11 @@ class Packed:
             results += unstacked(outputs, len(pack))
         return results
 
-    def lower(self, own: Any, shared: Any) -> Any:
+    def prepare(self, own: Any, shared: Any) -> Compilation:
         """For trials like `own`. Only shapes are read, so the devices need not be here."""
         own, shared = jax.eval_shape(lambda *trees: trees, own, shared)
         pack = shapes_at(own, self._places[0], self._size)
-        return self._function.lower(pack, shapes_at(shared, self._places[1]))
+        return self._function.prepare(pack, shapes_at(shared, self._places[1]))
 
     def _arguments(self, each: Sequence[Any], shared: Any) -> list[Any]:
         # It is always filled, so that a pack with fewer trials compiles nothing new.
@@ -109,6 +109,13 @@ class Packed:
             else jax.make_array_from_process_local_data(place, jax.tree.map(np.asarray, tree))
             for tree, place in zip(trees, self._places, strict=True)
         ]
+
+
+def _as_played(config: Config, source: Any, noise: Any = None) -> Any:
+    """`noise` is the config's own, as arguments of the compiled program."""
+    if config.policy.direction == "auto":
+        return Oriented(source)
+    return Noisy(source, noise or jax.tree.map(np.float32, config.noise)) if config.noise else source
 
 
 def _plain_columns(shape: Architecture) -> list[str]:
@@ -128,26 +135,26 @@ class Updater:
         self.config, self.task, self.hardware = config, Task(config, files), hardware or Hardware()
         local = self.hardware.local
         usable = local if teams else self.hardware.devices
-        self.sharding = Sharding(config.recipe.graphs, config.shards, usable)
+        self.sharding = Sharding(config.graphs_to_share, config.shards, usable)
         team = self.sharding.devices
         own = local[: len(local) // team * team] if teams else self.sharding.mesh.devices
         self.devices = np.array(own).reshape(-1, team)
-        self.env, *networks = self.task.build(self.task.env)
+        self.env, *networks = self.task.build(self.task.env, training=True)
         built_in = {"ppo": Trainer, "imitation": Imitation}.get(str(config.algorithm))
         kind: Any = built_in or user_code.resolve(config.algorithm)
         settings = config.recipe, max(config.updates, 1), self.sharding.axis_name
         self.algorithm: Algorithm = kind(self.env, *map(as_network, networks), *settings)
-        self._init = jit(self.algorithm.init, 0)
+        self._init = self.task.program(self._first_state, 0, "init")
         self._packed: dict[int, Packed] = {}
 
     def start(self, seed: int) -> TrainState:
         """The state before the first update, on the host."""
-        return self.with_init(jax.device_get(self._init(jax.random.key(seed), self._source)))
+        return self.with_init(jax.device_get(self._init(np.uint32(seed), self.task.source)))
 
     @cached_property
     def state_shapes(self) -> TrainState:
         """What a checkpoint is read into. It compiles nothing."""
-        return self._init.eval_shape(jax.random.key(0), self._source)
+        return self._init.prepare(np.uint32(0), self.task.source).output_shapes
 
     def with_init(self, state: TrainState) -> TrainState:
         """With the actor that `config.init` names, if it names one."""
@@ -179,12 +186,13 @@ class Updater:
         results = self._of_width(width)(*self._arguments(trials, count))
         return [(state, {k: v[:count] for k, v in metrics.items()}) for state, metrics in results]
 
-    def lower(self, width: int) -> Any:
-        return self._lowered(self._of_width(width))
+    def prepare(self, width: int) -> Compilation:
+        """The program of `advance`."""
+        return self._prepared(self._of_width(width))
 
     def trace(self) -> None:
         """Meet the mistakes in a user's code now, with nothing compiled."""
-        self._lowered(Packed(self.sharding.on_device(self._chunk), self.devices, 1))
+        self._prepared(self._new_pack(1)).output_shapes  # noqa: B018
 
     def is_new(self, width: int) -> bool:
         return width not in self._packed
@@ -198,23 +206,29 @@ class Updater:
     def _sizes(self) -> tuple[int, int] | None:
         return tied_sizes(self.config.policy, self.task.env)
 
-    @property
-    def _source(self) -> Any:
-        return self._as_played(self.task.source, jax.tree.map(np.float32, self.config.noise))
+    def _first_state(self, seed: Array, source: Any) -> TrainState:
+        return self.algorithm.init(jax.random.key(seed), _as_played(self.config, source))
 
-    def _as_played(self, source: Any, noise: Any) -> Any:
-        if self.config.policy.direction == "auto":
-            return Oriented(source)
-        return Noisy(source, noise) if noise else source
+    def _mixture(self, source: Any, noise: Any) -> Any:
+        """The source of an update's problems: the task's own, and those of its parts."""
+        main, parts = _as_played(self.config, source, noise), self.task.parts
+        sources = tuple(_as_played(part.config, part.source) for part in parts)
+        envs = tuple(part.build(part.env, training=True)[0] for part in parts)
+        graphs = tuple(part.config.recipe.graphs for part in parts)
+        return Mixture(main, sources, envs, graphs) if parts else main
 
     def _of_width(self, width: int) -> Packed:
         if self.is_new(width):
-            self._packed[width] = Packed(self.sharding.on_device(self._chunk), self.devices, width)
+            self._packed[width] = self._new_pack(width)
         return self._packed[width]
 
-    def _lowered(self, packed: Packed) -> Any:
+    def _new_pack(self, width: int) -> Packed:
+        identity = self.task.identity("updates", self.sharding.shards)
+        return Packed(self.sharding.on_device(self._chunk), self.devices, width, identity)
+
+    def _prepared(self, packed: Packed) -> Compilation:
         [own], shared = self._arguments([(self.state_shapes, self.config)], 0)
-        return packed.lower(own, shared)
+        return packed.prepare(own, shared)
 
     def _arguments(self, trials: Sequence[tuple[TrainState, Config]], count: int) -> Any:
         each = [(state, jax.tree.map(np.float32, (own.ppo, own.noise))) for state, own in trials]
@@ -224,7 +238,7 @@ class Updater:
         """`count` is an array, so that a short last chunk compiles nothing new."""
         (state, (hyper, noise)), (source, count) = own, shared
         update = jax.jit(self.algorithm.update)  # traced once, for its shapes and for the loop
-        source = self._as_played(source, noise)
+        source = self._mixture(source, noise)
 
         def one(done: Array, carry: Any) -> Any:
             state, metrics = update(carry[0], source, hyper)

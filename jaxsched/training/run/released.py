@@ -26,13 +26,44 @@ def upgraded_arrays(wanted: Any, found: Any) -> Any:
     """A checkpoint's nested dicts of arrays, laid out like today's `wanted` ones."""
     import jax
 
-    from jaxsched.training.algorithms import soap
-
     if not isinstance(wanted, dict):
         return found
     found = found or {}
     if "scorer" in wanted and "pair0" in found:
         found = upgraded_weights(found)
+    if "moments" in found and "stacks" in wanted.get("0", {}):
+        found = {"0": _stacked_soap(found)}
     # Containers that were empty were not stored.
     empty = {name: part for name, part in wanted.items() if not jax.tree.leaves(part)}
     return empty | {name: upgraded_arrays(wanted.get(name), part) for name, part in found.items()}
+
+
+def _stacked_soap(found: dict[str, Any]) -> dict[str, Any]:
+    """SOAP kept moments for each array, and the first of them in that array's bases."""
+    import numpy as np
+    from flax.serialization import to_state_dict
+
+    from jaxsched.training.algorithms import soap
+
+    each = [found["moments"][str(nth)] for nth in range(len(found["moments"]))]
+
+    def unturned(old: dict[str, Any]) -> Any:
+        bases = old.get("bases")
+        return bases["0"] @ old["first"] @ bases["1"].T if bases else old["first"]
+
+    def squares(group: list[int], name: str, side: str) -> Any:
+        given = [each[nth][name][side] for nth in group]
+        stack = np.zeros((len(given), *max(one.shape for one in given)), np.float32)
+        for place, one in zip(stack, given, strict=True):
+            np.fill_diagonal(place, name == "bases")
+            place[: len(one), : len(one)] = one
+        return stack
+
+    firsts = list(map(unturned, each))
+    moments = zip(soap.stacked(firsts), soap.stacked([old["second"] for old in each]), strict=True)
+    stacks = []
+    for (first, second), group in zip(moments, [*soap.groups_of(firsts)[0], []], strict=True):
+        sides = "01" if group else ""
+        pairs = (tuple(squares(group, name, s) for s in sides) for name in ("products", "bases"))
+        stacks.append(soap.Moments(np.asarray(first), np.asarray(second), *pairs))
+    return dict(to_state_dict(soap.SoapState(found["steps"], stacks)))

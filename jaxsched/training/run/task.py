@@ -1,8 +1,8 @@
 """What a config trains on and for: its source of problems, its environment and its reward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -12,15 +12,16 @@ from jax import Array
 
 from jaxsched.agent.adapter import as_network
 from jaxsched.agent.policy import ENCODER_SEES_ALL, build
+from jaxsched.compiling import Program, jit
 from jaxsched.env.core import Env
 from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.reward import CustomReward
 from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import resolve
+from jaxsched.training.algorithms.recipe import Hyperparameters
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
-from jaxsched.training.run.mesh import jit
 from jaxsched.workloads.generator import Generator, Pool
 from jaxsched.workloads.jittered import Jittered
 from jaxsched.workloads.streams import Streams
@@ -38,7 +39,7 @@ class Task:
         options = asdict(config.env)
         if config.objective and not config.own_objective:
             options["objective"] = config.objective
-        self._streams = None
+        self._streams = self._held_out_streams = None
         if config.stream:
             # The generator then serves only to validate.
             streams_of = partial(Streams.of, jobs=config.stream.jobs, load=config.stream.load)
@@ -47,7 +48,7 @@ class Task:
                 both = self._streams, streams_of(self.files.validation)
                 sizes = Sizes(*map(max, *(streams.sizes for streams in both)))
                 self._streams, held_out = (streams.padded_to(sizes) for streams in both)
-            self.generator = Generator(lambda key: held_out(key))
+            self.generator, self._held_out_streams = Generator(lambda key: held_out(key)), held_out
         if files.training and not config.stream:
             self.env = Env.fitting([*files.training, *files.validation], **options)
         else:
@@ -61,7 +62,21 @@ class Task:
         is_online = self.env.arrivals and config.policy.mode == "dispatch"
         if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
             raise InputError(ENCODER_SEES_ALL)
-        self.draw = jit(self._draw, 0, static_argnums=1)
+        self.parts = [Task(config.of_part(part), GraphFiles()) for part in config.mixture]
+        self._draws = cache(lambda count: self.program(partial(self._draw, count), 0, "draw", count))
+
+    def program(self, function: Callable[..., Any], level: int, *name: Any) -> Program:
+        """For a function that nothing decides but its `name` and this task."""
+        return Program(jit(function, level), self.identity(*name))
+
+    def identity(self, *name: Any) -> Any:
+        """Of a `Program` of this task. The numbers that are only its arguments do not count."""
+        shape = replace(self.config, seed=0, ppo=Hyperparameters())
+        return None if shape.has_own_code else (name, shape, self.env)
+
+    def draw(self, seed: Any, count: int, source: Any = None) -> Params:
+        """A batch of problems from `source`, or else from the generator."""
+        return self._draws(count)(seed, source or self._held_out_streams)
 
     @cached_property
     def source(self) -> Generator | Pool | Streams | Jittered:
@@ -78,16 +93,21 @@ class Task:
         """The problems to validate on as they are, if there are such."""
         return () if self.config.stream else self.files.validation
 
-    def build(self, env: Env) -> tuple[Any, Any, Any]:
+    def build(self, env: Env, training: bool = False) -> tuple[Any, Any, Any]:
         """`jaxsched.build`, with the config's own reward."""
-        seen, actor, critic = build(self.config.policy, env)
+        shape = self.config.policy
+        if not all(part.env.is_plain for part in self.parts):
+            shape = replace(shape, features=shape.columns(sharing=True))
+        if training and (sizes := self.config.training_shortlist):
+            shape = replace(shape, tasks=sizes[0], devices=sizes[1])
+        seen, actor, critic = build(shape, env)
         if self.config.own_objective:
             seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.own_objective)))
         elif self.config.reward:
             seen = CustomReward(seen, resolve(self.config.reward))
         return seen, actor, critic
 
-    def _draw(self, seed: Array, count: int, source: Jittered | None = None) -> Params:
+    def _draw(self, count: int, seed: Array, source: Any) -> Params:
         keys = jax.random.split(jax.random.key(seed), count)
         return jax.vmap(source or self.generator)(keys)
 

@@ -3,29 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from math import gcd
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Variables, as_network
 from jaxsched.agent.direction import oriented
 from jaxsched.agent.policy import tied_sizes
+from jaxsched.compiling import Compilation
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.affinity import heft
+from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError
-from jaxsched.solvers.decode import MAX_GAPS
+from jaxsched.solvers.batches import MAX_GAPS
 from jaxsched.training.run.log import Row
-from jaxsched.training.run.mesh import jit
 from jaxsched.training.run.program import Packed
 from jaxsched.training.run.task import VALIDATION_SEED, Task
 from jaxsched.workloads.generator import Pool
 from jaxsched.workloads.noisy import Noisy
 
+GRAPHS_AT_ONCE = 16
 Graphs = tuple[Params, np.ndarray]  # with HEFT's costs
 
 
@@ -38,8 +41,10 @@ class Validator:
         edges = max((problem.num_edges for problem in held_out), default=env.max_edges)
         # With the gaps that `jaxsched schedule` has, so that it repeats these makespans.
         self._env = replace(env, max_edges=edges, max_gaps=MAX_GAPS)
-        self._heft = jit(jax.vmap(lambda params: env.cost(heft(params), params) * params.scale), 0)
-        self._disturbed = jit(self._disturb, 0)
+        heft_cost = jax.vmap(lambda params: env.cost(heft(params), params) * params.scale)
+        self._heft = task.program(heft_cost, 0, "heft", env)
+        self._disturbed = task.program(self._disturb, 0, "disturb")
+        self._parts = [Validator(part) for part in task.parts]
         self._packed: dict[tuple[Any, int], Packed] = {}
 
     def validate(
@@ -61,11 +66,29 @@ class Validator:
             if config.reward or config.own_objective:
                 means["validation_cost"] = -returns.mean()
             rows.append({name: float(mean) for name, mean in means.items()})
+        return self._with_parts(rows, actors, lanes, width, draw) if self._parts else rows
+
+    def _with_parts(
+        self, rows: list[Row], actors: Any, lanes: tuple[Any, ...], width: int, draw: int
+    ) -> list[Row]:
+        """With a ratio for each part of a mixture, and their mean by the graphs in an update."""
+        found = [rows]
+        for part in self._parts:
+            graphs = part.fresh_graphs(draw) if draw else part.graphs
+            found.append(part.validate(actors, graphs, lanes, width, draw))
+        weights = [one.task.config.recipe.graphs for one in (self, *self._parts)]
+        for row, own in zip(rows, zip(*found, strict=True), strict=True):
+            ratios = [each["validation_ratio"] for each in own]
+            row |= {f"validation_ratio_{nth}": ratio for nth, ratio in enumerate(ratios)}
+            row["validation_ratio"] = float(np.average(ratios, weights=weights))
         return rows
 
-    def lower(self, actor: Variables, graphs: Graphs, lanes: tuple[Any, ...], width: int) -> Any:
+    def prepare(
+        self, actor: Variables, graphs: Graphs, lanes: tuple[Any, ...], width: int
+    ) -> Compilation:
+        """The program of `validate`."""
         episodes = np.arange(len(graphs[1]), dtype=np.int32)
-        return self._of_width(lanes, width).lower(actor, (graphs[0], episodes))
+        return self._of_width(lanes, width).prepare(actor, (graphs[0], episodes))
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -84,12 +107,13 @@ class Validator:
         if np.isnan(graphs.scale).any():
             raise InputError("the generator drew a bad problem; call it outside jit to see why")
         if config.noise:
-            graphs = self._disturbed(graphs, config.noise, seed + 1)
+            graphs = self._disturbed(graphs, jax.tree.map(np.float32, config.noise), seed + 1)
         return graphs, np.asarray(self._heft(graphs))
 
     def _of_width(self, lanes: tuple[Any, ...], width: int) -> Packed:
         if (lanes, width) not in self._packed:
-            self._packed[lanes, width] = Packed(self._play_all, np.array(lanes)[:, None], width)
+            identity, devices = self.task.identity("validate", self._env), np.array(lanes)[:, None]
+            self._packed[lanes, width] = Packed(self._play_all, devices, width, identity)
         return self._packed[lanes, width]
 
     def _disturb(self, graphs: Params, noise: Any, seed: Array) -> Params:
@@ -101,7 +125,12 @@ class Validator:
         return jax.vmap(Noisy(self.task.generator, noise).disturb)(keys, repeated)
 
     def _play_all(self, actor: Variables, shared: Any) -> Any:
-        return jax.vmap(partial(self._play, actor))(*shared)
+        def one(pair: Any) -> Any:
+            return self._play(actor, *pair)
+
+        # A CPU plays a few graphs at a time, which stay in its cache.
+        few = gcd(len(shared[1]), GRAPHS_AT_ONCE)
+        return dense_or_indexed(jax.vmap(one), partial(lax.map, one, batch_size=few), shared)
 
     def _play(self, actor: Variables, params: Params, draw: Array) -> tuple[Array, ...]:
         env, network, _ = self.task.build(self._env)

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxsched.compiling import Program, jit
 from jaxsched.training.algorithms.recipe import Hyperparameters
 from jaxsched.training.run.memory import Footprint
-from jaxsched.training.run.mesh import jit
 from jaxsched.training.run.program import TRIALS, Updater, shapes_at, stacked, unstacked, zeros
 from jaxsched.training.sweep.axes import Axis
 from jaxsched.training.sweep.spec import Sweep
@@ -98,7 +98,7 @@ class Evolution:
         table = np.zeros(self._layout, np.int32)
         shared = self._shared(table, table, dict.fromkeys(NUMBERS, table[:, 0]), 0)
         states = shapes_at(self._shapes, self._spread, self._hosts * self._places)
-        return Footprint.of(self._step.lower(states, shapes_at(shared, self._whole)))
+        return Footprint.of(Program(self._step).prepare(states, shapes_at(shared, self._whole)))
 
     def _shared(self, trials: Any, scores: Any, numbers: Numbers, update: int) -> Any:
         places = (trials % self._hosts * self._places + trials // self._hosts).astype(np.int32)

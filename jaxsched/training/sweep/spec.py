@@ -24,7 +24,7 @@ MOST_TRIALS = 100_000
 SAMPLERS = "random", "optuna"
 SHARED = (
     *("chunk", "validation_graphs", "graphs", "validation", "validation_share", "init"),
-    *("checkpoint_seconds", "checkpoints_kept", "jitter"),
+    *("checkpoint_seconds", "checkpoints_kept", "jitter", "mixture"),
 )
 
 

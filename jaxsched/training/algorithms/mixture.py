@@ -1,0 +1,70 @@
+"""Several kinds of problem in each update, each padded and played in an environment of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from jaxsched.env.core import Environment
+from jaxsched.env.params import Params
+
+
+class Mixture(struct.PyTreeNode):
+    """A source that draws from `main`, and tells `Trainer` what else an update is to play.
+
+    Attributes:
+        sources: one for each further part, like `envs` and the number of `graphs` in an update.
+    """
+
+    main: Any
+    sources: tuple[Any, ...]
+    envs: tuple[Environment, ...] = struct.field(pytree_node=False)
+    graphs: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def __call__(self, key: Array) -> Params:
+        return self.main(key)
+
+
+def pooled(graphs: Sequence[Any], samples: Sequence[Any]) -> tuple[Any, Any]:
+    """The parts' graphs and `[graphs, episodes, steps]` samples, as if they were one part's.
+
+    The samples of a large graph are cut into rows as long as a small one's, so that little of the
+    result is padding.
+    """
+    if len(samples) == 1:
+        return graphs[0], samples[0]
+    room = min(part.target[0].size for part in samples)
+
+    def in_rows(leaf: Array) -> Array:
+        flat = leaf.reshape(len(leaf), -1, *leaf.shape[3:])
+        flat = _padded(flat, (len(flat), -(-flat.shape[1] // room) * room, *flat.shape[2:]))
+        return flat.reshape(-1, 1, room, *flat.shape[2:])
+
+    rows = [jax.tree.map(in_rows, part) for part in samples]
+    graphs = [
+        jax.tree.map(lambda leaf, cut=cut: leaf.repeat(len(cut.target) // len(leaf), 0), graph)
+        for graph, cut in zip(graphs, rows, strict=True)
+    ]
+    return _joined(graphs), _joined(rows)
+
+
+def _joined(trees: Sequence[Any]) -> Any:
+    """End to end. Zeros stand for padding, and for the columns that a plain problem lacks."""
+    counts = [len(leaves[0]) if (leaves := jax.tree.leaves(tree)) else 0 for tree in trees]
+
+    def join(*leaves: Any) -> Any:
+        if not (given := [leaf for leaf in leaves if leaf is not None]):
+            return None
+        shape = [max(sizes) for sizes in zip(*(leaf.shape[1:] for leaf in given), strict=True)]
+        blank = jnp.zeros_like(given[0][:0])
+        parts = (blank if leaf is None else leaf for leaf in leaves)
+        return jnp.concatenate([_padded(a, (n, *shape)) for a, n in zip(parts, counts, strict=True)])
+
+    return jax.tree.map(join, *trees, is_leaf=lambda node: node is None)
+
+
+def _padded(array: Array, shape: Sequence[int]) -> Array:
+    return jnp.pad(array, [(0, size - own) for size, own in zip(shape, array.shape, strict=True)])

@@ -1,12 +1,12 @@
 # The Plan policy that comes with the package: every family of problems, in one run.
-updates: 2200
-chunk: 200
+updates: 2400
+chunk: 300
 validation_graphs: 192
 shards: 1
-policy: {width: 48, depth: 3, tasks: 16, devices: 3, features: extended, direction: auto}
-training_shortlist: [10, 2]
-recipe: {graphs: 20, minibatch: 1024, optimizer_options: {weight_decay: 0.02}}
-ppo: {actor_rate: 6.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.97, entropy_weight: 0.07}
+policy: {width: 64, tasks: 16, devices: 3, features: extended, direction: auto}
+training_shortlist: [8, 2]
+recipe: {graphs: 20, episodes: 8, minibatch: 1024, optimizer_options: {weight_decay: 0.02}}
+ppo: {actor_rate: 6.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.97, entropy_weight: 0.08}
 workloads:
   - {family: layered, weight: 5, tasks: [45, 70], devices: [3, 8], classes: [2, 4],
      heterogeneity: [0.5, 0.9], communication: [0.4, 2.5], depth: [0.3, 1.4]}
@@ -36,13 +36,13 @@ mixture:
   # Larger graphs.
   - graphs: 4
     workloads:
-      - {family: layered, weight: 2, tasks: [130, 220], devices: [6, 10], classes: [2, 4],
+      - {family: layered, weight: 2, tasks: [130, 220], devices: [6, 8], classes: [2, 4],
          heterogeneity: [0.5, 0.9], communication: [0.5, 2], depth: [0.4, 1.4]}
       - {family: cholesky, weight: 0.8, tasks: [120, 220], devices: [3, 6], classes: 2,
          heterogeneity: [0.2, 0.9], slowdown: [4, 60], communication: [0.0001, 0.1]}
-      - {family: workflow, weight: 0.7, tasks: [100, 220], devices: [6, 10], classes: 1,
+      - {family: workflow, weight: 0.7, tasks: [100, 220], devices: [6, 8], classes: 1,
          communication: [0.001, 1]}
-      - {family: job_shop, weight: 1.3, tasks: [100, 200], devices: 10}
+      - {family: job_shop, weight: 1.3, tasks: [96, 160], devices: 8}
   # Nodes of a cluster.
   - graphs: 2
     env: {max_gaps: 2}

@@ -1,12 +1,12 @@
 # The Dispatch policy that comes with the package: every kind of noise and of problem, in one run.
-updates: 1800
-chunk: 200
+updates: 1300
+chunk: 325
 validation_graphs: 256
 shards: 1
-policy: {mode: dispatch, width: 48, tasks: 12, devices: 3, features: extended}
-training_shortlist: [10, 2]
-recipe: {graphs: 16, minibatch: 1024}
-ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.015}
+policy: {mode: dispatch, width: 64, tasks: 12, devices: 3, features: extended}
+training_shortlist: [8, 2]
+recipe: {graphs: 12, episodes: 12, minibatch: 1024}
+ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.02}
 noise: {cv: 0.35, stragglers: 0.4, straggler_factor: 4, failures: 0.2, spread: 1}
 env: &either {transfers: either, max_failures: 2}
 workloads:
@@ -27,7 +27,7 @@ workloads:
      classes: [1, 3], heterogeneity: [0, 0.8], slowdown: [1, 30], communication: [0.01, 5]}
 mixture:
   # Larger graphs, with more stragglers.
-  - graphs: 4
+  - graphs: 3
     noise: {cv: 0.3, stragglers: 0.5, straggler_factor: 5, failures: 0.15, spread: 0.7}
     env: *either
     workloads:

@@ -41,7 +41,9 @@ if jax.__version_info__ < (0, 11):  # its older emitters compile in under half t
 _THREADS = ThreadPoolExecutor(thread_name_prefix="compiler")
 
 
-def jit(function: Callable[..., Any], level: int | None, on: str | None = None, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any], level: int | None, on: str | None = None, **options: Any
+) -> Any:
     """`jax.jit` for the platform `on`, by default JAX's own.
 
     On a CPU, `level` 1 runs as fast as XLA's default, which is `None`, and compiles sooner.
@@ -79,14 +81,20 @@ class Program:
 
     def _file(self, arguments: Any) -> Path | None:
         folder = jax.config.values["jax_compilation_cache_dir"]
-        is_kept = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
+        is_kept = (
+            folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
+        )
         if not is_kept or self._identity is None or jax.process_count() > 1:
             return None
         if not set(self._devices) <= set(jax.devices()):  # they are only compiled for
             return None
         leaves, structure = jax.tree.flatten(arguments)
         shapes = [(a.shape, a.dtype, a.weak_type, _placement(a)) for a in map(_as_shape, leaves)]
-        settings = sorted(jax.config.values.items()), os.environ.get("XLA_FLAGS"), ops.current_form()
+        settings = (
+            sorted(jax.config.values.items()),
+            os.environ.get("XLA_FLAGS"),
+            ops.current_form(),
+        )
         key = _installation(), self._identity, self._devices, settings, structure, shapes
         return Path(folder, "programs", hashlib.sha256(repr(key).encode()).hexdigest())
 
@@ -126,7 +134,9 @@ class Compilation:
             return None
         try:
             parts = pickle.loads(zlib.decompress(self._file.read_bytes()))
-            loaded = serialize_executable.deserialize_and_load(*parts, execution_devices=self._devices)
+            loaded = serialize_executable.deserialize_and_load(
+                *parts, execution_devices=self._devices
+            )
         except (OSError, zlib.error, jax.errors.JaxRuntimeError):
             return None
         with suppress(OSError):

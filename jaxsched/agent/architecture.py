@@ -83,6 +83,8 @@ class Architecture:
             raise InputError(
                 "the mode 'affinity' needs the network 'mlp', or your own with actions 'all'"
             )
+        if self.has_shortlist:
+            self.columns(sharing=False)  # which refuses an unknown name
         try:
             json.dumps([self.options, self.critic_options])
         except TypeError:

@@ -10,7 +10,8 @@ from jax import Array
 from jaxsched.agent.distributions import distribution, most_likely
 from jaxsched.agent.shortlist import Shortlist
 from jaxsched.env.core import Environment
-from jaxsched.env.ops import log_at, loop
+from jaxsched.env.ops import loop
+from jaxsched.env.ops.log import Log
 from jaxsched.env.params import Params
 from jaxsched.env.step import Step
 
@@ -36,7 +37,7 @@ class Episode(NamedTuple):
         step: the latest. On a plain `Shortlist` it has no observation and no mask.
         total: the sum of its rewards.
         uniforms: `[max_steps, ...]` to sample its actions with; `None` for the most likely ones.
-        decisions: if they are kept.
+        decisions: a `Log` of its `Decisions`, if they are kept.
     """
 
     state: Any
@@ -70,8 +71,7 @@ def begin(
     if not keep:
         return Episode(state, step, zero, uniforms, None)
     row = Decisions(first_observation(env, params), mask, action, zero, zero, step.done, summary)
-    rows = jax.tree.map(lambda leaf: jnp.zeros((env.max_steps, *leaf.shape), leaf.dtype), row)
-    return Episode(state, step, zero, uniforms, rows)
+    return Episode(state, step, zero, uniforms, Log.of(row, env.max_steps))
 
 
 def first_observation(env: Environment, params: Params) -> Any:
@@ -100,8 +100,7 @@ def proceed(
         rows = so_far.decisions
         if rows is not None:
             log_prob, real = choice.log_prob(action), ~so_far.step.done
-            row = Decisions(*seen, action, log_prob, step.reward, real, summary)
-            rows = jax.tree.map(lambda rows, row: log_at(rows, time, row), rows, row)
+            rows = rows.write(time, Decisions(*seen, action, log_prob, step.reward, real, summary))
         return Episode(state, step, so_far.total + step.reward, None, rows)
 
     first, most = episode._replace(uniforms=None), steps or env.max_steps

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.agent.encoder import Encoder, rows_of
 from jaxsched.agent.features.graph import Graph
 from jaxsched.agent.features.options import Options
-from jaxsched.agent.layers import DTYPES, Dense, normalised, sums_over, to_each_pair, weighted_sum
+from jaxsched.agent.layers import DTYPES, Dense, Encoder
+from jaxsched.env.ops import products
 from jaxsched.env.step import Observation
 from jaxsched.problem import InputError
 
@@ -52,13 +52,13 @@ class Scorer(nn.Module):
                 own += layer(gain=0, use_bias=False, name="sharing")(more)
             if self.rivals and nth:
                 gate = nn.softplus(Dense(1, self.dtype, gain=1.0, name=f"gate{nth}")(hidden))
-                said = hidden[..., : max(self.width // 2, 1)]
+                said = products.first_columns(hidden, max(self.width // 2, 1), self.width)
                 heard = from_rivals(said, gate, options.device, real, self.devices)
-                own += layer(gain=0.3, use_bias=False, name=f"peers{nth}")(*heard)
+                own += layer(gain=0.3, use_bias=False, name=f"peers{nth}")(heard)
             if self.rivals:
-                own *= to_each_pair(1 + layer(gain=0.01, name=f"scale{nth}")(shared), real)
-            own += to_each_pair(layer(gain=0.5, name=f"context{nth}")(shared), real)
-            hidden = nn.relu(normalised(own) if self.rivals and nth else own)
+                own *= products.to_each_row(1 + layer(gain=0.01, name=f"scale{nth}")(shared), real)
+            own += products.to_each_row(layer(gain=0.5, name=f"context{nth}")(shared), real)
+            hidden = nn.relu(products.normalised(own) if self.rivals and nth else own)
         last = partial(Dense, 1, self.dtype, gain=0.01, final=True)
         logits = last(use_bias=False, name="score")(hidden)[..., 0]
         if mask.shape[-1] == pairs:
@@ -71,12 +71,12 @@ class Scorer(nn.Module):
 
 def pooled(hidden: Array, real: Array) -> Array:
     """The mean over the pairs that exist."""
-    return weighted_sum(real / real.sum(axis=-1, keepdims=True, dtype=jnp.float32), hidden)
+    return products.weighted_sum(real / real.sum(axis=-1, keepdims=True, dtype=jnp.float32), hidden)
 
 
 def from_rivals(
     said: Array, weight: Array, device: Array, real: Array, devices: int
-) -> tuple[Array, Array]:
+) -> Array:
     """For each pair, the mean of `said` over the other pairs of its device, and of its task.
 
     The mean on a device is weighted, so that the idle end of a longer shortlist need not change it.
@@ -85,13 +85,11 @@ def from_rivals(
     others = exists & (nth[:, None] != nth)
     on_device = others & (device[..., None] == device[..., None, :])
     of_task = others & (nth[:, None] // devices == nth // devices)
-    total = (on_device * weight.mT).sum(axis=-1, keepdims=True)
-    count = jnp.maximum(of_task.sum(axis=-1, keepdims=True), 1).astype(said.dtype)
-    return sums_over(on_device, said * weight) / (1 + total), sums_over(of_task, said) / count
+    return products.means_over(on_device, weight, of_task, said)
 
 
 class Actor(nn.Module):
-    """Scores the pairs of a `Shortlist`. The attributes are those of `Architecture` and `Scorer`."""
+    """Scores the pairs of a `Shortlist`. The attributes are as in `Architecture` and `Scorer`."""
 
     width: int = 32
     depth: int = 2
@@ -113,14 +111,14 @@ class Actor(nn.Module):
         if self.layers and encoding is None:
             raise InputError("this network needs the result of `encode` as a third argument")
         if self.layers:
-            encoding = rows_of(encoding, options.task[..., :: self.devices])
+            encoding = products.rows_of(encoding, options.task[..., :: self.devices])
             encoding = jnp.repeat(encoding, self.devices, axis=-2)
         logits, hidden = self.scores(options, mask, encoding)
         if not self.summary:
             return logits, None
         real = mask[..., : hidden.shape[-2]]
         chances = jax.nn.softmax(logits[..., : hidden.shape[-2]], where=real)
-        views = pooled(hidden, real), weighted_sum(chances, hidden)
+        views = pooled(hidden, real), products.weighted_sum(chances, hidden)
         return logits, jnp.concatenate([*views, hidden.max(axis=-2)], axis=-1)
 
     def scores(self, options: Options, mask: Array, encoded: Any) -> tuple[Array, Array]:
@@ -152,7 +150,8 @@ class Critic(nn.Module):
         if summary is not None:
             hidden += layer(gain=0.2, use_bias=False, name="summary")(summary)
         hidden = nn.relu(layer()(nn.relu(hidden)))
-        return Dense(1, self.dtype, gain=0.01, final=True)(hidden, inputs)[..., 0] - 1
+        hidden = jnp.concatenate([hidden, inputs], axis=-1)
+        return Dense(1, self.dtype, gain=0.01, final=True)(hidden)[..., 0] - 1
 
 
 class Mlp(nn.Module):

@@ -16,7 +16,12 @@ def upgraded_architecture(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["network"] != "gnn":
         return stored | {"layers": 0, "branches": None}
     layers = 2 * (stored["mode"] == "plan") if stored["layers"] is None else stored["layers"]
-    return stored | {"features": "extended", "layers": layers, "rivals": layers > 0, "summary": True}
+    return stored | {
+        "features": "extended",
+        "layers": layers,
+        "rivals": layers > 0,
+        "summary": True,
+    }
 
 
 def upgraded_policy(stored: dict[str, Any]) -> dict[str, Any]:

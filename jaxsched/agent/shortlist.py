@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features.columns import expand
-from jaxsched.agent.features.options import Options, describe, tables_for
+from jaxsched.agent.features.columns import expand, tables_for
+from jaxsched.agent.features.options import Options, describe
 from jaxsched.agent.features.tables import make_tables
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
@@ -62,7 +62,8 @@ class Shortlist(Wrapper):
             raise InputError("Shortlist needs the (task, device) actions of Dispatch or Plan")
         if min(self.tasks, self.devices) < 1:
             raise InputError("a shortlist needs at least one task and one device")
-        tables_for(self.columns, self.unwrapped.mode)
+        if not isinstance(self.features, str):  # a list could not be static in `jit`
+            object.__setattr__(self, "features", tuple(self.features))
 
     @property
     def num_actions(self) -> int:

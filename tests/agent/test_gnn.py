@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxsched.agent.features.last_pass import revising
+from jaxsched.agent.gnn import Encoder, _from_peers, _normalised, dense
 
 import jaxsched
 from jaxsched import Architecture, Env, InputError
 from jaxsched.agent.features import columns
 from jaxsched.agent.features.graph import graph_features
-from jaxsched.agent.features.last_pass import revising
 from jaxsched.agent.features.outlook import outlook_of
-from jaxsched.agent.gnn import Encoder, _from_peers, _normalised, dense
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import use_ops
 from jaxsched.solvers import SHIPPED_POLICY

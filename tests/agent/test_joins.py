@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxsched.agent.features.chains import chains_of
 
 from jaxsched import Env, Shortlist
 from jaxsched.agent.features import columns
-from jaxsched.agent.features.chains import chains_of
 from jaxsched.env.ops import use_ops
 from tests.reference import make_problem
 

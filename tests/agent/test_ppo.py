@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxsched.agent.distributions import Bernoulli, Categorical
-from jaxsched.agent.losses import generalized_advantages, ppo_terms
+from jaxsched.training.algorithms.losses import generalized_advantages, ppo_terms
 
 
 def test_the_loss_worked_by_hand():

@@ -12,7 +12,7 @@ from jaxsched.env.ops import take
 from jaxsched.env.params import Params
 from jaxsched.env.state import State
 
-# These tables follow from all tasks together, and so are made again in each step from the known ones.
+# These tables follow from all tasks together, so each step makes them again from the known ones.
 OF_ALL_TASKS = "prices", "demand", "suited", "spread"
 PRICE_ROUNDS = 6  # in every step, so fewer than a whole graph gets
 RANK_WEIGHT = 1e-3  # it only orders the tasks of one job
@@ -34,7 +34,10 @@ def as_known(
         return tree.replace(**{name: getattr(tree, name) / unit for name in names})
 
     state = rescaled(state, "time", "start", "finish", "arrival", "free", "drained")
-    jobs, rank = rescaled(params.jobs, "release", "arrival"), jnp.where(known, params.rank / unit, 0)
+    jobs, rank = (
+        rescaled(params.jobs, "release", "arrival"),
+        jnp.where(known, params.rank / unit, 0),
+    )
     params = params.replace(
         times=jnp.where(known[:, None], params.times / unit, jnp.inf),
         rank=rank,

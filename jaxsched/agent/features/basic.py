@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env.dynamics.sharing import SharingState
 from jaxsched.env.ops import pick, reduce
@@ -12,132 +12,108 @@ from jaxsched.env.times import first_least, greatest, least
 FAR = 8  # mean task times; a greater difference tells no more
 
 
-@column()
 def time(now: Decision) -> Array:
     return now.own.time
 
 
-@column()
 def time_over_best(now: Decision) -> Array:
     """Here and below, the best is over all devices for the same task."""
     return now.own.time - now.best.time
 
 
-@column()
 def cost_over_best(now: Decision) -> Array:
     return now.own.cost - now.best.cost
 
 
-@column()
 def finish_over_best(now: Decision) -> Array:
     return now.own.finish - now.best.finish
 
 
-@column()
 def path_over_best(now: Decision) -> Array:
     return now.own.path - now.best.path
 
 
-@column()
 def lookahead_over_best(now: Decision) -> Array:
     return now.own.lookahead - now.best.lookahead
 
 
-@column()
 def arrival_over_best(now: Decision) -> Array:
     return now.own.arrival - now.best.arrival
 
 
-@column()
 def start_over_earliest(now: Decision) -> Array:
     """The earliest is over all listed tasks."""
     return now.own.start - least(now.best.start)
 
 
-@column()
 def wait_for_device(now: Decision) -> Array:
     return now.own.start - now.own.arrival
 
 
-@column()
 def idle_before(now: Decision) -> Array:
     """How long the device idles first. It is negative for a task that fills a gap."""
     return now.own.start - now.free_there
 
 
-@column()
 def fills_gap_or_busy(now: Decision) -> Array:
     if isinstance(now.state, SharingState):
         return now.busy
     return (now.own.start < now.free_there) | now.busy
 
 
-@column()
 def path_over_horizon(now: Decision) -> Array:
     return now.own.path - now.horizon
 
 
-@column()
 def finish_plus_rank(now: Decision) -> Array:
     """Over that of HEFT's own choice."""
     return now.own.finish + (now.rank - now.rank[0]) - now.best.finish[0]
 
 
-@column()
 def lookahead_over_path(now: Decision) -> Array:
     return now.own.lookahead - now.own.path
 
 
-@column()
 def free_over_mean(now: Decision) -> Array:
     return now.free_there - now.mean(now.free)
 
 
-@column()
 def load_over_mean(now: Decision) -> Array:
     """A device's load is its work so far, and that which is likely to come."""
     return now.at(now.free + now.demand - now.mean(now.free + now.demand))
 
 
-@column()
 def price(now: Decision) -> Array:
     return now.at(now.tables.prices) - 1
 
 
-@column()
 def delay_to_others(now: Decision) -> Array:
     """How long the pair would hold up the other listed tasks that want its device, in all."""
     return _filled_share(now) * _contention(now)[1]
 
 
-@column()
 def worst_delay_to_others(now: Decision) -> Array:
     """The greatest such delay, less half of that task's slack."""
     return _filled_share(now) * _contention(now)[2]
 
 
-@column()
 def regret(now: Decision) -> Array:
     """How much longer the task's path is without its best device."""
     return _contention(now)[0]
 
 
-@column()
 def rank_under_top(now: Decision) -> Array:
     return now.rank - now.rank[0]
 
 
-@column()
 def children(now: Decision) -> Array:
     return now.rows(now.params.num_children)
 
 
-@column()
 def mean_transfer_out(now: Decision) -> Array:
     return now.rows(now.tables.transfer_out)
 
 
-@column()
 def parents(now: Decision) -> Array:
     return now.rows(now.params.num_parents)
 

@@ -1,9 +1,12 @@
-"""The names of the columns, in sets. Reading them needs no JAX.
+"""The names of the columns, in sets. Each is that of a function in a module beside this one.
 
 Stored runs and policies rely on both: a column keeps its meaning, and a set its members and order.
 """
 
 from collections.abc import Sequence
+
+from jaxsched.problem import InputError
+from jaxsched.problem.errors import suggestion
 
 BASIC = (
     *("time", "time_over_best", "cost_over_best", "finish_over_best", "path_over_best"),
@@ -36,19 +39,21 @@ JOBS = (
     *("rank_under_job_path", "job_tasks_left", "jobs_left", "path_over_job"),
 )
 SHARING = *RESOURCES, *JOBS
+_IN_DISPATCH = *BASIC, *QUEUES, *WAITING
 SETS = {
-    "plan": {
-        "lean": BASIC,
-        "basic": BASIC,
-        "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS),
-        "sharing": (),
-    },
-    "dispatch": {
-        "lean": (*BASIC, *QUEUES, *WAITING),
-        "basic": (*BASIC, *QUEUES, *WAITING),
-        "extended": (*BASIC, *QUEUES, *WAITING, *OUTLOOK),
-        "sharing": (),
-    },
+    "plan": {"lean": BASIC + JOINS[:8], "basic": BASIC, "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS)},
+    "dispatch": {"lean": _IN_DISPATCH, "basic": _IN_DISPATCH, "extended": _IN_DISPATCH + OUTLOOK},
+}
+# Of `Tables`: those that every decision reads, and the columns that read each other one.
+TABLES = "tail", "key_children", "prices", "demand", "mean_delay", "transfer_out", "spread"
+READERS = {
+    "likely_tail": (*OUTLOOK[:2], *JOINS[:8]),
+    "pull": ("pull_over_best",),
+    "key_slack": ("key_slack",),
+    "upcoming": ("upcoming_over_mean",),
+    "likely_times": JOINS[:10],
+    "chains": JOINS[:8],
+    "key_parents": JOINS[:8],
 }
 
 
@@ -57,7 +62,23 @@ def expand(features: str | Sequence[str], mode: str, sharing: bool) -> tuple[str
 
     With `sharing`, that is for problems with resources or jobs, every set brings `SHARING` too.
     """
-    names, sets = [features] if isinstance(features, str) else features, SETS[mode]
+    names, sets = (
+        [features] if isinstance(features, str) else features,
+        SETS[mode] | {"sharing": ()},
+    )
+    known = [*sets, *sets["extended"], *SHARING]
+    if unknown := [name for name in names if name not in known]:
+        advice = suggestion(unknown[0], known)
+        raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")
     found = [column for name in names for column in sets.get(name, [name])]
-    has_set = any(name in sets for name in names)
-    return tuple(dict.fromkeys([*found, *SHARING * (sharing and has_set)]))
+    if set(found) <= set(SHARING):
+        raise InputError("features must name a column that is not about resources or jobs")
+    return tuple(
+        dict.fromkeys([*found, *SHARING * (sharing and not sets.keys().isdisjoint(names))])
+    )
+
+
+def tables_for(columns: Sequence[str], mode: str) -> tuple[str, ...]:
+    """The names of the tables that these columns need."""
+    read = [table for table, readers in READERS.items() if set(readers) & set(columns)]
+    return *TABLES, *read, *["suited"] * (mode == "dispatch")

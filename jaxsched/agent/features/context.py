@@ -62,7 +62,11 @@ def _of_makespan(now: Decision) -> tuple[dict[str, Array], Array]:
 
 
 def _of_completion(now: Decision) -> tuple[dict[str, Array], Array]:
-    jobs, so_far, (work, path, tasks) = now.params.jobs, completions_so_far(now), jobs_left_over(now)
+    jobs, so_far, (work, path, tasks) = (
+        now.params.jobs,
+        completions_so_far(now),
+        jobs_left_over(now),
+    )
     known, queue = jobs.arrival < jnp.inf, (tasks > 0) * work.sum() / 2
 
     def mean(by_job: Array) -> Array:

@@ -23,8 +23,6 @@ from jaxsched.env.times import at_most, first_least, greatest, least
 from jaxsched.env.view import view_of
 
 T = TypeVar("T")
-# The tables that every decision reads.
-TABLES = "tail", "key_children", "prices", "demand", "mean_delay", "transfer_out", "spread"
 
 
 class Estimates(NamedTuple):
@@ -77,7 +75,11 @@ class Decision:
             state, params, self.tables, demand = arrivals.as_known(state, params, tables)
         self.state, self.params, self.demand = state, params, demand
         if self.is_plan:
-            self.ready, self.idle, self.free = state.ready, params.device_mask, _loads(state, params)
+            self.ready, self.idle, self.free = (
+                state.ready,
+                params.device_mask,
+                _loads(state, params),
+            )
         else:
             self.view = view_of(state, params)
             able = state.ready & params.runnable if params.is_plain else state.startable(params)
@@ -231,33 +233,6 @@ def _loads(state: PlanState, params: Params) -> Array:
     lengths = jnp.where(profile.ends < jnp.inf, profile.ends - profile.begins, 0)
     packed = reduce(jnp.maximum, resources.shares((lengths[..., None] * profile.use).sum(axis=1)))
     return jnp.where(reduce(jnp.maximum, resources.least) > 0, state.free, packed)
-
-
-class Column(NamedTuple):
-    """A feature of pairs.
-
-    Attributes:
-        of: gives values that broadcast to `[d, t]`.
-        tables: those that it reads, beside `TABLES`.
-        mode: the one action space in which it has a meaning, if not both.
-    """
-
-    of: Callable[[Decision], Array]
-    tables: tuple[str, ...]
-    mode: str | None
-
-
-COLUMNS: dict[str, Column] = {}
-
-
-def column(*tables: str, mode: str | None = None) -> Callable[[Any], Any]:
-    """Makes a function of a `Decision` a `Column`, under its own name."""
-
-    def register(function: Callable[[Decision], Array]) -> Callable[[Decision], Array]:
-        COLUMNS[function.__name__] = Column(function, tables, mode)
-        return function
-
-    return register
 
 
 def once(function: Callable[[Decision], T]) -> Callable[[Decision], T]:

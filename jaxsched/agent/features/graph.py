@@ -79,7 +79,7 @@ def graph_observation(params: Params) -> Graph:
         params.edge_mask,
         Graph.EDGES,
         mean_delay=analysis.mean_delay(params, params.data),
-        is_key_child=(take(known.key_children[0], params.source).T == params.target).any(axis=0),
+        is_key_child=(params.target == take(known.key_children[0], params.source).T).any(axis=0),
     )
     by_device = table(
         devices,

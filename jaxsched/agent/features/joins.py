@@ -9,69 +9,57 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.features.basic import contention
-from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env.ops import pick, reduce
 from jaxsched.env.times import first_least, greatest, least
 
-join_column = column("chains", "key_parents", "likely_times", "likely_tail", mode="plan")
 
-
-@join_column
 def join_path_over_best(now: Decision) -> Array:
     """The longest path through a join, once all its inputs have come."""
     return _join_paths(now) - least(_join_paths(now), 0)
 
 
-@join_column
 def join_path_over_horizon(now: Decision) -> Array:
     return _join_paths(now) - greatest(jnp.where(now.exists[0], least(_join_paths(now), 0), 0))
 
 
-@join_column
 def join_path_over_own(now: Decision) -> Array:
     """Over the path that no other input holds up."""
     return _join_paths(now) - _own_path(now)
 
 
-@join_column
 def joins_over_best(now: Decision) -> Array:
     """Summed over the task's joins."""
     through = _through_joins(now)
     return reduce(jnp.add, through - least(through, 1)[:, None], 0)
 
 
-@join_column
 def join_slack(now: Decision) -> Array:
     """How long the task's result would wait at its first join."""
     joins = _joins(now)
     return pick(joins.others[:, 0] - joins.own[:, 0], _join_device(now)) * joins.exist[0]
 
 
-@join_column
 def join_is_here(now: Decision) -> Array:
     return (_join_device(now) == now.device) & _joins(now).exist[0]
 
 
-@join_column
 def least_transfer(now: Decision) -> Array:
     """The cheapest on the way to the first join."""
     return _joins(now).least_transfer[0]
 
 
-@join_column
 def awaited_parents(now: Decision) -> Array:
     """How many of the first join's other key parents are not placed yet."""
     return reduce(jnp.add, _joins(now).awaited[0].astype(jnp.float32), 0)
 
 
-@column("likely_times", mode="plan")
 def delay_to_children(now: Decision) -> Array:
     """Like `delay_to_others`, for the other tasks' key children."""
     return _contention_of_children(now)[1]
 
 
-@column("likely_times", mode="plan")
 def worst_delay_to_children(now: Decision) -> Array:
     return _contention_of_children(now)[2]
 
@@ -104,7 +92,9 @@ def _joins(now: Decision) -> _Joins:
     own = now.own.finish + jnp.where(here, stay[:, :, None], away[:, None])
 
     parent, parent_delay = (now.rows(table, join) for table in tables.key_parents)
-    awaited = (parent != join[:, None]) & (parent != last) & (now.rows(now.state.device, parent) < 0)
+    awaited = (
+        (parent != join[:, None]) & (parent != last) & (now.rows(now.state.device, parent) < 0)
+    )
     # A chain that is under way has its next task on the shortlist, if it is urgent.
     leads_there = ((last[:, None, None, None] == parent).T & now.exists[0]).T
     listed = reduce(jnp.maximum, jnp.where(leads_there, now.task[:, None, None, None], -1), 0)
@@ -134,7 +124,7 @@ def _could_start(now: Decision, tasks: Array) -> Array:
 
 
 def _to_join(now: Decision, tasks: Array, last_delay: Array) -> tuple[Array, Array, Array]:
-    """From a task's finish to a join: on its own device, on another, and the transfer on the way."""
+    """From a task's finish to a join: on its own device, on another, and the transfer between."""
     chains = now.tables.chains
     transfer = jnp.minimum(now.rows(chains["least_delay"], tasks), last_delay)
     away = now.rows(chains["least_rest"], tasks) + transfer

@@ -1,6 +1,6 @@
 """The observation of a shortlist. Nothing in it depends on the padded sizes or the unit of time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-# Importing these registers their columns.
-from jaxsched.agent.features import basic, joins, outlook, sharing, waiting  # noqa: F401
-from jaxsched.agent.features.columns import SETS, SHARING
+from jaxsched.agent.features import basic, joins, outlook, sharing, waiting
+from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
-from jaxsched.agent.features.decision import COLUMNS, TABLES, Decision
+from jaxsched.agent.features.decision import Decision
 from jaxsched.env.params import Params
-from jaxsched.problem import InputError
-from jaxsched.problem.errors import suggestion
+
+_FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
 
 
 class Options(struct.PyTreeNode):
@@ -45,19 +44,6 @@ class Options(struct.PyTreeNode):
         return self.replace(task=None, device=None, busy=None)
 
 
-def tables_for(columns: Sequence[str], mode: str) -> set[str]:
-    """The names of the tables that these columns read. It refuses one that the mode lacks."""
-    for name in columns:
-        if name not in COLUMNS:
-            raise InputError(f"unknown feature {name!r}: {suggestion(name, [*SETS[mode], *COLUMNS])}")
-        if COLUMNS[name].mode not in (None, mode):
-            raise InputError(f"the feature {name!r} is for the mode {COLUMNS[name].mode!r}")
-    if set(columns) <= set(SHARING):
-        raise InputError("features must name a column that is not about resources or jobs")
-    own = (table for name in columns for table in COLUMNS[name].tables)
-    return {*TABLES, *own, *["suited"] * (mode == "dispatch")}
-
-
 @partial(jax.jit, static_argnums=(4, 5, 6))  # so that `reset` and `step` share one trace
 def describe(
     state: Any,
@@ -74,13 +60,16 @@ def describe(
     """
     now = Decision(state, params, tables, demand, shape, by_completion)
 
+    zero = [*sets.RESOURCES * (params.resources is None), *sets.JOBS * (not by_completion)]
+
     def table(names: list[str]) -> Array:
-        values = _stacked((COLUMNS[name].of(now) for name in names), now.exists.shape)
+        found = (0 if name in zero else _FUNCTIONS[name](now) for name in names)
+        values = _stacked(found, now.exists.shape)
         return jnp.where(now.exists, _signed_log(values), 0).T.reshape(-1, len(names))
 
-    shared = [name for name in columns if name in SHARING]
+    shared = [name for name in columns if name in sets.SHARING]
     options = Options(
-        pairs=table([name for name in columns if name not in SHARING]),
+        pairs=table([name for name in columns if name not in sets.SHARING]),
         context=_signed_log(_stacked(context(now).values())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
@@ -91,7 +80,7 @@ def describe(
     return options, now.exists.T.ravel()
 
 
-def _stacked(values: Iterable[Array], shape: tuple[int, ...] = ()) -> Array:
+def _stacked(values: Iterable[Any], shape: tuple[int, ...] = ()) -> Array:
     return jnp.stack([jnp.broadcast_to(value, shape) for value in values], dtype=jnp.float32)
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.features.basic import FAR
-from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env.ops import reduce, running_sum, take
 from jaxsched.env.times import first_least, greatest, least
@@ -12,41 +12,34 @@ from jaxsched.env.times import first_least, greatest, least
 NEAR_BEST = 0.5  # a task may go to any device within this many mean task times of its best
 
 
-@column()
 def backlog(now: Decision) -> Array:
     """The load that the tasks higher on the list are likely to put on the device."""
     return now.at(_backlog(now))
 
 
-@column()
 def finish_over_elsewhere(now: Decision) -> Array:
     """Here and below, elsewhere is the best other device, behind its backlog."""
     return jnp.maximum(now.own.finish - _elsewhere(now, now.on_all.finish), -FAR)
 
 
-@column()
 def lookahead_over_elsewhere(now: Decision) -> Array:
     return jnp.maximum(now.own.lookahead - _elsewhere(now, now.on_all.lookahead), -FAR)
 
 
-@column()
 def path_elsewhere_over_horizon(now: Decision) -> Array:
     return jnp.minimum(_elsewhere(now, now.on_all.path) - now.horizon, FAR)
 
 
-@column("likely_tail")
 def likely_path_over_best(now: Decision) -> Array:
     own, best = _likely_paths(now)
     return own - best
 
 
-@column("likely_tail")
 def likely_path_over_horizon(now: Decision) -> Array:
     own, best = _likely_paths(now)
     return own - greatest(jnp.where(now.exists[0], best, 0))
 
 
-@column("pull")
 def pull_over_best(now: Decision) -> Array:
     """How much the task's descendants would rather have it elsewhere.
 
@@ -56,43 +49,36 @@ def pull_over_best(now: Decision) -> Array:
     return now.at(pull) - least(pull, 0)
 
 
-@column("key_slack")
 def key_slack(now: Decision) -> Array:
     return now.rows(now.tables.key_slack)
 
 
-@column("upcoming")
 def upcoming_over_mean(now: Decision) -> Array:
     upcoming = take(now.tables.upcoming, now.task[0])
     return now.at(upcoming - now.mean(upcoming))
 
 
-@column()
 def queue_over_mean(now: Decision) -> Array:
     return now.at(_queues(now) - now.mean(_queues(now)))
 
 
-@column()
 def key_child_load(now: Decision) -> Array:
     """The load, over the mean, of the devices that the task's key child will want."""
     return _for_key_child(now, now.free + now.demand - now.mean(now.free + now.demand))
 
 
-@column()
 def key_child_queue(now: Decision) -> Array:
     """When the queues of those devices end, over the pair's finish."""
     has_child = reduce(jnp.add, _wanted_by_key_child(now), 0)
     return _for_key_child(now, _queues(now)) - has_child * now.own.finish
 
 
-@column()
 def load_over_horizon(now: Decision) -> Array:
     """When the device would be done with this task, and with all that is likely to come."""
     left = now.at(now.demand) - now.at(now.rows(now.tables.demand))
     return jnp.maximum(now.own.finish, now.free_there) + left - now.horizon
 
 
-@column()
 def load_under_greatest(now: Decision) -> Array:
     return now.at(now.free + now.demand) - greatest(now.free + now.demand)
 

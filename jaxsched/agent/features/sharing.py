@@ -1,14 +1,10 @@
 """The columns of resources and of jobs. All are 0 for the makespan of one task at a time."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.features.arrivals import left_of_jobs
-from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.decision import Decision, once
 from jaxsched.env.ops import reduce, take
 from jaxsched.env.resources import offer
 from jaxsched.env.state import ready_tasks
@@ -16,40 +12,19 @@ from jaxsched.env.state import ready_tasks
 SHARE = 4  # brings a share of a capacity to the size of the other columns
 
 
-def _column_if(applies: Callable[[Decision], Any]) -> Callable[[Any], Any]:
-    """Like `column`, for one that is 0 unless it `applies`."""
-
-    def register(function: Callable[[Decision], Array]) -> Any:
-        @wraps(function)
-        def or_zero(now: Decision) -> Array:
-            return function(now) if applies(now) else jnp.float32(0)
-
-        return column()(or_zero)
-
-    return register
-
-
-resource_column = _column_if(lambda now: now.params.resources)
-job_column = _column_if(lambda now: now.by_completion)
-
-
-@resource_column
 def share_unused(now: Decision) -> Array:
     """Of the device, by the resource of which the task holds most."""
     return SHARE * (1 - now.at(reduce(jnp.maximum, _held(now)).T))
 
 
-@resource_column
 def time_unused(now: Decision) -> Array:
     return now.own.time * share_unused(now) / SHARE
 
 
-@resource_column
 def mean_share(now: Decision) -> Array:
     return SHARE * _mean(now, _held(now))
 
 
-@resource_column
 def least_room_left(now: Decision) -> Array:
     """Beside the task, when it starts."""
     stated = now.params.resources.stated
@@ -57,29 +32,24 @@ def least_room_left(now: Decision) -> Array:
     return SHARE * now.at(least.T)
 
 
-@resource_column
 def mean_room_left(now: Decision) -> Array:
     return SHARE * _mean(now, _left(now))
 
 
-@resource_column
 def alignment(now: Decision) -> Array:
     """Of the task's needs with the free room, as in Tetris (Grandl et al., 2014)."""
     return SHARE**2 * _mean(now, _held(now) * (_held(now) + _left(now)))
 
 
-@resource_column
 def share_to_keep(now: Decision) -> Array:
     before = now.state.ledger.room if now.state.ledger else now.params.resources.capacity
     return SHARE * _most(now, before - _offer(now)[1])
 
 
-@resource_column
 def share_kept(now: Decision) -> Array:
     return SHARE * _most(now, now.params.resources.capacity - _offer(now)[1])
 
 
-@resource_column
 def blocked_rank_over_own(now: Decision) -> Array:
     """In Dispatch, of the most urgent task that waits for room."""
     if now.is_plan:
@@ -91,42 +61,34 @@ def blocked_rank_over_own(now: Decision) -> Array:
     return jnp.maximum(blocked - now.rank, 0)
 
 
-@job_column
 def is_for_completion(now: Decision) -> Array:
     return jnp.float32(1)
 
 
-@job_column
 def job_work_left(now: Decision) -> Array:
     return take(jobs_left_over(now)[0], _job(now))
 
 
-@job_column
 def job_work_over_first(now: Decision) -> Array:
     return job_work_left(now) - job_work_left(now)[0]
 
 
-@job_column
 def job_path_left(now: Decision) -> Array:
     return take(jobs_left_over(now)[1], _job(now))
 
 
-@job_column
 def rank_under_job_path(now: Decision) -> Array:
     return job_path_left(now) - now.rank
 
 
-@job_column
 def job_tasks_left(now: Decision) -> Array:
     return take(jobs_left_over(now)[2], _job(now)) / 4
 
 
-@job_column
 def jobs_left(now: Decision) -> Array:
     return (jobs_left_over(now)[2] > 0).sum() / 4
 
 
-@job_column
 def path_over_job(now: Decision) -> Array:
     """How far the pair's path reaches past its job's completion so far."""
     age = now.own.start - take(now.params.jobs.arrival, _job(now))

@@ -1,6 +1,5 @@
 """What the columns know of a whole graph. Each table is worked out once an episode, if needed."""
 
-from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any
 
@@ -203,12 +202,8 @@ class Tables:
         return jnp.where(edge >= 0, task, itself), jnp.where(edge >= 0, delay, 0)
 
 
-def make_tables(params: Params, names: Iterable[str], hides_jobs: bool = False) -> dict[str, Any]:
-    """The named tables of `Tables`, as a pytree that an episode's state can hold."""
-    return _make_tables(params, tuple(sorted(set(names))), hides_jobs)
-
-
 @partial(jax.jit, static_argnums=(1, 2))
-def _make_tables(params: Params, names: tuple[str, ...], hides_jobs: bool) -> dict[str, Any]:
+def make_tables(params: Params, names: tuple[str, ...], hides_jobs: bool) -> dict[str, Any]:
+    """The named tables of `Tables`, as a pytree that an episode's state can hold."""
     tables = Tables(params, hides_jobs=hides_jobs)
     return {name: getattr(tables, name) for name in names}

@@ -4,32 +4,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.agent.features.basic import FAR
-from jaxsched.agent.features.decision import Decision, column, once
+from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env.dynamics.live import LiveState
 from jaxsched.env.ops import reduce, take
 from jaxsched.env.times import at_most, greatest, least
 
 
-@column(mode="dispatch")
 def delay_to_coming(now: Decision) -> Array:
     """How long the pair would hold up a key child that a running task is about to make ready."""
     return _delay_to_coming(now)[0]
 
 
-@column(mode="dispatch")
 def delay_to_coming_past_slack(now: Decision) -> Array:
     delay, slack = _delay_to_coming(now)
     return jnp.maximum(delay - slack / 2, 0)
 
 
-@column(mode="dispatch")
 def slowness(now: Decision) -> Array:
     """As it has been observed on the device."""
     return now.at(now.view.slowness) - 1
 
 
-@column(mode="dispatch")
 def deviation(now: Decision) -> Array:
     """The standard deviation of the task's time."""
     return now.at(now.view.cv) * now.own.time

@@ -30,11 +30,22 @@ def take_along(array: Array, columns: Array) -> Array:
 @jax.jit
 def pick(choices: Array, index: Array) -> Array:
     """For each entry of `index`, that entry of `choices[index]`. The two shapes broadcast."""
-    chosen = jnp.arange(len(choices), dtype=jnp.int32).reshape(-1, *[1] * index.ndim) == index
-    if choices.dtype == bool:
-        return reduce(jnp.logical_or, chosen & choices, 0)
-    whole = jnp.where(chosen, lax.bitcast_convert_type(choices, jnp.int32), 0)
-    return lax.bitcast_convert_type(reduce(jnp.bitwise_or, whole, 0), choices.dtype)
+
+    def in_turn() -> Array:
+        found = jnp.broadcast_to(choices[0], jnp.broadcast_shapes(choices.shape[1:], index.shape))
+        for nth in range(1, len(choices)):
+            found = jnp.where(index == nth, choices[nth], found)
+        return found
+
+    def by_mask() -> Array:
+        chosen = jnp.arange(len(choices), dtype=jnp.int32).reshape(-1, *[1] * index.ndim) == index
+        if choices.dtype == bool:
+            return reduce(jnp.logical_or, chosen & choices, 0)
+        # A CPU reduces integers several times as fast as floats.
+        whole = jnp.where(chosen, lax.bitcast_convert_type(choices, jnp.int32), 0)
+        return lax.bitcast_convert_type(reduce(jnp.bitwise_or, whole, 0), choices.dtype)
+
+    return dense_or_indexed(in_turn, by_mask, small=len(choices) <= SHORT_AXIS)
 
 
 def put(array: Array, index: Any, value: Any, active: Array | None = None) -> Array:

@@ -23,7 +23,9 @@ RANK_NOISE = 3.0  # in mean task times
 
 def annealing_chains(start: Schedule, budget: Budget, seed: int) -> Chains:
     """For `improve`."""
-    return Chains(anneal if start.objective == "makespan" else anneal_completion, start, budget, seed)
+    return Chains(
+        anneal if start.objective == "makespan" else anneal_completion, start, budget, seed
+    )
 
 
 def improve(chains: Chains, budget: Budget) -> Schedule:

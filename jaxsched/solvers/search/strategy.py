@@ -109,7 +109,7 @@ def random_heft(problem: Problem, budget: Budget, seed: int, objective: Objectiv
 
 
 def _gains_from_policy(problem: Problem, budget: Budget) -> bool:
-    passes = (inf if budget.seconds is None else budget.seconds * PLACEMENTS_A_SECOND)
+    passes = inf if budget.seconds is None else budget.seconds * PLACEMENTS_A_SECOND
     passes = min(passes / problem.num_tasks, budget.iterations_left)
     return passes < AMPLE_PASSES * problem.num_tasks
 

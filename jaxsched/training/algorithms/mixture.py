@@ -31,12 +31,12 @@ class Mixture(struct.PyTreeNode):
 def pooled(graphs: Sequence[Any], samples: Sequence[Any]) -> tuple[Any, Any]:
     """The parts' graphs and `[graphs, episodes, steps]` samples, as if they were one part's.
 
-    The samples of a large graph are cut into rows as long as a small one's, so that little of the
-    result is padding.
+    An encoder needs each row of samples to be of one graph. Those of a large graph are then cut
+    into rows as long as a small one's, so that little of the result is padding.
     """
     if len(samples) == 1:
         return graphs[0], samples[0]
-    room = min(part.target[0].size for part in samples)
+    room = 1 if graphs[0] is None else min(part.target[0].size for part in samples)
 
     def in_rows(leaf: Array) -> Array:
         flat = leaf.reshape(len(leaf), -1, *leaf.shape[3:])
@@ -59,9 +59,11 @@ def _joined(trees: Sequence[Any]) -> Any:
         if not (given := [leaf for leaf in leaves if leaf is not None]):
             return None
         shape = [max(sizes) for sizes in zip(*(leaf.shape[1:] for leaf in given), strict=True)]
-        blank = jnp.zeros_like(given[0][:0])
-        parts = (blank if leaf is None else leaf for leaf in leaves)
-        return jnp.concatenate([_padded(a, (n, *shape)) for a, n in zip(parts, counts, strict=True)])
+        parts = [
+            jnp.zeros((count, *shape), given[0].dtype) if a is None else _padded(a, (count, *shape))
+            for a, count in zip(leaves, counts, strict=True)
+        ]
+        return jnp.concatenate(parts)
 
     return jax.tree.map(join, *trees, is_leaf=lambda node: node is None)
 

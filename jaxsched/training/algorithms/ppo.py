@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxsched.agent import losses
 from jaxsched.agent.adapter import Network, as_network
 from jaxsched.agent.distributions import distribution
 from jaxsched.agent.episode import Decisions
@@ -18,7 +17,7 @@ from jaxsched.env.ops import loop
 from jaxsched.env.wrappers.layers import require_single_episodes
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
-from jaxsched.training.algorithms import optimizers
+from jaxsched.training.algorithms import losses, optimizers
 from jaxsched.training.algorithms.minibatches import Minibatches, in_parts
 from jaxsched.training.algorithms.mixture import Mixture, pooled
 from jaxsched.training.algorithms.protocol import Metrics, Source, TrainState
@@ -140,7 +139,9 @@ class Trainer:
         if not isinstance(source, Mixture):
             return
         keys = jax.random.split(jax.random.fold_in(self._keys(state)[1], 2**29), len(source.envs))
-        for key, env, own, count in zip(keys, source.envs, source.sources, source.graphs, strict=True):
+        for key, env, own, count in zip(
+            keys, source.envs, source.sources, source.graphs, strict=True
+        ):
             player = replace(self._player, env=env)
             yield player.play(state.variables(), own, self._own_keys(key, count))
 

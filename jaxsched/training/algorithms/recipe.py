@@ -37,8 +37,8 @@ class Recipe:
         trained: the parts of the actor's weights that change, by their top names; by default all.
     """
 
-    graphs: int = 16
-    episodes: int = 8
+    graphs: int = 8
+    episodes: int = 16
     epochs: int = 1
     minibatch: int = 512
     baseline: Literal["critic", "graph", "paired"] = "paired"
@@ -86,7 +86,7 @@ class Hyperparameters:
     critic_rate: float = 4e-3
     clip: float = 0.2
     value_weight: float = 1.0
-    entropy_weight: float = 0.06
+    entropy_weight: float = 0.1
     gamma: float = 1.0
     gae_lambda: float = 0.97
     max_gradient_norm: float = 1.0

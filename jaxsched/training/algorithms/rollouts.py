@@ -11,8 +11,11 @@ from jax import Array, lax
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Network
 from jaxsched.agent.episode import Decisions
+from jaxsched.agent.layers import DTYPES
+from jaxsched.agent.networks import Actor
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import dense_or_indexed
+from jaxsched.env.ops.log import Log
 from jaxsched.env.wrappers.base import core_state
 from jaxsched.training.algorithms.protocol import Source
 from jaxsched.training.algorithms.recipe import Recipe
@@ -59,10 +62,17 @@ class Player:
 
     def play(self, variables: Any, source: Source, keys: Array) -> Rollout:
         """A problem for each key."""
-        one = partial(self._play_one, variables, source)
+        one = partial(self._play_one, self._rounded(variables), source)
         if self.recipe.episodes < EPISODES_ALONE:
             return jax.vmap(one)(keys)
         return dense_or_indexed(jax.vmap(one), partial(lax.map, one), keys)
+
+    def _rounded(self, variables: Any) -> Any:
+        """The built-in actor would otherwise round each matrix to its `dtype` in every step."""
+        if not isinstance(module := self.actor.module, Actor):
+            return variables
+        factors = DTYPES[module.dtype][0]
+        return jax.tree.map(lambda leaf: leaf.astype(factors) if leaf.ndim == 2 else leaf, variables)
 
     @property
     def _shares_summary(self) -> bool:
@@ -87,4 +97,4 @@ class Player:
         ends, env = jax.vmap(play)(keys[1:]), self.env.unwrapped
         states, bound = core_state(ends.state), env.lower_bound(params)
         ratios = jax.vmap(env.cost, (0, None))(states, params) / jnp.where(bound == 0, 1, bound)
-        return Rollout(graph, ends.decisions, ends.step, ends.total, ratios)
+        return Rollout(graph, jax.vmap(Log.read)(ends.decisions), ends.step, ends.total, ratios)

@@ -195,7 +195,9 @@ class Config:
                 f"shards ({self.shards}) must divide recipe.graphs ({self.recipe.graphs}){also}"
             )
         if (self.mixture or self.training_shortlist) and not self._fits_any_size:
-            raise InputError("mixture and training_shortlist are for the networks 'gnn' and 'graph'")
+            raise InputError(
+                "mixture and training_shortlist are for the networks 'gnn' and 'graph'"
+            )
         if self.training_shortlist and min(self.training_shortlist) < 1:
             raise InputError("training_shortlist needs at least one task and one device")
         if self.mixture and (self.reward or self.own_objective or self.algorithm not in ALGORITHMS):

@@ -115,7 +115,9 @@ def _as_played(config: Config, source: Any, noise: Any = None) -> Any:
     """`noise` is the config's own, as arguments of the compiled program."""
     if config.policy.direction == "auto":
         return Oriented(source)
-    return Noisy(source, noise or jax.tree.map(np.float32, config.noise)) if config.noise else source
+    return (
+        Noisy(source, noise or jax.tree.map(np.float32, config.noise)) if config.noise else source
+    )
 
 
 def _plain_columns(shape: Architecture) -> list[str]:

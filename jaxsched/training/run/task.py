@@ -63,7 +63,9 @@ class Task:
         if is_online and as_network(build(config.policy, self.env)[1]).has_encoder:
             raise InputError(ENCODER_SEES_ALL)
         self.parts = [Task(config.of_part(part), GraphFiles()) for part in config.mixture]
-        self._draws = cache(lambda count: self.program(partial(self._draw, count), 0, "draw", count))
+        self._draws = cache(
+            lambda count: self.program(partial(self._draw, count), 0, "draw", count)
+        )
 
     def program(self, function: Callable[..., Any], level: int, *name: Any) -> Program:
         """For a function that nothing decides but its `name` and this task."""

@@ -15,12 +15,12 @@ from jaxsched.formats.files import FilePath
 from jaxsched.problem import InputError, InputWarning, Problem
 from jaxsched.problem.errors import counted
 from jaxsched.settings.user_code import Code
+from jaxsched.training.run.config import with_shape_of_init
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.hosts import Hosts, TrainingError
 from jaxsched.training.run.loggers import Logging, Row
 from jaxsched.training.run.memory import explaining
 from jaxsched.training.run.mesh import Hardware
-from jaxsched.training.run.config import with_shape_of_init
 from jaxsched.training.sweep import leaderboard, results, sampler
 from jaxsched.training.sweep.folder import SweepFolder, read_progress
 from jaxsched.training.sweep.jobs import Jobs, OnEnd, OnRow

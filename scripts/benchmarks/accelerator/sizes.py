@@ -9,11 +9,10 @@ import jaxsched
 from jaxsched import Architecture, Config, Recipe, Workload
 
 CONFIGS = Path(__file__).resolve().parents[3] / "configs"
-# Plain SGD, because Adam would blow the rounding of a tiny gradient up to a whole step.
 TRIAL = Config(
     workloads=(Workload(tasks=20),),
     policy=Architecture(width=16),
-    recipe=Recipe(graphs=4, episodes=4, minibatch=128, optimizer="sgd"),
+    recipe=Recipe(graphs=4, episodes=4, minibatch=128),
 )
 
 

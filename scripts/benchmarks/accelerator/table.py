@@ -9,10 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryFile
 
-SECONDS = 460
+SECONDS = 560
 WHILE_FLAG = "--xla_gpu_enable_command_buffer=+WHILE"
+# Both put loops into CUDA graphs. The second writes out those of a known length.
+FLAGS = {"+WHILE": WHILE_FLAG, "unroll_loops": f"{WHILE_FLAG} --xla_gpu_command_buffer_unroll_loops=true"}
 PARTS = "agreement", "episodes", "training", "sweep", "search"
-# A CPU ignores the flag, and only shows that XLA knows it.
+# A CPU ignores the flags, and only shows that XLA knows them.
 FLAGGED_PARTS = {"gpu": ("episodes", "training"), "cpu": ("episodes",)}
 FIND_DEVICE = "import jax; d = jax.local_devices(); print(d[0].platform, len(d), d[0].device_kind)"
 
@@ -27,14 +29,14 @@ def report(small: bool, repeats: int) -> int:
         print(f"JAX finds no accelerator here: {advice}", file=sys.stderr)
         return 2
     runs = [(part, "") for part in PARTS]
-    runs += [(part, WHILE_FLAG) for part in FLAGGED_PARTS.get(platform, ())]
+    runs += [(part, flag) for part in FLAGGED_PARTS.get(platform, ()) for flag in FLAGS]
     note = ", small sizes in the dense form" if small else ""
     print(f"| {count} x {kind}, JAX {version('jax')}{note} | |\n|---|--:|", flush=True)
     status = 0
     for part, flag in runs:
-        rows, problem = run_part(part, flag, small, repeats, deadline - time.monotonic())
+        rows, problem = run_part(part, FLAGS.get(flag, ""), small, repeats, deadline - time.monotonic())
         for name, value in [*rows, *[(part, problem)] * bool(problem)]:
-            print(f"| {name}{', with `+WHILE`' * bool(flag)} | {value} |", flush=True)
+            print(f"| {name}{flag and f', with `{flag}`'} | {value} |", flush=True)
         status |= bool(problem)
         if problem and part == "agreement":  # the speed of wrong answers is of no use
             break

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 import jax
 import numpy as np
 import pytest
+from jaxsched.solvers.search.revision import revise
 
 import jaxsched
 from jaxsched import Platform, Problem, solvers
@@ -12,7 +13,6 @@ from jaxsched.solvers import decode
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.search import chains
 from jaxsched.solvers.search.improve import improve
-from jaxsched.solvers.search.revision import revise
 from jaxsched.solvers.search.scalar import counting_sort
 from tests.reference import heft_paper, make_problem, optimum, peft_paper, random_problem, scaled
 

@@ -8,12 +8,13 @@ import hashlib
 import os
 import pickle
 import platform
+import secrets
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def jit(
 
 
 class Program:
-    """A jitted function without static arguments, stored beside JAX's compilation cache if any.
+    """`jit`, for a function without static arguments. It is stored beside JAX's cache, if any.
 
     Args:
         identity: plain settings whose `repr` tells this function from every other. `None` means
@@ -64,20 +65,45 @@ class Program:
         devices: those that it runs on, if not JAX's default one.
     """
 
-    def __init__(self, jitted: Any, identity: Any = None, devices: Any = ()) -> None:
-        self.jitted, self._identity, self._devices = jitted, identity, list(devices)
-        self._known: dict[Path, Compilation] = {}
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        level: int | None,
+        identity: Any = None,
+        devices: Iterable[Any] = (),
+        **options: Any,
+    ) -> None:
+        self._identity, self._devices = identity, list(devices)
+        on = self._devices[0].platform if self._devices else ops.platform()
+        self._function = function
+        self._jit: Any = partial(jit, level=level, on=on, **options)
+        self._jitted, self._known = self._jit(function), dict[Path, Compilation]()
 
     def __call__(self, *arguments: Any) -> Any:
         if self._file(arguments) is None:
-            return self.jitted(*arguments)
+            return self._jitted(*arguments)
         return self.prepare(*arguments).result()(*arguments)
 
     def prepare(self, *arguments: Any) -> "Compilation":
         """For arguments of these shapes. Nothing is traced, loaded or compiled yet."""
         devices = self._devices or [_default_device()]
-        compilation = Compilation(self.jitted, arguments, file := self._file(arguments), devices)
-        return self._known.setdefault(file, compilation) if file else compilation
+        if (file := self._file(arguments)) is None:
+            return Compilation(self._jitted, arguments, None, devices)
+        if file not in self._known:
+            self._known[file] = Compilation(self._jit(self._renamed()), arguments, file, devices)
+        return self._known[file]
+
+    def _renamed(self) -> Callable[..., Any]:
+        """The function under a new name, for which JAX's own cache has no entry.
+
+        An executable from that cache loses its machine code when a CPU serialises it again.
+        """
+
+        def function(*arguments: Any) -> Any:
+            return self._function(*arguments)
+
+        function.__name__ = f"program_{secrets.token_hex(8)}"
+        return function
 
     def _file(self, arguments: Any) -> Path | None:
         folder = jax.config.values["jax_compilation_cache_dir"]
@@ -133,9 +159,9 @@ class Compilation:
         if self._file is None:
             return None
         try:
-            parts = pickle.loads(zlib.decompress(self._file.read_bytes()))
+            code, inputs, outputs = pickle.loads(zlib.decompress(self._file.read_bytes()))
             loaded = serialize_executable.deserialize_and_load(
-                *parts, execution_devices=self._devices
+                code, inputs, outputs, execution_devices=self._devices
             )
         except (OSError, zlib.error, jax.errors.JaxRuntimeError):
             return None

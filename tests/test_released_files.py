@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, in tests/released, opens whole."""
+"""What earlier releases wrote, in tests/released, opens whole."""
 
 import json
 import shutil
@@ -6,11 +6,15 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxsched
 from jaxsched.cli import main
-from jaxsched.solvers import SHIPPED_POLICY
+from jaxsched.training.algorithms.soap import scale_by_soap
+from jaxsched.training.run.checkpoints import Checkpoints
+from jaxsched.training.run.folder import GraphFiles, RunFolder
+from jaxsched.training.run.program import Updater
 from tests.reference import random_problem
 
 RELEASED = Path(__file__).parent / "released"
@@ -20,11 +24,11 @@ def rows(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def assert_goes_on_as_the_release_did(folder):
+def assert_goes_on_as_the_release_did(folder, name="run", rel=1e-3):
     found = rows(folder / "metrics.jsonl")
-    for ours, theirs in zip(found, rows(RELEASED / "run_to_update_8.jsonl"), strict=True):
+    for ours, theirs in zip(found, rows(RELEASED / f"{name}_to_update_8.jsonl"), strict=True):
         wanted = {name: value for name, value in theirs.items() if "second" not in name}
-        assert {name: ours[name] for name in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-5)
+        assert {name: ours[name] for name in wanted} == pytest.approx(wanted, rel=rel, abs=1e-5)
 
 
 def test_a_problem_its_schedules_a_trace_and_a_policy():
@@ -38,13 +42,28 @@ def test_a_problem_its_schedules_a_trace_and_a_policy():
     assert jaxsched.schedule(problem, "policy", RELEASED / "run").makespan == pytest.approx(best)
 
 
-@pytest.mark.parametrize(("mode", "folder"), [("plan", "."), ("dispatch", "online")])
-def test_the_first_shipped_policies_give_the_schedules_that_they_gave(mode, folder):
+@pytest.mark.parametrize("mode", ["plan", "dispatch"])
+def test_the_first_shipped_policies_give_the_schedules_that_they_gave(mode):
     problem = random_problem(1, tasks=(40, 40), devices=(4, 4), shortest=1)
-    policy = SHIPPED_POLICY.parent / folder / "shipped_graph.safetensors"
+    policy = RELEASED / f"graph-{mode}.safetensors"
     found = jaxsched.schedule(problem, "policy", policy)
     wanted = json.loads((RELEASED / "policy-schedules.json").read_text())[mode]
     assert {"device": found.device.tolist(), "start": found.start.tolist()} == wanted
+
+
+@pytest.mark.parametrize("mode", ["plan", "dispatch"])
+@pytest.mark.parametrize("kind", ["plain", "resources", "completion"])
+def test_policies_with_branches_give_the_schedules_that_they_gave(mode, kind, tmp_path):
+    problem, objective = random_problem(1, tasks=(40, 40), devices=(4, 4), shortest=1), "makespan"
+    if kind == "resources":
+        problem = jaxsched.make("resources-v1").problems[0]
+    if kind == "completion":
+        problem, objective = jaxsched.make("streams-v1").problems[0], "mean-completion"
+    jaxsched.load_policy(RELEASED / f"branched-{mode}.safetensors").write(tmp_path / "today")
+    found = jaxsched.schedule(problem, "policy", tmp_path / "today", objective=objective)
+    wanted = json.loads((RELEASED / "branched-schedules.json").read_text())[f"{mode}-{kind}"]
+    assert found.device.tolist() == wanted["device"]
+    assert found.start.tolist() == pytest.approx(wanted["start"], abs=1e-5)
 
 
 def test_files_that_name_a_functions_tasks_without_their_scopes():
@@ -64,11 +83,47 @@ def test_files_that_name_a_functions_tasks_without_their_scopes():
         jaxsched.load_schedule(RELEASED / "scoped-schedule.json", ambiguous)
 
 
-def test_a_run_goes_on(tmp_path):
-    run = shutil.copytree(RELEASED / "run", tmp_path / "run")
+@pytest.mark.parametrize(
+    "name", ["run", "run-graph", pytest.param("run-gnn", marks=pytest.mark.slow)]
+)
+def test_a_run_goes_on(name, tmp_path):
+    run = shutil.copytree(RELEASED / name, tmp_path / "run")
     assert main(["train", "--out", str(run), "--resume", "--updates", "8"]) == 0
-    assert rows(run / "metrics.jsonl")[:3] == rows(RELEASED / "run/metrics.jsonl")
-    assert_goes_on_as_the_release_did(run)
+    assert rows(run / "metrics.jsonl")[:3] == rows(RELEASED / name / "metrics.jsonl")
+    assert_goes_on_as_the_release_did(run, name)
+
+
+def test_soaps_moments_are_read_into_stacks():
+    """Its next step is the one that the moments of each array gave."""
+    folder = RunFolder(RELEASED / "run-soap")
+    checkpoint = Checkpoints(folder.checkpoints).restore()
+    shapes = Updater(folder.stored_config(), GraphFiles()).state_shapes
+    like = {"state": shapes, "best": shapes.weights["actor"], "best_statistics": {}}
+    state, stored = (
+        checkpoint.tree(like)["state"],
+        checkpoint.arrays["state"]["optimizers"]["actor"],
+    )
+    gradients = jax.tree.map(np.cos, state.weights["actor"])
+    found = jax.jit(scale_by_soap().update)(gradients, state.optimizers["actor"][0])[0]
+    steps = int(stored["steps"]) + 1
+    for nth, pair in enumerate(zip(*map(jax.tree.leaves, (gradients, found)), strict=True)):
+        old, (gradient, step) = stored["moments"][str(nth)], pair
+        left, right = (old.get("bases") or {"0": np.eye(1), "1": np.eye(1)}).values()
+        turned = left.T @ gradient @ right if old.get("bases") else gradient
+        first = (0.9 * old["first"] + 0.1 * turned) / (1 - 0.9**steps)
+        wanted = first / (
+            np.sqrt((0.99 * old["second"] + 0.01 * turned**2) / (1 - 0.99**steps)) + 1e-8
+        )
+        np.testing.assert_allclose(
+            step, left @ wanted @ right.T if old.get("bases") else wanted, atol=2e-2
+        )
+
+
+def test_a_run_of_revising_passes_is_refused_by_name(tmp_path):
+    text = (RELEASED / "run-gnn/config.yaml").read_text().replace("revisions: 0", "revisions: 4")
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(jaxsched.InputError, match=r"recipe\.revisions .* --init"):
+        jaxsched.load_config(tmp_path / "config.yaml")
 
 
 def test_a_sweep_goes_on(tmp_path):

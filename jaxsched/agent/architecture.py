@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jaxsched.agent.features.columns import expand
+from jaxsched.agent.released import Branch
 from jaxsched.problem import InputError
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
@@ -60,7 +61,7 @@ class Architecture:
     direction: Literal["forwards", "auto"] | None = None
     rivals: bool = OPEN
     summary: bool = OPEN
-    branches: tuple[Literal["resources", "completion", "last_pass"], ...] | None = None
+    branches: tuple[Branch, ...] | None = None
 
     def __post_init__(self) -> None:
         is_default = isinstance(self.network, str) and self.network == "gnn"

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxsched.agent.features.options import Options
 from jaxsched.agent.networks import Actor, EncodingActor, Scorer
-from jaxsched.agent.released import BRANCH_COLUMNS
+from jaxsched.agent.released import BRANCH_COLUMNS, Branch
 
 
 class BranchedActor(Actor):
@@ -18,8 +18,8 @@ class BranchedActor(Actor):
         held: the other branches in its weights.
     """
 
-    needed: str = "resources"
-    held: tuple[str, ...] = ()
+    needed: Branch = "resources"
+    held: tuple[Branch, ...] = ()
 
     def scores(self, options: Options, mask: Array, encoded: Any) -> tuple[Array, Array]:
         logits, hidden = super().scores(options, mask, encoded)

@@ -74,9 +74,7 @@ def pooled(hidden: Array, real: Array) -> Array:
     return products.weighted_sum(real / real.sum(axis=-1, keepdims=True, dtype=jnp.float32), hidden)
 
 
-def from_rivals(
-    said: Array, weight: Array, device: Array, real: Array, devices: int
-) -> Array:
+def from_rivals(said: Array, weight: Array, device: Array, real: Array, devices: int) -> Array:
     """For each pair, the mean of `said` over the other pairs of its device, and of its task.
 
     The mean on a device is weighted, so that the idle end of a longer shortlist need not change it.
@@ -110,7 +108,7 @@ class Actor(nn.Module):
         """The logits, and for the critic three views of the last layer: mean, likely and most."""
         if self.layers and encoding is None:
             raise InputError("this network needs the result of `encode` as a third argument")
-        if self.layers:
+        if encoding is not None:
             encoding = products.rows_of(encoding, options.task[..., :: self.devices])
             encoding = jnp.repeat(encoding, self.devices, axis=-2)
         logits, hidden = self.scores(options, mask, encoding)

@@ -59,7 +59,7 @@ def _built_in_actor(shape: Architecture, shortlist: Shortlist) -> Actor:
     if shape.branches is None:
         sharing = sum(name in SHARING for name in shortlist.columns)
         return (EncodingActor if shape.layers else Actor)(**settings, sharing=sharing)
-    needed = "resources" if shortlist.unwrapped.objective == "makespan" else "completion"
+    needed: released.Branch = "resources" if shortlist.unwrapped.objective == "makespan" else "completion"
     kind = BranchedEncodingActor if shape.layers else BranchedActor
     return kind(**settings, needed=needed, held=shape.branches)
 

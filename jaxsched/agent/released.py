@@ -4,11 +4,12 @@ Their `gnn` could have branches: second scorers that correct the first on one ki
 setting of today's network gives the same logits, so `branches.py` still plays those.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 FORMATS = "jaxsched-policy/1", "jaxsched-policy/2", "jaxsched-policy/3"
+Branch = Literal["resources", "completion", "last_pass"]
 # How many columns each branch reads beside the scorer's. Nothing plays `last_pass` any more.
-BRANCH_COLUMNS = {"resources": 17, "completion": 17, "last_pass": 11}
+BRANCH_COLUMNS: dict[Branch, int] = {"resources": 17, "completion": 17, "last_pass": 11}
 
 
 def upgraded_architecture(stored: dict[str, Any]) -> dict[str, Any]:

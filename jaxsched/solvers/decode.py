@@ -15,7 +15,7 @@ from jaxsched.agent.adapter import Variables
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.direction import suits_backwards
 from jaxsched.agent.policy import Policy, build_actor
-from jaxsched.compiling import Compilation, Program, jit
+from jaxsched.compiling import Compilation, Program
 from jaxsched.env.assemble import mirrored
 from jaxsched.env.core import Env
 from jaxsched.env.dynamics.live import LiveState
@@ -172,14 +172,16 @@ def _orient(on: str) -> Program:
         backwards = suits_backwards(params)
         return lax.cond(backwards, mirrored, lambda same: same, params), backwards
 
-    return Program(jit(orient, 1, on), "orient")
+    return Program(orient, 1, "orient")
 
 
 @cache
 def _programs(architecture: Architecture, env: Env, on: str) -> tuple[Program, Program]:
+    """`_begin` and `_proceed`. Each platform `on` has its own."""
+
     def program(function: Any, **options: Any) -> Program:
         identity = (function.__name__, architecture, env) if architecture.is_built_in else None
-        return Program(jit(partial(function, architecture, env), 1, on, **options), identity)
+        return Program(partial(function, architecture, env), 1, identity, **options)
 
     return program(_begin), program(_proceed, donate_argnums=3)
 

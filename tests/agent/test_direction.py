@@ -8,6 +8,7 @@ import pytest
 import jaxsched
 from jaxsched import Architecture, Config, Env, InputError, Recipe
 from jaxsched.agent.direction import oriented, suits_backwards
+from jaxsched.training.run.config import with_shape_of_init
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.single import make_loop
 from tests.reference import make_problem
@@ -63,10 +64,14 @@ def test_what_has_no_mirror_image_goes_forwards():
         Architecture("dispatch", direction="auto")
     with pytest.raises(InputError, match=r"set policy\.direction to 'forwards'"):
         Config(policy=Architecture(direction="auto"), objective="mine:cost")
-    assert Config(init="shipped").policy.direction == "auto"
-    assert Config(init="shipped", objective="mine:cost").policy.direction is None
-    stated = Config(init="shipped", policy=Architecture(network="gnn", direction="forwards")).policy
-    assert (stated.direction, stated.width) == ("forwards", 48)
+
+    def inherited(**settings):
+        return with_shape_of_init(Config(init="shipped", **settings)).policy
+
+    assert inherited().direction == "auto" and inherited(objective="mine:cost").direction is None
+    assert inherited(policy=Architecture(direction="forwards")) == replace(
+        inherited(), direction="forwards"
+    )
     late = join(6).replace(release=[0, 0, 0, 9, 0])
     params = Env.fitting([late]).pack(late)
     assert oriented(params) is params

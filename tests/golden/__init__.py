@@ -31,9 +31,9 @@ def weighted_means(values):
 
 def feature_means(options, case):
     """For each named column, a mean for each episode."""
-    names = columns.DISPATCH_PAIRS, columns.DISPATCH_CONTEXT, columns.ESTIMATES
-    if case == "plan":
-        names = columns.PAIRS, columns.CONTEXT, columns.ESTIMATES
+    in_order = [name.split(".") for name in stored(case)]
+    names = [[name for own, name in in_order if own == field] for field in FIELDS]
+    names[0] = columns.SETS["plan" if case == "plan" else "dispatch"]["basic"]
     return {
         f"{field}.{name}": weighted_means(column)
         for field, own in zip(FIELDS, names, strict=True)

@@ -10,7 +10,7 @@ import jaxsched
 from jaxsched import Architecture, Env, InputError, Policy
 from jaxsched.agent.distributions import Categorical, most_likely
 from jaxsched.agent.policy import build
-from jaxsched.solvers import decode
+from jaxsched.solvers import batches, decode
 from jaxsched.solvers.budget import Budget
 from tests.reference import heft_paper, make_problem, random_problem, scaled
 
@@ -79,7 +79,7 @@ def test_a_pass_in_several_calls_is_the_same_and_can_be_given_up(monkeypatch):
     whole = jaxsched.schedule(problem, "policy", policy)
     monkeypatch.setattr(decode, "STEPS_A_CALL", 3)
     monkeypatch.setattr(decode, "NEGLIGIBLE_SECONDS", 0)
-    monkeypatch.setattr(decode, "MAX_GAPS", 31)  # another size, which is compiled anew
+    monkeypatch.setattr(batches, "MAX_GAPS", 31)  # another size, which is compiled anew
     decoder = decode.Decoder(problem, policy, Budget())
     assert decoder.greedy().start.tolist() == whole.start.tolist()
     assert decoder.greedy(deadline=0) is None

@@ -1,6 +1,7 @@
 """The default network under each way to train it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -8,16 +9,16 @@ import pytest
 
 import jaxsched
 from jaxsched import Architecture, Config, InputError, Recipe, Workload
+from jaxsched.agent.features.columns import SHARING
 from jaxsched.solvers import SHIPPED_POLICY
-from jaxsched.training.algorithms.optimizers import Optimizer
-from jaxsched.training.run.config import init_path
-from jaxsched.training.run.config_file import to_config
+from jaxsched.training.run.config import Part, with_shape_of_init
+from jaxsched.training.run.config_file import default_settings, merged, to_config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.program import Updater
-from jaxsched.training.run.single import with_stored_network
 from tests.reference import make_problem
 
-EARLIER = SHIPPED_POLICY.with_stem("shipped_graph")
+RELEASED = Path(__file__).parents[1] / "released"
+STREAMS = Part((Workload(tasks=2, jobs=4, devices=1, load=100.0),), 4, "mean-completion")
 
 
 def test_imitation_solves_a_probe():
@@ -35,39 +36,39 @@ def test_imitation_solves_a_probe():
     jax.tree.map(np.testing.assert_array_equal, state.weights["critic"], first.weights["critic"])
 
 
-@pytest.mark.slow
-def test_revising_trains_its_branch_and_the_rest_stays_as_it_is(tmp_path):
-    given = jaxsched.load_policy(SHIPPED_POLICY)
-    weights = {name: own for name, own in given.weights.items() if name != "last_pass"}
-    # This scorer chooses at random, so all that is gained is the branch's.
-    weights["scorer"] |= {"score": jax.tree.map(np.zeros_like, weights["scorer"]["score"])}
-    given = replace(given, weights=weights)
-    given.write(tmp_path / "given.safetensors")
+def test_one_policy_learns_every_part_of_a_mixture(tmp_path):
     config = Config(
-        updates=30,
-        chunk=30,
+        updates=40,
+        chunk=40,
         shards=1,
-        validation_graphs=64,
-        init=tmp_path / "given.safetensors",
-        policy=replace(given.architecture, tasks=4),
-        recipe=Recipe(graphs=4, minibatch=128, revisions=2, trained=("last_pass",)),
-        workloads=(Workload(tasks=12),),
+        validation_graphs=32,
+        policy=Architecture(width=8, depth=1, tasks=4, features=["finish_over_best", "sharing"]),
+        training_shortlist=(3, 2),
+        recipe=Recipe(graphs=2, episodes=8, minibatch=128),
+        workloads=(Workload(tasks=6),),
+        mixture=(STREAMS,),
     )
-    updater = Updater(config, GraphFiles())
-    [(state, metrics)] = updater.advance(1, [(updater.start(0), config)], 30)
-    assert (metrics["decisions"] == 4 * 2 * 8 * 12).all()
-    assert metrics["train_ratio"][-5:].mean() < 0.85 * metrics["train_ratio"][:3].mean()
-    weights = {name: own for name, own in state.weights["actor"].items() if name != "last_pass"}
-    jax.tree.map(np.testing.assert_array_equal, weights, given.weights)
+    result = jaxsched.run_training(config, tmp_path / "run")
+    last = result.metrics[-1]
+    assert last["decisions"] == 40 * 8 * (2 * 6 + 4 * 8)
+    # The second part needs the shortest jobs first, and HEFT takes the longest.
+    assert last["validation_ratio_0"] < 1.1 and last["validation_ratio_1"] < 0.75
+    wanted = (2 * last["validation_ratio_0"] + 4 * last["validation_ratio_1"]) / 6
+    assert last["validation_ratio"] == pytest.approx(wanted)
+    policy = jaxsched.load_policy(tmp_path / "run")
+    assert (policy.architecture.tasks, policy.architecture.features[1:]) == (4, SHARING)
+    assert np.abs(policy.weights["scorer"]["sharing"]["kernel"]).max() > 0.01
+    assert jaxsched.load_config(tmp_path / "run/config.yaml") == config
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"recipe": Recipe(trained=("scorr",))}, "no part 'scorr': did you mean 'scorer'"),
-        ({"recipe": Recipe(trained=("resources",)), "init": "shipped"}, "never uses the branch"),
-        ({"recipe": Recipe(revisions=1), "policy": Architecture()}, "the extended features"),
-        ({"recipe": Recipe(revisions=1), "workloads": (Workload(resources=1),)}, "without resou"),
+        ({"mixture": (STREAMS,), "policy": Architecture(network="mlp")}, "for the networks"),
+        ({"mixture": (STREAMS,), "reward": "mine:reward"}, "no reward, objective or algorithm"),
+        ({"mixture": (STREAMS,), "shards": 8}, "each part of the mixture"),
+        ({"training_shortlist": (0, 2)}, "at least one task"),
         ({"recipe": Recipe(episodes=1, baseline="critic"), "algorithm": "imitation"}, "2 or more"),
     ],
 )
@@ -77,36 +78,38 @@ def test_settings_that_cannot_work_are_refused(settings, message):
         print(Updater(config, GraphFiles()).state_shapes)
 
 
-def test_soaps_weight_decay_shrinks_weights_that_get_no_gradient():
-    optimizer = Optimizer(
-        Recipe(optimizer="soap", optimizer_options={"weight_decay": 0.5}), np.ones((2, 2), "f4")
-    )
-    moved, _ = jax.jit(optimizer.step)(optimizer.vector, np.zeros(4), optimizer.init(), 0.1, 1.0)
-    np.testing.assert_allclose(moved, 0.95)
-    with pytest.raises(InputError, match="the one option of 'soap' is weight_decay"):
-        Recipe(optimizer="soap", optimizer_options={"b1": 0.5})
+@pytest.mark.parametrize(
+    "init", [SHIPPED_POLICY, RELEASED / "branched-plan.safetensors"], ids=["shipped", "branched"]
+)
+def test_fine_tuning_on_plain_graphs_keeps_the_weights_for_resources_and_jobs(init):
+    given = jaxsched.load_policy(init)
+    updater = Updater(with_shape_of_init(Config(init=init)), GraphFiles())
+    saved = updater.policy(updater.with_init(updater.state_shapes).variables())
+    assert saved.architecture == given.architecture
+    jax.tree.map(np.testing.assert_array_equal, saved.weights, given.weights)
 
 
-def test_a_run_that_trains_the_scorer_saves_no_branch_that_it_left_behind():
-    shipped = jaxsched.load_policy(SHIPPED_POLICY)
-
-    def saved(**settings):
-        updater = Updater(Config(init="shipped", **settings), GraphFiles())
-        return updater.policy(shipped.variables).architecture.branches
-
-    shared = (Workload(resources=1),)
-    assert saved() == () and saved(workloads=shared) == ("resources",)
-    only = Recipe(trained=("resources",))
-    assert saved(updates=0) == saved(workloads=shared, recipe=only) == shipped.architecture.branches
+def test_a_policy_that_never_saw_resources_gains_weights_for_them():
+    init = RELEASED / "run-graph"
+    config = with_shape_of_init(Config(init=init, workloads=(Workload(tasks=5, resources=1),)))
+    updater = Updater(config, GraphFiles())
+    weights = updater.start(0).weights["actor"]["scorer"]
+    assert not weights.pop("sharing")["kernel"].any()
+    given = jaxsched.load_policy(init).weights["scorer"]
+    jax.tree.map(np.testing.assert_array_equal, weights, given)
 
 
-def test_programs_for_the_first_releases_go_on_with_their_network():
-    assert with_stored_network(Config(init=EARLIER), None).policy == Architecture()
-    stated = to_config({"init": str(EARLIER), "policy": {"devices": 2}})
-    assert with_stored_network(stated, None).policy == Architecture(devices=2)
-    named = Config(init=EARLIER, policy=Architecture(network="gnn"))
-    assert with_stored_network(named, None) is named
-    assert Config(algorithm="mine:Algorithm").policy == Architecture()
-    earlier = Config(init="shipped", policy=Architecture())
-    assert init_path(earlier) == str(EARLIER) and earlier.policy.width == 48
-    assert Config(init="shipped").policy.network == "gnn"
+def test_weights_for_other_columns_do_not_fit():
+    config = with_shape_of_init(Config(init=RELEASED / "run-graph"))
+    turned = replace(config.policy, features=config.policy.features[::-1])
+    updater = Updater(replace(config, policy=turned), GraphFiles())
+    with pytest.raises(InputError, match="this policy does not fit the run"):
+        updater.with_init(updater.state_shapes)
+
+
+def test_each_mode_has_its_own_entropy_weight_unless_one_is_given():
+    def weight(**settings):
+        return to_config(merged(default_settings(), settings)).ppo.entropy_weight
+
+    assert weight() == Config().ppo.entropy_weight > weight(policy={"mode": "dispatch"})
+    assert weight(policy={"mode": "dispatch"}, ppo={"entropy_weight": 0.5}) == 0.5

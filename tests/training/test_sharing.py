@@ -24,7 +24,7 @@ def test_the_shipped_policy_is_tuned_on_streams_for_the_mean_completion(tmp_path
     assert last["validation_ratio"] < 0.9 and last["validation_mean_completion"] > 1
     assert last["validation_mean_completion"] < last["validation_makespan"]
     policy = load_policy(tmp_path / "run")
-    assert "completion" in policy.architecture.branches
+    assert "job_work_left" in policy.architecture.features
     policy.save(tmp_path / "again.safetensors")
     plan = jaxsched.schedule(JOBS, "policy", policy, objective="mean-completion")
     assert plan.start.tolist() == [1, 0]

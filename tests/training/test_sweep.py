@@ -148,7 +148,7 @@ def test_a_trial_equals_the_same_trial_alone(unbroken, tmp_path):
 def test_numbers_share_one_compilation_whose_memory_was_foreseen(unbroken):
     program = updater_of(shape_of(unbroken.trials[0].config))
     assert [width for width in range(1, 11) if not program.is_new(width)] == [2]
-    sizes = program.lower(2).compile().memory_analysis()
+    sizes = program.prepare(2).result().memory_analysis()
     taken = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
     assert taken <= 2 * estimate(program.task, 1).update <= 4 * taken
 

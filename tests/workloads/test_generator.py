@@ -74,7 +74,6 @@ def test_drawn_params_equal_packed_ones(drawn):
             "extras",
             "resources",
             "jobs",
-            "last_pass",
         }:
             a, b = np.asarray(getattr(params, name)), getattr(packed, name)
             assert a.dtype == b.dtype

@@ -41,7 +41,11 @@ JOBS = (
 SHARING = *RESOURCES, *JOBS
 _IN_DISPATCH = *BASIC, *QUEUES, *WAITING
 SETS = {
-    "plan": {"lean": BASIC + JOINS[:8], "basic": BASIC, "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS)},
+    "plan": {
+        "lean": BASIC + JOINS[:8],
+        "basic": BASIC,
+        "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS),
+    },
     "dispatch": {"lean": _IN_DISPATCH, "basic": _IN_DISPATCH, "extended": _IN_DISPATCH + OUTLOOK},
 }
 # Of `Tables`: those that every decision reads, and the columns that read each other one.

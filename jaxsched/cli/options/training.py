@@ -23,7 +23,7 @@ from jaxsched.training.run.folder import Folder, GraphFiles
 from jaxsched.training.run.targets import Target
 
 FAILED, TERMINATED = 1, 143
-TASKS_PER_UPDATE = 1600
+TASKS_PER_UPDATE = 800
 Files = Annotated[tuple[str, ...], arg(metavar="FILE...", help_behavior_hint="")]
 T = TypeVar("T")
 

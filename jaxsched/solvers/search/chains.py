@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsched.compiling import Program, jit
+from jaxsched.compiling import Program
 from jaxsched.env.ops import current_form, platform
 from jaxsched.env.params import Params
 from jaxsched.problem import Problem, Schedule, retime
@@ -36,8 +36,8 @@ def _programs(kernel: Kernel, batched: bool, dense: bool, on: str) -> tuple[Prog
     """One lays a problem out for the kernel, and the other runs that."""
     rounds = jax.vmap(kernel, (None, 0, None, None)) if batched else as_one_kernel(kernel)
     return (
-        Program(jit(partial(two_way, dense=dense), 1, on), ("two_way", dense)),
-        Program(jit(rounds, None, on), (kernel.__name__, batched)),
+        Program(partial(two_way, dense=dense), 1, ("two_way", dense)),
+        Program(rounds, None, (kernel.__name__, batched)),
     )
 
 

@@ -100,6 +100,7 @@ class Trainer:
         """Play `recipe.graphs * recipe.episodes` fresh episodes, and learn from them."""
         if not any(isinstance(value, Array) for value in jax.tree.leaves(hyper)):
             hyper.validate()
+        hyper = hyper.for_mode(self.env.unwrapped.mode)
         rollout, key = self.rollout(state, source)
         samples, metrics = self._assess(state, rollout, hyper)
         graphs, parts = [rollout.graph], [samples]
@@ -308,6 +309,7 @@ class Trainer:
             )
         choice = distribution(self.env.unwrapped.mode, outputs["actor"], batch.decisions.mask)
         log_prob, entropy = choice.log_prob(batch.decisions.action), choice.entropy()
+        assert hyper.entropy_weight is not None
         terms = losses.ppo_terms(
             log_prob=log_prob,
             old_log_prob=batch.decisions.log_prob,

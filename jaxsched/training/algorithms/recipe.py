@@ -1,6 +1,6 @@
 """PPO's settings. Reading them needs no JAX."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, Literal
 
@@ -10,6 +10,8 @@ from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 
 SCHEDULES = "inverse_time", "constant", "linear", "cosine"
+# Most of Dispatch's actions are ways to wait, so there a high entropy makes for idle devices.
+ENTROPY_WEIGHTS = {"plan": 0.1, "dispatch": 0.02, "affinity": 0.02}
 OPTIMIZERS = (
     *("adam", "sgd", "soap", "adamw", "adabelief", "adafactor", "adagrad", "adamax", "amsgrad"),
     *("lamb", "lion", "nadam", "radam", "rmsprop", "yogi"),
@@ -75,7 +77,7 @@ class Hyperparameters:
         critic_rate: the critic's.
         clip: PPO's bound on the ratio of probabilities.
         value_weight: `c1`.
-        entropy_weight: `c2`.
+        entropy_weight: `c2`; by default that of the mode, in `ENTROPY_WEIGHTS`.
         gamma: the discount.
         gae_lambda: 1 gives Monte-Carlo returns.
         max_gradient_norm: each network's gradient is cut to this norm; 0 leaves it whole.
@@ -86,7 +88,7 @@ class Hyperparameters:
     critic_rate: float = 4e-3
     clip: float = 0.2
     value_weight: float = 1.0
-    entropy_weight: float = 0.1
+    entropy_weight: float | None = None
     gamma: float = 1.0
     gae_lambda: float = 0.97
     max_gradient_norm: float = 1.0
@@ -95,6 +97,11 @@ class Hyperparameters:
     def __post_init__(self) -> None:
         register_pytrees()
 
+    def for_mode(self, mode: str) -> "Hyperparameters":
+        """With that action space's default for what is left open."""
+        is_open = self.entropy_weight is None
+        return replace(self, entropy_weight=ENTROPY_WEIGHTS[mode]) if is_open else self
+
     def validate(self) -> None:
         """Not run on construction, where the fields may be tracers."""
         check_types(self)
@@ -102,6 +109,6 @@ class Hyperparameters:
             raise InputError("half_life must be above 0")
         for name, value in vars(self).items():
             share = name in ("gamma", "gae_lambda")
-            if not 0 <= value < inf or (share and value > 1):
+            if value is not None and (not 0 <= value < inf or (share and value > 1)):
                 rule = "from 0 to 1" if share else "a finite number, 0 or more"
                 raise InputError(f"{name} is {value}; it must be {rule}")

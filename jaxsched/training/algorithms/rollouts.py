@@ -72,7 +72,9 @@ class Player:
         if not isinstance(module := self.actor.module, Actor):
             return variables
         factors = DTYPES[module.dtype][0]
-        return jax.tree.map(lambda leaf: leaf.astype(factors) if leaf.ndim == 2 else leaf, variables)
+        return jax.tree.map(
+            lambda leaf: leaf.astype(factors) if leaf.ndim == 2 else leaf, variables
+        )
 
     @property
     def _shares_summary(self) -> bool:

@@ -71,7 +71,7 @@ def scale_by_soap() -> optax.GradientTransformation:
         (leaves, structure), steps = jax.tree.flatten(gradients), state.steps + 1
         stepped = [_step(*pair, steps) for pair in zip(stacked(leaves), state.stacks, strict=True)]
         directions = _unstacked([direction for direction, _ in stepped], leaves)
-        return structure.unflatten(directions), SoapState(steps, [new for _, new in stepped])
+        return jax.tree.unflatten(structure, directions), SoapState(steps, [new for _, new in stepped])
 
     return optax.GradientTransformation(init, update)
 
@@ -79,7 +79,7 @@ def scale_by_soap() -> optax.GradientTransformation:
 def groups_of(leaves: list[Any]) -> tuple[list[list[int]], list[int]]:
     """The indices of the matrices in each stack, and those of all other leaves."""
     by_columns: dict[int, list[int]] = {}
-    others = []
+    others: list[int] = []
     for nth, leaf in enumerate(leaves):
         is_suited = leaf.ndim == 2 and min(leaf.shape) > 1 and max(leaf.shape) <= LONGEST_SIDE
         (by_columns.setdefault(leaf.shape[1], []) if is_suited else others).append(nth)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from math import gcd
 from os import PathLike, fspath
+from typing import Any
 
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.features.columns import SHARING
@@ -115,7 +116,7 @@ class Config:
     """
 
     seed: int = 0
-    updates: int = 800
+    updates: int = 400
     chunk: int = 25
     validation_graphs: int = 256
     fixed_graphs: int = 0
@@ -154,6 +155,7 @@ class Config:
         )
         require_at_least(self, checkpoint_seconds=0, checkpoints_kept=2)
         self.ppo.validate()
+        object.__setattr__(self, "ppo", self.ppo.for_mode(self.policy.mode))
         if self.noise:
             check_types(self.noise)
             self.noise.validate()
@@ -216,8 +218,9 @@ class Config:
 
     def of_part(self, part: Part) -> "Config":
         """The run that would train on one part of the mixture alone."""
-        own = vars(part) | {"graphs": (), "recipe": replace(self.recipe, graphs=part.graphs)}
-        return replace(self, **{name: getattr(Config, name) for name in _SOURCES} | own)
+        own: dict[str, Any] = {name: getattr(Config, name) for name in _SOURCES} | vars(part)
+        own |= {"graphs": (), "recipe": replace(self.recipe, graphs=part.graphs)}
+        return replace(self, **own)
 
     @property
     def own_objective(self) -> Code:

@@ -16,6 +16,7 @@ from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
 from jaxsched.settings import user_code
 from jaxsched.settings.checks import adapter, cause, hints
+from jaxsched.training.algorithms.recipe import Hyperparameters
 from jaxsched.training.run.config import SHIPPED, Config
 from jaxsched.training.run.released import upgraded_settings
 
@@ -91,8 +92,8 @@ def to_settings(config: Any) -> Settings:
 
 
 def default_settings() -> Settings:
-    """To lay others over. The policy is left open, because its defaults depend on its network."""
-    return to_settings(Config()) | {"policy": {}}
+    """To lay others over. What depends on the network or on the mode is left open."""
+    return to_settings(Config()) | {"policy": {}, "ppo": to_settings(Hyperparameters())}
 
 
 def storable(settings: Any) -> Any:

@@ -18,7 +18,7 @@ from jaxsched.agent.direction import Oriented
 from jaxsched.agent.features.columns import SHARING
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.agent.released import BRANCH_COLUMNS
-from jaxsched.compiling import Compilation, Program, jit
+from jaxsched.compiling import Compilation, Program
 from jaxsched.env.ops import log_at
 from jaxsched.problem import InputError
 from jaxsched.settings import user_code
@@ -81,8 +81,8 @@ class Packed:
             spread = jax.shard_map(
                 spread, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
             )
-        self._size, jitted = len(devices) * width, jit(spread, 1, mesh.devices.flat[0].platform)
-        self._function = Program(jitted, identity and (identity, devices.shape), devices.flat)
+        self._size = len(devices) * width
+        self._function = Program(spread, 1, identity and (identity, devices.shape), devices.flat)
         self._places = [NamedSharding(mesh, spec) for spec in specs]
 
     def __call__(self, each: Sequence[Any], shared: Any) -> list[Any]:
@@ -225,7 +225,7 @@ class Updater:
         return self._packed[width]
 
     def _new_pack(self, width: int) -> Packed:
-        identity = self.task.identity("updates", self.sharding.shards)
+        identity = self.task.identity("updates", self.config.updates, self.sharding.shards)
         return Packed(self.sharding.on_device(self._chunk), self.devices, width, identity)
 
     def _prepared(self, packed: Packed) -> Compilation:

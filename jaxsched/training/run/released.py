@@ -65,5 +65,5 @@ def _stacked_soap(found: dict[str, Any]) -> dict[str, Any]:
     for (first, second), group in zip(moments, [*soap.groups_of(firsts)[0], []], strict=True):
         sides = "01" if group else ""
         pairs = (tuple(squares(group, name, s) for s in sides) for name in ("products", "bases"))
-        stacks.append(soap.Moments(np.asarray(first), np.asarray(second), *pairs))
+        stacks.append(soap.Moments(first, second, *pairs))
     return dict(to_state_dict(soap.SoapState(found["steps"], stacks)))

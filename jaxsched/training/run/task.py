@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxsched.agent.adapter import as_network
 from jaxsched.agent.policy import ENCODER_SEES_ALL, build
-from jaxsched.compiling import Program, jit
+from jaxsched.compiling import Program
 from jaxsched.env.core import Env
 from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
@@ -69,12 +69,12 @@ class Task:
 
     def program(self, function: Callable[..., Any], level: int, *name: Any) -> Program:
         """For a function that nothing decides but its `name` and this task."""
-        return Program(jit(function, level), self.identity(*name))
+        return Program(function, level, self.identity(*name))
 
     def identity(self, *name: Any) -> Any:
-        """Of a `Program` of this task. The numbers that are only its arguments do not count."""
-        shape = replace(self.config, seed=0, ppo=Hyperparameters())
-        return None if shape.has_own_code else (name, shape, self.env)
+        """Of a `Program` of this task, without the settings that are only its arguments."""
+        config = replace(self.config, seed=0, updates=0, ppo=Hyperparameters())
+        return None if config.has_own_code else (name, config, self.env)
 
     def draw(self, seed: Any, count: int, source: Any = None) -> Params:
         """A batch of problems from `source`, or else from the generator."""

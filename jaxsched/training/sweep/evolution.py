@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jaxsched.compiling import Program, jit
+from jaxsched.compiling import Program
 from jaxsched.training.algorithms.recipe import Hyperparameters
 from jaxsched.training.run.memory import Footprint
 from jaxsched.training.run.program import TRIALS, Updater, shapes_at, stacked, unstacked, zeros
@@ -76,7 +76,7 @@ class Evolution:
         self._layout = size // len(sweep.seed_list), len(sweep.seed_list)
         step = partial(_step, sweep.perturbed_axes, sweep.pbt_share, sweep.sample_seed)
         places = self._spread, self._whole
-        self._step = jit(step, 0, devices[0].platform, out_shardings=places)
+        self._step = Program(step, 0, devices=devices, out_shardings=places)
 
     def __call__(
         self, states: Sequence[Any], trials: Any, scores: Any, numbers: Numbers, update: int
@@ -98,7 +98,7 @@ class Evolution:
         table = np.zeros(self._layout, np.int32)
         shared = self._shared(table, table, dict.fromkeys(NUMBERS, table[:, 0]), 0)
         states = shapes_at(self._shapes, self._spread, self._hosts * self._places)
-        return Footprint.of(Program(self._step).prepare(states, shapes_at(shared, self._whole)))
+        return Footprint.of(self._step.prepare(states, shapes_at(shared, self._whole)))
 
     def _shared(self, trials: Any, scores: Any, numbers: Numbers, update: int) -> Any:
         places = (trials % self._hosts * self._places + trials // self._hosts).astype(np.int32)

@@ -12,7 +12,10 @@ from tempfile import TemporaryFile
 SECONDS = 560
 WHILE_FLAG = "--xla_gpu_enable_command_buffer=+WHILE"
 # Both put loops into CUDA graphs. The second writes out those of a known length.
-FLAGS = {"+WHILE": WHILE_FLAG, "unroll_loops": f"{WHILE_FLAG} --xla_gpu_command_buffer_unroll_loops=true"}
+FLAGS = {
+    "+WHILE": WHILE_FLAG,
+    "unroll_loops": f"{WHILE_FLAG} --xla_gpu_command_buffer_unroll_loops=true",
+}
 PARTS = "agreement", "episodes", "training", "sweep", "search"
 # A CPU ignores the flags, and only shows that XLA knows them.
 FLAGGED_PARTS = {"gpu": ("episodes", "training"), "cpu": ("episodes",)}
@@ -34,7 +37,9 @@ def report(small: bool, repeats: int) -> int:
     print(f"| {count} x {kind}, JAX {version('jax')}{note} | |\n|---|--:|", flush=True)
     status = 0
     for part, flag in runs:
-        rows, problem = run_part(part, FLAGS.get(flag, ""), small, repeats, deadline - time.monotonic())
+        rows, problem = run_part(
+            part, FLAGS.get(flag, ""), small, repeats, deadline - time.monotonic()
+        )
         for name, value in [*rows, *[(part, problem)] * bool(problem)]:
             print(f"| {name}{flag and f', with `{flag}`'} | {value} |", flush=True)
         status |= bool(problem)

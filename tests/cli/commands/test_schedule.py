@@ -6,8 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+import jaxsched
 from jaxsched import solvers
 from jaxsched.problem import retime
+from tests.reference import heft_paper
 
 
 def files_here():
@@ -151,3 +153,19 @@ def test_an_onnx_model_is_scheduled_and_checked_by_its_scopes(cli):
     assert cli("check", "m.onnx", "plan.json", "--group", "left").status == 0
     status, _, err = cli("schedule", "m.onnx", "--group", "left,rihgt")
     assert status == 2 and "m.onnx: --group: there is no scope 'rihgt': did you mean 'right'" in err
+
+
+def test_from_a_schedule_gives_no_worse_one(cli, tmp_path):
+    graph, plan = tmp_path / "paper.json", tmp_path / "plan.csv"
+    jaxsched.save(heft_paper(), graph)
+    jaxsched.save_schedule(jaxsched.schedule(heft_paper(), "cpsat"), plan)
+    hurried = "schedule", graph, "--seconds", 0, "--json"
+    assert json.loads(cli(*hurried).out)["makespan"] == 80
+    assert json.loads(cli(*hurried, "--from", plan).out)["makespan"] == 73
+    for more, message in [
+        (["--method", "heft"], "only the search starts from a schedule"),
+        (["--devices", "1..3"], "one set of devices"),
+        (["--bandwidth", "0.01"], "plan.csv: the schedule to start from is infeasible"),
+    ]:
+        refused = cli(*hurried, "--from", plan, *more)
+        assert refused.status == 2 and message in refused.err

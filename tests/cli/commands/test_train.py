@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import jaxsched
+from jaxsched.solvers import SHIPPED_POLICY
 from tests.reference import heft_paper
 
 UPDATES = 60
@@ -142,14 +143,16 @@ def test_nothing_is_overwritten_unasked(runs, cli):
 
 
 @pytest.mark.slow
-def test_fine_tuning_says_what_it_holds_out_and_which_branches_go(runs):
+def test_fine_tuning_says_what_it_holds_out_and_keeps_every_column(runs):
     for name in "ab":
         jaxsched.save(heft_paper().replace(name=name), runs.root / f"{name}.json")
     given = "--init", "shipped", "--graphs", "a.json", "b.json", "--validation", 0.5
     jittered = "--set", "shards=1", "--set", "jitter=0.3"
     said = runs.train(*given, "--updates", 1, *jittered, "--out", "tuned")
     assert "held out for validation: b\n" in said
-    assert "saved without the branches resources, completion, last_pass" in said
+    assert jaxsched.load_policy(runs.root / "tuned").architecture == (
+        jaxsched.load_policy(SHIPPED_POLICY).architecture
+    )
 
 
 def test_training_on_a_file_then_scheduling_it(runs, cli, fan):

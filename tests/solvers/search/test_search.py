@@ -1,18 +1,18 @@
 import os
 import signal
+from dataclasses import replace
 from unittest.mock import Mock
 
 import jax
 import numpy as np
 import pytest
-from jaxsched.solvers.search.revision import revise
 
 import jaxsched
-from jaxsched import Platform, Problem, solvers
+from jaxsched import InputError, Platform, Problem, solvers
 from jaxsched.solvers import decode
 from jaxsched.solvers.budget import Budget
-from jaxsched.solvers.search import chains
-from jaxsched.solvers.search.improve import improve
+from jaxsched.solvers.search import chains, strategy
+from jaxsched.solvers.search.improve import annealing_chains, improve
 from jaxsched.solvers.search.scalar import counting_sort
 from tests.reference import heft_paper, make_problem, optimum, peft_paper, random_problem, scaled
 
@@ -114,7 +114,8 @@ def test_the_accelerators_batched_path(monkeypatch):
         chains, "bucket", lambda problem, objective: jaxsched.Env.fitting([problem])
     )
     with jaxsched.use_ops("dense"):
-        assert improve(start, Budget(iterations=20_000), 0).makespan == 73
+        budget = Budget(iterations=20_000)
+        assert improve(annealing_chains(start, budget, 0), budget).makespan == 73
 
 
 def test_counting_sort_is_stable():
@@ -124,21 +125,51 @@ def test_counting_sort_is_stable():
     assert result[:40].tolist() == sorted(items[:40].tolist(), key=lambda item: bucket[item])
 
 
-def test_revising_passes_shorten_a_schedule_from_either_end():
-    start, reported = jaxsched.schedule(MEDIUM, "heft"), []
-    budget = Budget(1000, on_best=lambda _, cost: reported.append(cost))
-    decoder = decode.Decoder(MEDIUM, jaxsched.load_policy(solvers.SHIPPED_POLICY), budget)
-    found = revise(decoder, start, budget, 0, 1000)
-    assert decoder.can_revise and jaxsched.check(found) == []
-    assert found.makespan < 0.95 * start.makespan
-    assert found.makespan <= reported[-1] * (1 + 1e-5)
-
-
 def test_a_large_graph_starts_from_samples_of_the_policy(monkeypatch):
-    monkeypatch.setattr(solvers, "SAMPLED_TASKS", MEDIUM.num_tasks)
-    monkeypatch.setattr(decode.Decoder, "can_revise", False)
+    monkeypatch.setattr(strategy, "SAMPLED_TASKS", MEDIUM.num_tasks)
     sampled = search(MEDIUM)
     monkeypatch.setattr(decode.Decoder, "improve", Mock(return_value=sampled))
     monkeypatch.setattr(chains.Chains, "run", lambda *_: None)
-    assert jaxsched.schedule(MEDIUM, seconds=1000).makespan == sampled.makespan
+    assert (
+        jaxsched.schedule(MEDIUM, None, solvers.SHIPPED_POLICY, seconds=1000).makespan
+        == sampled.makespan
+    )
     assert decode.Decoder.improve.call_args.args[-1] == pytest.approx(400, rel=0.1)
+
+
+def test_the_shipped_policy_is_left_out_where_annealing_has_ample_passes(monkeypatch):
+    monkeypatch.setattr(strategy, "decoder_for", asked := Mock(return_value=None))
+    monkeypatch.setattr(chains.Chains, "run", lambda *_: None)
+
+    def is_used(**options):
+        asked.reset_mock()
+        jaxsched.schedule(MEDIUM, **options)
+        return asked.called
+
+    assert not is_used() and not is_used(iterations=10**6)
+    assert is_used(iterations=100) and is_used(policy=solvers.SHIPPED_POLICY)
+
+
+@pytest.mark.parametrize("budget", [{"seconds": 0}, {"iterations": 8}])
+def test_it_never_returns_a_worse_schedule_than_it_starts_from(budget):
+    good = search(MEDIUM, iterations=20_000)
+    assert jaxsched.schedule(MEDIUM, policy="none", **budget).makespan > good.makespan
+    found = jaxsched.schedule(MEDIUM, policy="none", start=good, **budget)
+    assert found.makespan <= good.makespan and jaxsched.check(found) == []
+
+
+def test_it_improves_on_the_schedule_that_it_starts_from():
+    fair = search(MEDIUM, iterations=400)
+    assert search(MEDIUM, start=fair).makespan < fair.makespan
+
+
+def test_a_start_that_does_not_fit_is_refused():
+    good = jaxsched.schedule(MEDIUM, "heft")
+    early = replace(good, start=good.start / 2, finish=good.finish / 2)
+    for problem, method, start, message in [
+        (MEDIUM, "search", early, "to start from is infeasible"),
+        (heft_paper(), "search", good, "other tasks or devices"),
+        (MEDIUM, "heft", good, "only the search starts from a schedule"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            jaxsched.schedule(problem, method, start=start)

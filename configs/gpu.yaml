@@ -2,4 +2,4 @@
 updates: 1000
 validation_graphs: 2048
 policy: {width: 128, depth: 3, dtype: bfloat16}
-recipe: {graphs: 512, episodes: 8, minibatch: 16384}
+recipe: {graphs: 256, minibatch: 16384}

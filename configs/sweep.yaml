@@ -1,12 +1,11 @@
-# PPO's numbers for the quick network `graph`: 11 random settings against the defaults, with halving.
+# PPO's numbers: 11 random settings against the defaults, with halving.
 updates: 200
-policy: {network: graph}
 sweep:
   axes:
-    ppo.actor_rate: {log_uniform: [1.0e-3, 1.5e-2]}
+    ppo.actor_rate: {log_uniform: [2.0e-3, 2.0e-2]}
     ppo.critic_rate: {log_uniform: [1.0e-3, 1.0e-2]}
-    ppo.entropy_weight: {log_uniform: [2.0e-3, 6.0e-2]}
-    ppo.gae_lambda: {uniform: [0.88, 1.0]}
+    ppo.entropy_weight: {log_uniform: [2.0e-2, 2.0e-1]}
+    ppo.gae_lambda: {uniform: [0.9, 1.0]}
     ppo.clip: {choice: [0.1, 0.2, 0.3]}
   samples: 11
   also: [{}]  # the defaults themselves

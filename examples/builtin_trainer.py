@@ -16,10 +16,11 @@ from jaxsched import build
 
 def train(env: Any, generator: Any, seed: int = 0) -> Iterator[Callable]:
     """Yields the greedy policy after each update. `env` is a flattened `Shortlist` of Plan."""
-    architecture = jaxsched.Architecture(tasks=env.env.tasks, devices=env.env.devices)
-    trainer = jaxsched.Trainer(*build(architecture, env.unwrapped))
+    # `graph` reads just what a flattened `Shortlist` shows.
+    shape = jaxsched.Architecture(network="graph", tasks=env.env.tasks, devices=env.env.devices)
+    trainer = jaxsched.Trainer(*build(shape, env.unwrapped), updates=50)
     key = jax.random.key(seed)
-    options = jax.eval_shape(lambda: trainer.env.reset(key, generator(key))[1].observation)
+    options = jax.eval_shape(lambda: env.env.reset(key, generator(key))[1].observation)
     _, unflatten = ravel_pytree(jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), options))
 
     @jax.jit

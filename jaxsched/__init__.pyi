@@ -47,6 +47,7 @@ from .solvers.what_if.estimates import explain as explain
 from .training.algorithms.ppo import Trainer as Trainer
 from .training.algorithms.recipe import Hyperparameters as Hyperparameters
 from .training.algorithms.recipe import Recipe as Recipe
+from .training.algorithms.soap import soap as soap
 from .training.baselines import baselines as baselines
 from .training.run.config import Config as Config
 from .training.run.config_file import load_config as load_config

@@ -8,6 +8,7 @@ import hashlib
 import os
 import pickle
 import platform
+import re
 import secrets
 import sys
 import zlib
@@ -20,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax.experimental import serialize_executable
 from jax.sharding import NamedSharding
 
@@ -39,6 +39,10 @@ CPU_OPTIONS: dict[str, Any] = {
 if jax.__version_info__ < (0, 11):  # its older emitters compile in under half the time
     CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
+# Read on import, because the files may change under a process that goes on running the old code.
+_SOURCE = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+).hexdigest()
 _THREADS = ThreadPoolExecutor(thread_name_prefix="compiler")
 
 
@@ -207,11 +211,10 @@ def _as_shape(leaf: Any) -> jax.ShapeDtypeStruct:
 
 @cache
 def _installation() -> tuple[Any, ...]:
-    """Machine code fits one machine, and one version of all that made it."""
-    source = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        source.update(path.read_bytes())
+    """Machine code fits one kind of machine, and one version of all that made it."""
     libraries = [version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")]
-    device, processor = jax.devices()[0], np.show_config("dicts").get("SIMD Extensions")
-    machine = platform.node(), processor, device.device_kind, device.client.platform_version
-    return source.hexdigest(), sys.version, libraries, machine
+    device, processor = jax.devices()[0], platform.node()
+    with suppress(OSError, IndexError):  # on Linux, hosts with like processors share programs
+        processor = re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())[0]
+    machine = processor, device.device_kind, device.client.platform_version
+    return _SOURCE, sys.version, libraries, machine

@@ -30,7 +30,7 @@ class Options:
     json: bool = False
     """Print one JSON object, in place of the tables."""
     accelerator: bool = False
-    """In place of the parts, check a GPU or a TPU and measure it. It ends within 8 minutes."""
+    """In place of the parts, check a GPU or a TPU and measure it. It ends within 10 minutes."""
     small: bool = False
     """Give --accelerator small sizes and the dense form, to try it on a CPU."""
 

@@ -11,6 +11,7 @@ import pytest
 
 import jaxsched
 from jaxsched.cli import main
+from jaxsched.dask.history import History
 from jaxsched.training.algorithms.soap import scale_by_soap
 from jaxsched.training.run.checkpoints import Checkpoints
 from jaxsched.training.run.folder import GraphFiles, RunFolder
@@ -64,6 +65,14 @@ def test_policies_with_branches_give_the_schedules_that_they_gave(mode, kind, tm
     wanted = json.loads((RELEASED / "branched-schedules.json").read_text())[f"{mode}-{kind}"]
     assert found.device.tolist() == wanted["device"]
     assert found.start.tolist() == pytest.approx(wanted["start"], abs=1e-5)
+
+
+def test_a_problem_with_releases_a_dispatcher_and_a_dask_history():
+    assert jaxsched.load(RELEASED / "problem-with-releases.json").release.tolist() == [0, 1, 0]
+    dispatcher = jaxsched.Dispatcher.load(RELEASED / "dispatcher.json")
+    assert dispatcher.finished("b", time=1) + dispatcher.finished("a", time=1) == [("c", 1)]
+    record = History(RELEASED / "dask-history.json").find("shape", "arguments", 4)
+    assert (record.seconds, record.runs) == ([1, 1, 2, 0], [(False, 3)])
 
 
 def test_files_that_name_a_functions_tasks_without_their_scopes():

@@ -1,15 +1,9 @@
 """Whether a Plan policy makes its pass from the start of a graph, or from its end."""
 
-from functools import partial
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from jaxsched.env.analysis import edge_delays
-from jaxsched.env.assemble import mirrored
 from jaxsched.env.ops import max_at
 from jaxsched.env.params import Params
 
@@ -29,19 +23,3 @@ def suits_backwards(params: Params) -> Array:
     )
     work = params.num_tasks  # the unit of time is the mean of the tasks' least times
     return sent - received > MARGIN * (sent + received + work)
-
-
-def oriented(params: Params) -> Params:
-    """The problem as a policy with the direction `auto` sees it."""
-    if not params.is_plain:
-        return params
-    return jax.tree.map(partial(jnp.where, suits_backwards(params)), mirrored(params), params)
-
-
-class Oriented(struct.PyTreeNode):
-    """A source of problems, each `oriented`."""
-
-    source: Any
-
-    def __call__(self, key: Array) -> Params:
-        return oriented(self.source(key))

@@ -57,26 +57,22 @@ def begin(
     key: Array,
     params: Params,
     greedy: bool = False,
-    keep: bool = False,
     reset_key: Array | None = None,
-    summary: Any = None,
+    recorded: Actor | None = None,
 ) -> Episode:
-    """`keep` records its decisions, with room for a `summary`. `reset_key` fixes its noise."""
+    """`reset_key` fixes its noise. Given the actor as `recorded`, it keeps its decisions."""
     (own_key, action_key), (reset, _, _) = jax.random.split(key), _phases(env)
     state, step = reset(own_key if reset_key is None else reset_key, params)
     mode, zero, mask = env.unwrapped.mode, jnp.float32(0), jnp.zeros(env.num_actions, bool)
     action = jax.eval_shape(distribution(mode, mask * zero, mask).mode)
     # One draw for the whole episode is far cheaper than a key for each step.
     uniforms = None if greedy else jax.random.uniform(action_key, (env.max_steps, *action.shape))
-    if not keep:
+    if recorded is None:
         return Episode(state, step, zero, uniforms, None)
-    row = Decisions(first_observation(env, params), mask, action, zero, zero, step.done, summary)
+    seen = jax.eval_shape(env.reset, key, params)[1].observation
+    summary = given[1] if isinstance(given := jax.eval_shape(recorded, seen, mask), tuple) else None
+    row = Decisions(seen, mask, action, zero, zero, step.done, summary)
     return Episode(state, step, zero, uniforms, Log.of(row, env.max_steps))
-
-
-def first_observation(env: Environment, params: Params) -> Any:
-    """Its shapes alone."""
-    return jax.eval_shape(env.reset, jax.random.key(0), params)[1].observation
 
 
 def proceed(

@@ -59,7 +59,9 @@ def _built_in_actor(shape: Architecture, shortlist: Shortlist) -> Actor:
     if shape.branches is None:
         sharing = sum(name in SHARING for name in shortlist.columns)
         return (EncodingActor if shape.layers else Actor)(**settings, sharing=sharing)
-    needed: released.Branch = "resources" if shortlist.unwrapped.objective == "makespan" else "completion"
+    needed: released.Branch = (
+        "resources" if shortlist.unwrapped.objective == "makespan" else "completion"
+    )
     kind = BranchedEncodingActor if shape.layers else BranchedActor
     return kind(**settings, needed=needed, held=shape.branches)
 
@@ -147,7 +149,7 @@ def read_policy(path: str | PathLike[str]) -> Policy:
             about = json.loads((stored.metadata() or {})["jaxsched"])
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         if is_released := about["format"] in released.FORMATS:
-            about["architecture"] = released.upgraded_policy(about["architecture"])
+            about["architecture"] = released.upgraded_architecture(about["architecture"])
         elif about["format"] != FORMAT:
             known = ", ".join(map(repr, [*released.FORMATS, FORMAT]))
             raise InputError(f"its format is {about['format']!r}, and this release reads {known}")
@@ -161,7 +163,7 @@ def read_policy(path: str | PathLike[str]) -> Policy:
     statistics = unflatten_dict({k.removeprefix(_STATISTICS): v for k, v in own.items()}, sep="/")
     weights = unflatten_dict(tensors, sep="/")
     if is_released and shape.network == "graph":
-        weights = released.upgraded_weights(weights)
+        weights = {"scorer": weights}  # its layers had no name in common
     return Policy(shape, weights, sizes, statistics)
 
 

@@ -14,6 +14,8 @@ BRANCH_COLUMNS: dict[Branch, int] = {"resources": 17, "completion": 17, "last_pa
 
 def upgraded_architecture(stored: dict[str, Any]) -> dict[str, Any]:
     """With the settings written out that those formats left to the network's name."""
+    if stored.get("dtype") == "bfloat16":
+        stored = stored | {"dtype": "bfloat16_factors"}
     if stored["network"] != "gnn":
         return stored | {"layers": 0, "branches": None}
     layers = 2 * (stored["mode"] == "plan") if stored["layers"] is None else stored["layers"]
@@ -23,14 +25,3 @@ def upgraded_architecture(stored: dict[str, Any]) -> dict[str, Any]:
         "rivals": layers > 0,
         "summary": True,
     }
-
-
-def upgraded_policy(stored: dict[str, Any]) -> dict[str, Any]:
-    """The architecture of a policy file, whose `bfloat16` rounded only the factors of products."""
-    dtype = "bfloat16_factors" if stored["dtype"] == "bfloat16" else stored["dtype"]
-    return upgraded_architecture(stored) | {"dtype": dtype}
-
-
-def upgraded_weights(weights: dict[str, Any]) -> dict[str, Any]:
-    """Of the network `graph`, whose layers had no name in common."""
-    return {"scorer": weights}

@@ -17,6 +17,8 @@ from jaxsched.env.wrappers.base import Wrapper, core_state
 from jaxsched.env.wrappers.layers import layers, require_single_episodes
 from jaxsched.problem import InputError
 
+_UNSEEN = {"observation": None, "action_mask": None}
+
 
 class ShortlistState(struct.PyTreeNode):
     """The wrapped state, and what the shortlist keeps beside it.
@@ -85,7 +87,7 @@ class Shortlist(Wrapper):
     def begin(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:
         """`reset` without its `offer`."""
         (inner, step), tables = self.env.reset(key, params), self.tables(params)
-        return ShortlistState(inner, tables, tables["demand"].sum(axis=0)), _unseen(step)
+        return ShortlistState(inner, tables, tables["demand"].sum(axis=0)), step.replace(**_UNSEEN)
 
     def act(
         self, state: ShortlistState, action: Array, params: Params
@@ -96,7 +98,7 @@ class Shortlist(Wrapper):
         inner, step = self.env.step(state.inner, meant, params)
         demand = self.demand_after(meant, state.tables, state.demand)
         step = step.replace(info=step.info | {"illegal": illegal & ~core_state(state).done})
-        return ShortlistState(inner, state.tables, demand), _unseen(step)
+        return ShortlistState(inner, state.tables, demand), step.replace(**_UNSEEN)
 
     def offer(
         self, state: ShortlistState, step: Step, params: Params
@@ -130,7 +132,3 @@ class Shortlist(Wrapper):
         actions = jnp.where(core.done, 0, jnp.where(mask, actions, actions[0]))
         options = options if self.indices else options.replace(task=None, device=None)
         return options, mask | (jnp.arange(len(mask)) == 0), actions
-
-
-def _unseen(step: Step) -> Step:
-    return step.replace(observation=None, action_mask=None)

@@ -64,6 +64,8 @@ class Decoder:
 
     def greedy(self, deadline: float = inf) -> Schedule | None:
         """The most likely action at each step. `None` if that would end after `deadline`."""
+        for compilation in self._sampled or ():  # or the compiler would slow the timed pass down
+            self._budget.compiled(compilation)
         if self._orienting:
             self._params, backwards = self._budget.compiled(self._orienting)(self._params)
             self.backwards, self._orienting = bool(backwards), None
@@ -82,8 +84,6 @@ class Decoder:
         batch_seconds = self.pass_seconds * (1 if on_accelerator() else max(size / 2, 1))
         cores = 1 if on_accelerator() or budget.iterations is not None else usable_cores()
         with ThreadPoolExecutor(cores) as threads, budget.catching_interrupt():
-            for compilation in self._sampled or ():
-                budget.compiled(compilation)
             while not budget.spent and best.cost() > best.cost_bound:
                 if (left := budget.seconds_left - reserve) <= batch_seconds:
                     break

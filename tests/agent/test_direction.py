@@ -7,8 +7,9 @@ import pytest
 
 import jaxsched
 from jaxsched import Architecture, Config, Env, InputError, Recipe
-from jaxsched.agent.direction import oriented, suits_backwards
+from jaxsched.agent.direction import suits_backwards
 from jaxsched.training.run.config import with_shape_of_init
+from jaxsched.training.run.direction import oriented
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.single import make_loop
 from tests.reference import make_problem

@@ -9,8 +9,7 @@ import pytest
 
 import jaxsched
 from jaxsched import Architecture, Config, Env, InputError, Options
-from jaxsched.agent.layers import Dense, Encoder
-from jaxsched.agent.networks import Actor, from_rivals
+from jaxsched.agent.networks import Actor, Dense, Encoder, from_rivals
 from jaxsched.env.ops import products, use_ops
 from jaxsched.solvers import SHIPPED_POLICY
 from tests.reference import make_problem

@@ -81,6 +81,7 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 @pytest.mark.parametrize(
     "init", [SHIPPED_POLICY, RELEASED / "branched-plan.safetensors"], ids=["shipped", "branched"]
 )
+@pytest.mark.filterwarnings("ignore:.*its branches")
 def test_fine_tuning_on_plain_graphs_keeps_the_weights_for_resources_and_jobs(init):
     given = jaxsched.load_policy(init)
     updater = Updater(with_shape_of_init(Config(init=init)), GraphFiles())
@@ -113,3 +114,18 @@ def test_each_mode_has_its_own_entropy_weight_unless_one_is_given():
 
     assert weight() == Config().ppo.entropy_weight > weight(policy={"mode": "dispatch"})
     assert weight(policy={"mode": "dispatch"}, ppo={"entropy_weight": 0.5}) == 0.5
+
+
+def test_an_axis_on_the_network_or_the_mode_brings_that_ones_defaults():
+    def trial(setting):
+        return jaxsched.Sweep(Config(), also=[setting]).config_for(setting)
+
+    assert trial({"policy.network": "graph"}).policy == Architecture(network="graph", devices=2)
+    assert trial({"policy": {"network": "mlp"}}).policy == Architecture(network="mlp", devices=2)
+    assert trial({"policy.mode": "dispatch"}).ppo == Config(policy=Architecture("dispatch")).ppo
+
+
+def test_a_policy_of_another_mode_or_network_keeps_its_shape():
+    for policy in Architecture("dispatch"), Architecture("affinity", "mlp"):
+        config = Config(init=SHIPPED_POLICY, policy=policy)
+        assert with_shape_of_init(config) == config

@@ -56,7 +56,8 @@ def _dry_run(
     from jaxsched.training.run.single import hosts, memory, try_dry
 
     hardware = Hardware.of(target)
-    loop = try_dry(config, files, hardware, compiling=not options.no_compile)
+    starts = not options.resume or folder.saved_update() is None
+    loop = try_dry(config, files, hardware, not options.no_compile, starts)
     if not hosts.is_first():
         return 0
     updater, recipe, saved = loop.updater, config.recipe, folder.saved_update()

@@ -51,15 +51,15 @@ def schedule_under_contention(
         objective=aim,
     )
 
-    def planned(links: Problem, share: float) -> Schedule:
+    def planned(links: Problem, share: float, start: Schedule | None = None) -> Schedule:
         time = budget.seconds and max(min(share * budget.seconds, budget.seconds_left), 0)
-        found = solve(links, seconds=time)
+        found = solve(links, seconds=time, start=start)
         budget.compile_seconds += found.compile_seconds
         budget.interrupted |= found.interrupted
         return found
 
     uses_links = problem.data.any() and np.isfinite(problem.platform.bandwidth).any()
-    first = planned(problem, SHARE if uses_links else 1)
+    first = planned(problem, SHARE if uses_links else 1, start)
     run_seconds, plans = budget.elapsed, Plans(problem, aim, first)
     slowdown = plans.best.cost / (first.cost() or 1)
     if start:

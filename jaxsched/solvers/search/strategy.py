@@ -18,7 +18,7 @@ from jaxsched.solvers.policies import NO_POLICY, decoder_for
 RIVAL_COST = 4  # another heuristic takes up to this many times as long as HEFT
 OVERRUN = 0.2  # the policy's pass may take this share more than all the seconds, after HEFT's
 PLACEMENTS_A_SECOND = 4e6  # by annealing on a CPU core, roughly
-# With this many passes for each task, annealing ends no better for starting from the policy.
+# With this many passes for each task of a plain problem, annealing ends no better for the policy.
 AMPLE_PASSES = 400
 # From this size on, a second of the policy's samples gains more than a second of annealing.
 SAMPLED_TASKS = 250
@@ -72,7 +72,8 @@ def search(
                 jax.devices()
             chains = annealing_chains(best.schedule, budget, seed)
         samples = is_plain and budget.iterations is None and _gains_from_samples(problem)
-        if str(policy) != NO_POLICY and (policy is not None or _gains_from_policy(problem, budget)):
+        is_needless = policy is None and is_plain and _has_ample_passes(problem, budget)
+        if str(policy) != NO_POLICY and not is_needless:
             decoder = decoder_for(problem, policy, budget, objective, samples)
         suited = [parallel_lft] if objective == "makespan" else [sjf, fifo]
         for rival in [peft, cpop] if is_plain else [*suited, peft]:
@@ -108,10 +109,10 @@ def random_heft(problem: Problem, budget: Budget, seed: int, objective: Objectiv
     return best.schedule
 
 
-def _gains_from_policy(problem: Problem, budget: Budget) -> bool:
+def _has_ample_passes(problem: Problem, budget: Budget) -> bool:
     passes = inf if budget.seconds is None else budget.seconds * PLACEMENTS_A_SECOND
     passes = min(passes / problem.num_tasks, budget.iterations_left)
-    return passes < AMPLE_PASSES * problem.num_tasks
+    return passes >= AMPLE_PASSES * problem.num_tasks
 
 
 def _gains_from_samples(problem: Problem) -> bool:

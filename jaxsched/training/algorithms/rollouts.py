@@ -11,8 +11,7 @@ from jax import Array, lax
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Network
 from jaxsched.agent.episode import Decisions
-from jaxsched.agent.layers import DTYPES
-from jaxsched.agent.networks import Actor
+from jaxsched.agent.networks import DTYPES, Actor
 from jaxsched.env.core import Environment
 from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.ops.log import Log
@@ -85,15 +84,12 @@ class Player:
         params = source(keys[0])
         graph, network = self.graph(params), self.actor
         step = network.with_summary if self._shares_summary else network.step
-        actor, summary = partial(step, variables, network.encode(variables, graph)), None
-        if self._shares_summary:
-            mask = jnp.ones(self.env.num_actions, bool)
-            summary = jax.eval_shape(actor, episode.first_observation(self.env, params), mask)[1]
+        actor = partial(step, variables, network.encode(variables, graph))
 
         def play(key: Array) -> episode.Episode:
             # A graph's episodes share their noise, so that only their actions tell them apart.
             shared = jax.random.fold_in(keys[0], 2**20)
-            first = episode.begin(self.env, key, params, False, True, shared, summary)
+            first = episode.begin(self.env, key, params, reset_key=shared, recorded=actor)
             return episode.proceed(self.env, actor, first, params)
 
         ends, env = jax.vmap(play)(keys[1:]), self.env.unwrapped

@@ -71,7 +71,9 @@ def scale_by_soap() -> optax.GradientTransformation:
         (leaves, structure), steps = jax.tree.flatten(gradients), state.steps + 1
         stepped = [_step(*pair, steps) for pair in zip(stacked(leaves), state.stacks, strict=True)]
         directions = _unstacked([direction for direction, _ in stepped], leaves)
-        return jax.tree.unflatten(structure, directions), SoapState(steps, [new for _, new in stepped])
+        return jax.tree.unflatten(structure, directions), SoapState(
+            steps, [new for _, new in stepped]
+        )
 
     return optax.GradientTransformation(init, update)
 

@@ -261,7 +261,11 @@ def shape_of_init(config: Config) -> Architecture:
 def with_shape_of_init(config: Config) -> Config:
     """With `shape_of_init` in place of a `policy` that states no shape of its own."""
     own = config.policy
-    usual = Architecture(own.mode, direction=own.direction)
-    if config.init and replace(own, critic=None, critic_options={}) == usual:
-        return replace(config, policy=shape_of_init(config))
-    return config
+    if not config.init or own.network != "gnn":
+        return config
+    if replace(own, critic=None, critic_options={}) != Architecture(
+        own.mode, direction=own.direction
+    ):
+        return config
+    shape = shape_of_init(config)
+    return replace(config, policy=shape) if shape.mode == own.mode else config

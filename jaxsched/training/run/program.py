@@ -1,5 +1,6 @@
 """The compiled updates, for any number of trials of one shape. A run alone is a pack of one."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,19 +15,19 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxsched.agent.adapter import Variables, as_network, statistics_of
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.direction import Oriented
 from jaxsched.agent.features.columns import SHARING
 from jaxsched.agent.policy import Policy, load_policy, tied_sizes
 from jaxsched.agent.released import BRANCH_COLUMNS
 from jaxsched.compiling import Compilation, Program
 from jaxsched.env.ops import log_at
-from jaxsched.problem import InputError
+from jaxsched.problem import InputError, InputWarning
 from jaxsched.settings import user_code
 from jaxsched.training.algorithms.imitation import Imitation
 from jaxsched.training.algorithms.mixture import Mixture
 from jaxsched.training.algorithms.ppo import Trainer
 from jaxsched.training.algorithms.protocol import Algorithm, TrainState
 from jaxsched.training.run.config import Config, init_path
+from jaxsched.training.run.direction import Oriented
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.training.run.mesh import ACROSS, Hardware, Sharding
 from jaxsched.training.run.task import Task
@@ -164,6 +165,9 @@ class Updater:
             return state
         own = self.config.policy
         given = load_policy(path, None if own.is_built_in else own.network)
+        if own.branches and not self.config.recipe.trained:
+            message = "its branches for resources and jobs fit its scorer as that is now"
+            warnings.warn(f"{path}: {message}; recipe.trained can spare that", InputWarning, 1)
         if own.is_built_in:  # the run may add weights for resources and jobs
             fresh = flatten_dict(state.weights["actor"])
             added = {path: w for path, w in fresh.items() if {"sharing", *BRANCH_COLUMNS} & {*path}}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxsched.agent.released import upgraded_architecture, upgraded_weights
+from jaxsched.agent.released import upgraded_architecture
 from jaxsched.problem import InputError
 
 
@@ -30,7 +30,7 @@ def upgraded_arrays(wanted: Any, found: Any) -> Any:
         return found
     found = found or {}
     if "scorer" in wanted and "pair0" in found:
-        found = upgraded_weights(found)
+        found = {"scorer": found}
     if "moments" in found and "stacks" in wanted.get("0", {}):
         found = {"0": _stacked_soap(found)}
     # Containers that were empty were not stored.

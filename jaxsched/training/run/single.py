@@ -129,13 +129,20 @@ def run_training(
         return Result(updater.policy(best), rows, updates)
 
 
-def try_dry(config: Config, files: GraphFiles, hardware: Hardware, compiling: bool = True) -> Loop:
+def try_dry(
+    config: Config,
+    files: GraphFiles,
+    hardware: Hardware,
+    compiling: bool = True,
+    starts: bool = True,
+) -> Loop:
     """The checks of a run on `hardware`, with nothing trained. Its `footprints` are then known."""
     if compiling:
         memory.require_room(config, files, hardware)
     with memory.explaining(config), hosts.same_programs():
         loop = make_loop(config, files, hardware)
-        loop.updater.with_init(loop.updater.state_shapes)
+        if starts:
+            loop.updater.with_init(loop.updater.state_shapes)
         if compiling:
             memory.require_room_for(loop.footprints, loop.updater)
         else:

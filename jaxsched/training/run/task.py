@@ -19,7 +19,6 @@ from jaxsched.env.params import Params
 from jaxsched.env.wrappers.reward import CustomReward
 from jaxsched.problem import InputError, Problem
 from jaxsched.settings.user_code import resolve
-from jaxsched.training.algorithms.recipe import Hyperparameters
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.folder import GraphFiles
 from jaxsched.workloads.generator import Generator, Pool
@@ -27,6 +26,11 @@ from jaxsched.workloads.jittered import Jittered
 from jaxsched.workloads.streams import Streams
 
 VALIDATION_SEED = 0x5EED
+# These settings reach a compiled program only as its arguments, if at all.
+_NOT_COMPILED = (
+    *("seed", "updates", "ppo", "init", "graphs", "validation"),
+    *("checkpoint_seconds", "checkpoints_kept"),
+)
 
 
 class Task:
@@ -73,8 +77,8 @@ class Task:
 
     def identity(self, *name: Any) -> Any:
         """Of a `Program` of this task, without the settings that are only its arguments."""
-        config = replace(self.config, seed=0, updates=0, ppo=Hyperparameters())
-        return None if config.has_own_code else (name, config, self.env)
+        settings = {k: v for k, v in vars(self.config).items() if k not in _NOT_COMPILED}
+        return None if self.config.has_own_code else (name, settings, self.env)
 
     def draw(self, seed: Any, count: int, source: Any = None) -> Params:
         """A batch of problems from `source`, or else from the generator."""

@@ -13,7 +13,6 @@ from jax import Array, lax
 
 from jaxsched.agent import episode
 from jaxsched.agent.adapter import Variables, as_network
-from jaxsched.agent.direction import oriented
 from jaxsched.agent.policy import tied_sizes
 from jaxsched.compiling import Compilation
 from jaxsched.env.core import Env
@@ -22,6 +21,7 @@ from jaxsched.env.ops import dense_or_indexed
 from jaxsched.env.params import Params
 from jaxsched.problem import InputError
 from jaxsched.solvers.batches import MAX_GAPS
+from jaxsched.training.run.direction import oriented
 from jaxsched.training.run.log import Row
 from jaxsched.training.run.program import Packed
 from jaxsched.training.run.task import VALIDATION_SEED, Task

@@ -116,7 +116,8 @@ class SweepFolder(Folder):
         ]
         if not trust_code:
             require_trusted(entries, storable(settings_of(sweep)), self.index)
-        return self._trials(sweep, entries + [(setting, sweep.seed_list, 0) for setting in given])
+        trials = self._trials(sweep, entries + [(setting, sweep.seed_list, 0) for setting in given])
+        return list(map(_as_it_began, trials)) if stored else trials
 
     def more_trials(
         self,
@@ -200,3 +201,11 @@ def read_progress(trials: Sequence[Trial], folder: SweepFolder) -> list[tuple[St
     begun = set(storage.names(folder.trials))
     with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
         return list(pool.map(read, trials))
+
+
+def _as_it_began(trial: Trial) -> Trial:
+    """An axis on the policy may mean another network today than when the trial began."""
+    if not trial.config.policy.is_built_in or not any("policy" in key for key in trial.setting):
+        return trial
+    stored = RunFolder(trial.folder).stored_config()
+    return replace(trial, config=replace(trial.config, policy=stored.policy)) if stored else trial

@@ -23,6 +23,7 @@ class Demand(NamedTuple):
     trials: int
     workers: int
     measure: bool = True
+    starts: bool = True  # whether any of them has yet to begin
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,13 @@ def make_plan(
     # Where there are as many groups as workers, cutting one up would only add compilations.
     each = 1 if sweep.pbt else -(-workers // len(shapes))
     demands = [
-        Demand(shape, _largest_batch(own), each, any(map(_has_work, own)))
+        Demand(
+            shape,
+            _largest_batch(own),
+            each,
+            any(map(_has_work, own)),
+            not all(t.update for t in own),
+        )
         for shape, own in shapes.items()
     ]
     found = zip(shapes.items(), capacities(demands), strict=True)

@@ -193,7 +193,7 @@ class _Search:
         return max(1, lanes * min(capacity.most, -(-trials // lanes)) // sweep.trials_a_draw)
 
     def _capacities(self, demands: list[Demand]) -> list[Capacity]:
-        asked = [(*one[:-1], one.measure and self.compiling) for one in demands]
+        asked = [tuple(one._replace(measure=one.measure and self.compiling)) for one in demands]
         return self.pool.ask_each("capacity", asked)
 
     def _read_progress(self, trials: list[Trial]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
+from jaxsched.training.algorithms.recipe import ENTROPY_WEIGHTS
 from jaxsched.training.run.config import Config
 from jaxsched.training.run.config_file import (
     Settings,
@@ -128,7 +129,7 @@ class Sweep:
 
     def config_for(self, setting: Settings) -> Config:
         with located(f"the setting {described(setting)}"):
-            settings = to_settings(self.config)
+            settings = self._left_open_for(setting)
             for key, value in to_settings(setting).items():
                 if key == "seed":
                     raise InputError("list the seeds under sweep.seeds")
@@ -142,6 +143,19 @@ class Sweep:
             self._require_comparable(config)
         # Devices go to trials first, so a trial's weights must not depend on their number.
         return replace(config, shards=config.shards or 1)
+
+    def _left_open_for(self, setting: Settings) -> Settings:
+        """The config, less the defaults of a network or a mode that `setting` replaces."""
+        settings, own = to_settings(self.config), self.config.policy
+        changes = {key.removeprefix("policy."): value for key, value in setting.items()}
+        changes |= to_settings(setting.get("policy", {}))
+        if changes.get("network", own.network) != own.network:
+            for name in ("features", "layers", "rivals", "summary", "branches"):
+                del settings["policy"][name]
+        is_usual = self.config.ppo.entropy_weight == ENTROPY_WEIGHTS[own.mode]
+        if changes.get("mode", own.mode) != own.mode and is_usual:
+            del settings["ppo"]["entropy_weight"]
+        return settings
 
     def rungs(self, updates: int) -> list[int]:
         """The updates, before `updates`, at which settings are dropped."""

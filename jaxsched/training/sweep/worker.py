@@ -66,13 +66,16 @@ class Worker:
     def should_stop(self) -> bool:
         return any(self._hosts.gather(bool(self._should_stop())))
 
-    def capacity(self, shape: Config, trials: int, workers: int, measure: bool) -> Capacity:
+    def capacity(
+        self, shape: Config, trials: int, workers: int, measure: bool, starts: bool
+    ) -> Capacity:
         """For `trials` that `workers` share. With `measure`, their programs are compiled."""
         hardware, hosts = self._hardware, len(self._hardware.hosts)
         if measure := measure and not self.should_stop():
             memory.require_room(shape, self._files, Hardware(hardware.local, hardware.target))
         updater, platform = self._updater(shape), hardware.local[0].platform
-        updater.with_init(updater.state_shapes)  # one that does not fit is refused now
+        if starts:
+            updater.with_init(updater.state_shapes)  # one that does not fit is refused now
         lanes = min(self._hosts.gather(len(updater.devices))) * hosts
         whole = UNKNOWN_BYTES if (known := memory.room_on(hardware)) == inf else known
         whole /= len(hardware.local) if platform == "cpu" else 1

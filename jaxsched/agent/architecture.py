@@ -56,7 +56,7 @@ class Architecture:
     options: dict[str, Any] = field(default_factory=dict)
     critic: Code = None
     critic_options: dict[str, Any] = field(default_factory=dict)
-    layers: int = 0
+    layers: int = OPEN
     features: str | tuple[str, ...] = OPEN
     direction: Literal["forwards", "auto"] | None = None
     rivals: bool = OPEN
@@ -65,7 +65,7 @@ class Architecture:
 
     def __post_init__(self) -> None:
         is_default = isinstance(self.network, str) and self.network == "gnn"
-        for name, value in (DEFAULT if is_default else PLAIN).items():
+        for name, value in ((DEFAULT if is_default else PLAIN) | {"layers": 0}).items():
             if getattr(self, name) is OPEN:
                 object.__setattr__(self, name, value)
         check_types(self)

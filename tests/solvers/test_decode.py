@@ -27,7 +27,7 @@ def untrained(sizes=None, **shape):
 
 @pytest.mark.parametrize("mode", ["plan", "dispatch"])
 def test_any_graph_policy_gives_feasible_schedules_in_any_unit(mode):
-    policy = untrained(mode=mode)
+    policy = untrained(mode=mode, network="graph")
     awkward = [
         make_problem([[0, 0]] * 3, [(2, 0, 5)]),
         make_problem([[1e-9, 1e9], [86400, 3]], [(0, 1, 2**40)]),

@@ -166,7 +166,8 @@ def test_a_share_holds_the_same_graphs_out_of_training():
 def test_a_truncated_episode_is_valued_by_the_critic_and_optax_gets_whole_trees():
     """One step of two earns nothing. With values of -3, only a finished episode would seem good."""
     pool = jaxsched.Pool.of([CHAIN])
-    recipe = Recipe(1, 4, minibatch=2, optimizer=optax.chain(optax.zero_nans(), optax.adam(0.1)))
+    optimizer = optax.chain(optax.zero_nans(), optax.adam(0.1))
+    recipe = Recipe(1, 4, minibatch=2, baseline="graph", optimizer=optimizer)
     trainer = Trainer(TimeLimit(pool.env(), 1), Table(), Table(False), recipe)
     state = jax.jit(trainer.init)(jax.random.key(0), pool)
     state = state.replace(weights=state.weights | {"critic": {"table": jnp.float32(-3)}})
@@ -264,6 +265,8 @@ def test_configs_compare_objects_by_their_numbers_and_files_by_their_names(tmp_p
     assert changes(optax.linear_schedule(1, 0, 4), optax.linear_schedule(1, 0, 9))
     assert not changes(optax.linear_schedule(1, 0, 4), optax.linear_schedule(1, 0, 4))
     assert not changes("/old/mine.py:decay", "/new/mine.py:decay")
-    (tmp_path / "c.yaml").write_text("init: shipped\nrecipe: {optimizer_options: {eps: 1e-4}}")
+    (tmp_path / "c.yaml").write_text(
+        "init: shipped\nrecipe: {optimizer: adam, optimizer_options: {eps: 1e-4}}"
+    )
     config = jaxsched.load_config(tmp_path / "c.yaml")
-    assert (config.recipe.optimizer_options, config.policy.width) == ({"eps": 1e-4}, 48)
+    assert (config.recipe.optimizer_options, config.init) == ({"eps": 1e-4}, "shipped")

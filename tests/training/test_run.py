@@ -34,7 +34,7 @@ CONFIG = Config(
     shards=1,
     checkpoint_seconds=10**6,
     policy=Architecture("dispatch", "mlp", width=8, depth=1),
-    recipe=Recipe(graphs=2, episodes=2, minibatch=16),
+    recipe=Recipe(graphs=2, episodes=2, minibatch=16, optimizer="adam", schedule="inverse_time"),
 )
 PROBLEMS = [make_problem([[3, 1], [1, 2], [2, 2], [1, 4]], [(0, 1, 1), (0, 2, 2)])]
 

@@ -45,7 +45,7 @@ validation_graphs: 16
 graphs: [graph.json]
 noise: {cv: 0.6}
 policy: {mode: dispatch, network: mlp, width: 8, depth: 1}
-recipe: {graphs: 2, episodes: 4, minibatch: 16, optimizer: sgd}
+recipe: {graphs: 2, episodes: 4, minibatch: 16, optimizer: sgd, schedule: inverse_time}
 sweep:
   axes:
     noise.cv: [0.1, 0.6]

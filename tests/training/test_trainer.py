@@ -90,16 +90,18 @@ def test_training_traces_with_x64_and_a_tpus_kind_of_key():
     assert {leaf.dtype for leaf in jax.tree.leaves(state.weights)} == {np.dtype("float32")}
 
 
-def test_bfloat16_rounds_only_the_factors_of_products():
+@pytest.mark.parametrize("dtype", ["bfloat16", "bfloat16_factors"])
+def test_bfloat16_leaves_the_weights_and_their_gradients_in_float32(dtype):
     config = load_config(CONFIGS / "gpu.yaml")
     source = Pool.of([make_problem([[1, 2]])])
-    trainer = Trainer(
-        *build(replace(config.policy, network="mlp", layers=None), source.env()), config.recipe
-    )
+    trainer = Trainer(*build(Architecture(network="mlp", dtype=dtype), source.env()), config.recipe)
     state, step = jax.eval_shape(trainer.init, jax.random.key(0), source), jax.jit(trainer.update)
     exported = jax.export.export(step, platforms=["tpu", "cuda"])(state, source, Hyperparameters())
     module = exported.mlir_module()
     assert exported.platforms == ("tpu", "cuda") and "callback" not in module
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert any("xbf16>) -> tensor" in line for line in products)
-    assert all("xf32>" in line.split("->")[-1] for line in products)
+    results = [line.split("->")[-1] for line in products]
+    assert any("xbf16>" in result for result in results) == (dtype == "bfloat16")
+    assert not any("tensor<32x32xbf16>" in result for result in results)
+    assert {leaf.dtype for leaf in jax.tree.leaves(state.weights)} == {np.dtype("float32")}

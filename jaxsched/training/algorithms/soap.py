@@ -112,10 +112,11 @@ def _step(gradient: Array, old: Moments, steps: Array) -> tuple[Array, Moments]:
     def turned(matrix: Array, bases: Any) -> Array:
         return bases[0].mT @ matrix @ bases[1] if bases else matrix
 
+    count = steps.astype(gradient.dtype)
     first = MOMENTUM * old.first + (1 - MOMENTUM) * gradient
     second = MEMORY * old.second + (1 - MEMORY) * turned(gradient, old.bases) ** 2
-    deviation = jnp.sqrt(second / (1 - MEMORY**steps)) + EPSILON
-    direction = turned(first, old.bases) / (1 - MOMENTUM**steps) / deviation
+    deviation = jnp.sqrt(second / (1 - MEMORY**count)) + EPSILON
+    direction = turned(first, old.bases) / (1 - MOMENTUM**count) / deviation
     direction = turned(direction, [basis.mT for basis in old.bases])
     if not old.bases:
         return direction, Moments(first, second, (), ())
@@ -142,7 +143,8 @@ def _rotated(basis: Array, product: Array) -> Array:
     gap, coupling = diagonal[..., None, :] - diagonal[..., None], (seen + seen.mT) / 2
     # The floor keeps rounding errors from turning directions in which no gradient has come.
     floor = 1e-6 * diagonal.max(axis=-1)[..., None, None] + 1e-30
-    side = jnp.where(gap == 0, jnp.tri(len(eye)) - jnp.tri(len(eye)).T, jnp.sign(gap))
+    below = jnp.tri(len(eye), dtype=eye.dtype)
+    side = jnp.where(gap == 0, below - below.T, jnp.sign(gap))
     angles = side * coupling / (jnp.abs(gap) + 2 * jnp.abs(coupling) + floor)
     # Each column's turns are scaled down together, which bounds the norm of the whole rotation.
     total = jnp.maximum(jnp.abs(angles).sum(axis=-1) / GREATEST_ANGLE, 1)

@@ -8,18 +8,23 @@ from jaxsched.problem import InputError
 
 def upgraded_settings(settings: Any) -> Any:
     """A config that has `recipe.revisions` is of the release whose `gnn` had branches."""
-    recipe = settings.get("recipe") if isinstance(settings, dict) else None
-    if not isinstance(recipe, dict) or "revisions" not in recipe:
+    if not isinstance(settings, dict):
         return settings
-    if (recipe := dict(recipe)).pop("revisions"):
-        raise InputError(
-            "recipe.revisions trained revising passes, which the search no longer makes; "
-            "a policy of such a run still loads, and a new run can start from it with --init"
-        )
+    recipe: Any = settings.get("recipe")
     policy = settings.get("policy")
-    if isinstance(policy, dict) and {"network", "mode", "layers"} <= policy.keys():
-        settings = settings | {"policy": upgraded_architecture(policy)}
-    return settings | {"recipe": recipe}
+    if was_resolved := isinstance(recipe, dict) and "revisions" in recipe:
+        if recipe["revisions"]:
+            raise InputError(
+                "recipe.revisions trained revising passes, which the search no longer makes; "
+                "a policy of such a run still loads, and a new run can start from it with --init"
+            )
+        settings = settings | {"recipe": {k: v for k, v in recipe.items() if k != "revisions"}}
+    if not isinstance(policy, dict):
+        return settings
+    if was_resolved and {"network", "mode", "layers"} <= policy.keys():
+        policy = upgraded_architecture(policy)
+    left_open = [name for name in ("layers", "features") if policy.get(name) is None]
+    return settings | {"policy": {k: v for k, v in policy.items() if k not in left_open}}
 
 
 def upgraded_arrays(wanted: Any, found: Any) -> Any:

@@ -158,7 +158,7 @@ def test_an_onnx_model_is_scheduled_and_checked_by_its_scopes(cli):
 def test_from_a_schedule_gives_no_worse_one(cli, tmp_path):
     graph, plan = tmp_path / "paper.json", tmp_path / "plan.csv"
     jaxsched.save(heft_paper(), graph)
-    jaxsched.save_schedule(jaxsched.schedule(heft_paper(), "cpsat"), plan)
+    jaxsched.save_schedule(jaxsched.schedule(heft_paper(), iterations=20_000), plan)
     hurried = "schedule", graph, "--seconds", 0, "--json"
     assert json.loads(cli(*hurried).out)["makespan"] == 80
     assert json.loads(cli(*hurried, "--from", plan).out)["makespan"] == 73

@@ -28,7 +28,7 @@ chunk: 2
 checkpoint_seconds: 0
 graphs: graph.json
 policy: {network: NETWORK, width: 8, depth: 1}
-recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd}
+recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd, schedule: inverse_time}
 sweep:
   axes:
     ppo.clip: [0.2]

@@ -23,7 +23,7 @@ shards: 2
 checkpoint_seconds: 0
 validation_graphs: 32
 workloads: [{{tasks: [10, 16], devices: [2, 3]}}]
-recipe: {{graphs: 4, minibatch: 128}}
+recipe: {{graphs: 4, episodes: 8, minibatch: 128, schedule: inverse_time}}
 """
 
 

@@ -24,7 +24,7 @@ chunk: 7
 shards: 2
 checkpoint_seconds: 0.5
 policy: {mode: dispatch, network: mlp, width: 8, depth: 1}
-recipe: {graphs: 4, episodes: 2, minibatch: 16}
+recipe: {graphs: 4, episodes: 2, minibatch: 16, optimizer: adam, schedule: inverse_time}
 """
 
 

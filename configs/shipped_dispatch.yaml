@@ -1,10 +1,10 @@
 # The Dispatch policy that comes with the package: every kind of noise and of problem, in one run.
-updates: 1300
-chunk: 325
+updates: 1100
+chunk: 550
 validation_graphs: 256
 shards: 1
 policy: {mode: dispatch, width: 64, tasks: 12, devices: 3, features: extended}
-training_shortlist: [8, 2]
+training_shortlist: [8, 3]
 recipe: {graphs: 12, episodes: 12, minibatch: 1024}
 ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.02}
 noise: {cv: 0.35, stragglers: 0.4, straggler_factor: 4, failures: 0.2, spread: 1}
@@ -18,8 +18,8 @@ workloads:
   # Identical devices.
   - {family: *graphs, weight: 1, tasks: [8, 70], devices: [2, 8], classes: 1,
      communication: [0.01, 5], degree: [0.2, 3]}
-  - {family: cholesky, weight: 1.5, tasks: [20, 70], devices: [3, 8], classes: 2,
-     slowdown: [4, 50], communication: [0.0001, 0.5]}
+  - {family: cholesky, weight: 2, tasks: [20, 70], devices: [3, 6], classes: 2,
+     heterogeneity: [0.2, 0.9], slowdown: [4, 60], communication: [0.0001, 0.3]}
   - {family: transformer, weight: 1.2, sequence: [256, 2048], devices: [2, 8], classes: [1, 4],
      slowdown: [1, 4], communication: [0.3, 3]}
   - {family: [job_shop, flexible_job_shop], weight: 0.6, tasks: [40, 70], devices: [4, 8]}

@@ -119,7 +119,8 @@ class Program:
         if not set(self._devices) <= set(jax.devices()):  # they are only compiled for
             return None
         leaves, structure = jax.tree.flatten(arguments)
-        shapes = [(a.shape, a.dtype, a.weak_type, _placement(a)) for a in map(_as_shape, leaves)]
+        kinds = zip(map(jax.typeof, leaves), leaves, strict=True)
+        shapes = [(a.shape, a.dtype.name, a.weak_type, _placement(leaf)) for a, leaf in kinds]
         settings = (
             sorted(jax.config.values.items()),
             os.environ.get("XLA_FLAGS"),

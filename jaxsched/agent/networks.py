@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxsched.agent.features.graph import Graph
@@ -139,7 +140,7 @@ def from_rivals(said: Array, weight: Array, device: Array, real: Array, devices:
 
     The mean on a device is weighted, so that the idle end of a longer shortlist need not change it.
     """
-    nth, exists = jnp.arange(real.shape[-1]), real[..., None] & real[..., None, :]
+    nth, exists = np.arange(real.shape[-1]), real[..., None] & real[..., None, :]
     others = exists & (nth[:, None] != nth)
     on_device = others & (device[..., None] == device[..., None, :])
     of_task = others & (nth[:, None] // devices == nth // devices)

@@ -47,7 +47,7 @@ def choose_method(method: str | None, policy: object = None) -> str:
     name = (method or "search").lower().replace("_", "-")
     if name not in METHODS:
         raise InputError(f"unknown method {method!r}: {suggestion(name, METHODS)}")
-    if str(policy) == NO_POLICY and name in ("policy", "sample"):
+    if policy == NO_POLICY and name in ("policy", "sample"):
         raise InputError(f"the method {name!r} cannot do without a policy")
     return name
 

@@ -111,10 +111,10 @@ def test_a_mistake_is_named(tmp_path, text, message):
 def test_only_shapes_make_groups(tmp_path):
     numbers = "{ppo.gamma: [0.9, 1], noise.cv: [0, 0.3], noise.failures: [0, 1], updates: [5, 9]"
     text = f"policy: {{mode: dispatch}}\nsweep: {{axes: {numbers}, policy.width: [8, 16]}}}}"
-    groups = planned(tmp_path, read(tmp_path, text)[0]).groups
+    groups = planned(tmp_path, read(tmp_path, f"recipe: {{schedule: constant}}\n{text}")[0]).groups
     assert [(g.shape.policy.width, len(g.trials)) for g in groups] == [(8, 48), (16, 48)]
-    # This schedule's length is part of the program.
-    linear = read(tmp_path, f"recipe: {{schedule: linear}}\n{text}")[0]
+    # The default schedule's length is part of the program.
+    linear = read(tmp_path, text)[0]
     assert len(planned(tmp_path, linear).groups) == 4
 
 

@@ -73,7 +73,7 @@ def search(
             chains = annealing_chains(best.schedule, budget, seed)
         samples = is_plain and budget.iterations is None and _gains_from_samples(problem)
         is_needless = policy is None and is_plain and _has_ample_passes(problem, budget)
-        if str(policy) != NO_POLICY and not is_needless:
+        if policy != NO_POLICY and not is_needless:
             decoder = decoder_for(problem, policy, budget, objective, samples)
         suited = [parallel_lft] if objective == "makespan" else [sjf, fifo]
         for rival in [peft, cpop] if is_plain else [*suited, peft]:

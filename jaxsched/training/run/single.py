@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from flax.serialization import from_state_dict, to_state_dict
@@ -25,6 +26,9 @@ from jaxsched.training.run.mesh import Hardware
 from jaxsched.training.run.program import Updater
 from jaxsched.training.run.progress import Run
 from jaxsched.training.run.validation import Validator
+
+# These take seconds, which a thread has to spare while the updates compile.
+LATE_IMPORTS = "orbax.checkpoint", "jaxsched.report.plots.curves"
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,9 @@ def run_training(
         def lock() -> Any:
             nonlocal require_lock, log
             log = stack.enter_context(Logging(loggers))
-            loop.prepare_validation(stack.enter_context(ThreadPoolExecutor(1)))
+            loop.prepare_validation(pool := stack.enter_context(ThreadPoolExecutor(1)))
+            for module in LATE_IMPORTS:
+                pool.submit(import_module, module)
             is_new = not resume or folder.saved_update() is None
             first = to_state_dict(updater.start(config.seed)) if is_new else None
             require_lock = stack.enter_context(folder.locked())

@@ -7,18 +7,13 @@ from pathlib import Path
 
 CACHE_BYTES = 2**30
 MOST_CPU_DEVICES = 8
-# It saves a CPU a quarter of a training's compiling. XLA takes it from the environment only.
-NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
 def prepare_backend(cpu_devices: int | None = None) -> None:
-    """Keep compiled programs between runs, and split the CPU into `cpu_devices` to train on.
+    """Keep compiled programs between runs, and split the CPU into `cpu_devices` devices.
 
     A number of devices that the user has set in the environment stands.
     """
-    flags = os.environ.get("XLA_FLAGS", "")
-    if cpu_devices and "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {NO_UNROLLING}".strip()
     gc.set_threshold(100_000)  # importing and tracing make millions of objects, and few cycles
     import jax
 

@@ -116,7 +116,7 @@ class Config:
     """
 
     seed: int = 0
-    updates: int = 400
+    updates: int = 200
     chunk: int = 25
     validation_graphs: int = 256
     fixed_graphs: int = 0

@@ -70,7 +70,7 @@ def distribution(mode: str, logits: Array, mask: Array) -> Categorical | Bernoul
 def most_likely(choice: Categorical | Bernoulli, observation: Any) -> Array:
     """The greedy action, in validation as in use. On a shortlist, all ways to wait count as one."""
     waits = getattr(observation, "busy", None)
-    if waits is None or len(waits) == len(choice.mask):
+    if waits is None:
         return choice.mode()
     waits = choice.mask & jnp.append(waits, True)
     chances = jax.nn.softmax(jnp.where(choice.mask, choice.logits, jnp.finfo(jnp.float32).min))

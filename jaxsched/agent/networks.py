@@ -140,11 +140,13 @@ def from_rivals(said: Array, weight: Array, device: Array, real: Array, devices:
 
     The mean on a device is weighted, so that the idle end of a longer shortlist need not change it.
     """
-    nth, exists = np.arange(real.shape[-1]), real[..., None] & real[..., None, :]
-    others = exists & (nth[:, None] != nth)
+    nth, exists = np.arange(real.shape[-1]), real[..., None]
+    others = nth[:, None] != nth
     on_device = others & (device[..., None] == device[..., None, :])
     of_task = others & (nth[:, None] // devices == nth // devices)
-    return products.means_over(on_device, weight, of_task, said)
+    count = real.reshape(*real.shape[:-1], -1, devices).sum(axis=-1).repeat(devices, axis=-1)
+    count = jnp.maximum(count[..., None] - 1, 1).astype(said.dtype)
+    return products.means_over(on_device, weight * exists, of_task, count, said * exists)
 
 
 class Actor(nn.Module):

@@ -27,7 +27,7 @@ One greedy pass, on every problem of each benchmark. Ratios are to HEFT, but for
 ## The search
 
 Up to {problems} problems of each benchmark, evenly spaced, with {seconds:g} s a problem, as ratios to HEFT. The policy's passes start
-and steer the search, and "no policy" is the same search with `--policy none`. The best method of each row is bold.
+the search, except on small plain problems, and "no policy" is the same search with `--policy none`. The best method of each row is bold.
 
 {searches}
 

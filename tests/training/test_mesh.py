@@ -27,7 +27,8 @@ def steps(*runs):
     pool = Pool.of([small, make_problem([[3, 1], [1, 2], [2, 2], [1, 4], [5, 2]], [(0, 2, 2)])])
     parts = build(Architecture("dispatch", "mlp", width=8, depth=1), pool.env())
     hyper = Hyperparameters(actor_rate=0.1, critic_rate=0.01, max_gradient_norm=0.0)
-    first = jax.device_get(jax.jit(Trainer(*parts).init)(jax.random.key(0), pool))
+    init = jax.jit(Trainer(*parts, Recipe(optimizer="sgd")).init)
+    first = jax.device_get(init(jax.random.key(0), pool))
     for minibatch, shards, devices in runs:
         sharding = Sharding(8, shards, jax.devices()[:devices])
         assert sharding.devices == devices

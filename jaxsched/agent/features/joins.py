@@ -38,11 +38,11 @@ def joins_over_best(now: Decision) -> Array:
 def join_slack(now: Decision) -> Array:
     """How long the task's result would wait at its first join."""
     joins = _joins(now)
-    return pick(joins.others[:, 0] - joins.own[:, 0], _join_device(now)) * joins.exist[0]
+    return pick(joins.others[:, 0] - joins.own[:, 0], joins.device) * joins.exist[0]
 
 
 def join_is_here(now: Decision) -> Array:
-    return (_join_device(now) == now.device) & _joins(now).exist[0]
+    return (_joins(now).device == now.device) & _joins(now).exist[0]
 
 
 def least_transfer(now: Decision) -> Array:
@@ -73,6 +73,7 @@ class _Joins(NamedTuple):
         others: likewise, when the device and the join's other inputs would be ready.
         paths: likewise, the path through the join.
         awaited: `[j, parents, t]` its other key parents that are not placed.
+        device: `[d, t]` the best for the first join.
     """
 
     exist: Array
@@ -81,6 +82,7 @@ class _Joins(NamedTuple):
     others: Array
     paths: Array
     awaited: Array
+    device: Array
 
 
 @once
@@ -109,7 +111,7 @@ def _joins(now: Decision) -> _Joins:
     others = jnp.maximum(unplaced, _could_start(now, join)[:, :, None])
     rest = _by_device(now, tables.likely_times, join) + _by_device(now, tables.likely_tail, join)
     paths = jnp.maximum(own, others) + rest[:, :, None]
-    return _Joins(join != last, transfer, own, others, paths, awaited)
+    return _Joins(join != last, transfer, own, others, paths, awaited, first_least(paths[:, 0], 0))
 
 
 def _by_device(now: Decision, table: Array, tasks: Array) -> Array:
@@ -145,11 +147,6 @@ def _own_path(now: Decision) -> Array:
 @once
 def _join_paths(now: Decision) -> Array:
     return jnp.where(_joins(now).exist[0], greatest(_through_joins(now), 0), _own_path(now))
-
-
-@once
-def _join_device(now: Decision) -> Array:
-    return first_least(_joins(now).paths[:, 0], 0)
 
 
 @once

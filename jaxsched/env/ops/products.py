@@ -143,14 +143,15 @@ def sums_by(rows: Array, index: Array, count: int) -> Array:
     )
 
 
-def means_over(weighted: Array, weight: Array, plain: Array, rows: Array) -> Array:
+def means_over(weighted: Array, weight: Array, plain: Any, count: Array, rows: Array) -> Array:
     """`[..., rows, 2 w]` two means side by side, over the rows that a symmetric mask relates.
 
     The first is over `weighted`, by `[..., rows, 1]` weights and with a weight of 1 on a row of
-    zeros. The second is over `plain`. An accelerator gets both from one product.
+    zeros. The second is the sum over `plain`, divided by `count`. An accelerator gets both from
+    one product.
     """
+    plain = jnp.broadcast_to(plain, weighted.shape)
     total = 1 + (weighted * weight.mT).sum(axis=-1, keepdims=True)
-    count = jnp.maximum(plain.sum(axis=-1, keepdims=True), 1).astype(rows.dtype)
 
     def at_once() -> Array:
         is_first = (jnp.arange(2) == 0)[:, None]

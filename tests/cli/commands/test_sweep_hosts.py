@@ -28,7 +28,9 @@ chunk: 2
 checkpoint_seconds: 0
 graphs: graph.json
 policy: {network: NETWORK, width: 8, depth: 1}
-recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd, schedule: inverse_time}
+recipe: {graphs: 2, episodes: 2, minibatch: 16, optimizer: sgd, schedule: inverse_time,
+         baseline: graph}
+ppo: {critic_rate: 0.002, entropy_weight: 0.01}
 sweep:
   axes:
     ppo.clip: [0.2]

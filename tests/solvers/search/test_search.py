@@ -128,6 +128,8 @@ def test_counting_sort_is_stable():
 def test_a_large_graph_starts_from_samples_of_the_policy(monkeypatch):
     monkeypatch.setattr(strategy, "SAMPLED_TASKS", MEDIUM.num_tasks)
     sampled = search(MEDIUM)
+    monkeypatch.setattr(decode.Decoder, "_compile", Mock(return_value=()))
+    monkeypatch.setattr(decode.Decoder, "_play", Mock(return_value=solvers.heft(MEDIUM)))
     monkeypatch.setattr(decode.Decoder, "improve", Mock(return_value=sampled))
     monkeypatch.setattr(chains.Chains, "run", lambda *_: None)
     assert (

@@ -3,6 +3,5 @@ init: shipped
 updates: 150
 validation_graphs: 64
 jitter: 0.4  # varies each graph at every use; set it to 0 with resources or jobs
-training_shortlist: [8, 2]
 recipe: {graphs: 6, episodes: 8}
 ppo: {actor_rate: 2.0e-3, gae_lambda: 0.99, entropy_weight: 0.01}

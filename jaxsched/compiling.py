@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,7 @@ class Program:
         self._identity, self._devices = identity, list(devices)
         on = self._devices[0].platform if self._devices else ops.platform()
         self._function = function
-        self._jit: Any = partial(jit, level=level, on=on, **options)
+        self._jit = lambda own: jit(own, level, on, **options)
         self._jitted, self._known = self._jit(function), dict[Path, Compilation]()
 
     def __call__(self, *arguments: Any) -> Any:

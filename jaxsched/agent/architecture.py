@@ -13,7 +13,7 @@ from jaxsched.settings.user_code import Code, require_code
 BUILT_IN = "gnn", "graph", "mlp"
 # What a setting is when it is left open. `gnn` and `graph` are one network, and differ only here.
 PLAIN = {"features": "basic", "tasks": 8, "devices": 4, "rivals": False, "summary": False}
-DEFAULT = {"features": "lean", "tasks": 8, "devices": 2, "rivals": True, "summary": True}
+DEFAULT = {"features": "lean", "tasks": 16, "devices": 2, "rivals": True, "summary": True}
 OPEN: Any = None
 
 
@@ -28,7 +28,7 @@ class Architecture:
             size. Or your own Flax module: `module:Name`, its class, or an instance.
         width: of each hidden layer of a built-in network.
         depth: the number of those.
-        tasks: how many ready tasks the shortlist has; by default 8.
+        tasks: how many ready tasks the shortlist has; by default 16 for `gnn`, and otherwise 8.
         devices: how many devices it has for each; by default 2 for `gnn`, and otherwise 4.
         dtype: of the built-in networks' hidden layers; `bfloat16_factors` rounds only the factors
             of their products. Weights, sums and outputs are always float32.

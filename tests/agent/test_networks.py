@@ -144,7 +144,7 @@ def test_there_is_one_default_network_and_graph_is_a_setting_of_it():
         replace(Config(policy=Architecture(critic="mine:Net")).policy, critic=None)
         == Architecture()
     )
-    settings = {"features": "basic", "devices": 4, "rivals": False, "summary": False}
+    settings = {"features": "basic", "tasks": 8, "devices": 4, "rivals": False, "summary": False}
     env = Env(4, 2, 3)
     assert jaxsched.build(Architecture(**settings), env) == jaxsched.build(
         Architecture(network="graph"), env

@@ -120,8 +120,12 @@ def test_an_axis_on_the_network_or_the_mode_brings_that_ones_defaults():
     def trial(setting):
         return jaxsched.Sweep(Config(), also=[setting]).config_for(setting)
 
-    assert trial({"policy.network": "graph"}).policy == Architecture(network="graph", devices=2)
-    assert trial({"policy": {"network": "mlp"}}).policy == Architecture(network="mlp", devices=2)
+    assert trial({"policy.network": "graph"}).policy == Architecture(
+        network="graph", tasks=16, devices=2
+    )
+    assert trial({"policy": {"network": "mlp"}}).policy == Architecture(
+        network="mlp", tasks=16, devices=2
+    )
     assert trial({"policy.mode": "dispatch"}).ppo == Config(policy=Architecture("dispatch")).ppo
 
 
@@ -129,3 +133,11 @@ def test_a_policy_of_another_mode_or_network_keeps_its_shape():
     for policy in Architecture("dispatch"), Architecture("affinity", "mlp"):
         config = Config(init=SHIPPED_POLICY, policy=policy)
         assert with_shape_of_init(config) == config
+
+
+def test_only_the_default_network_trains_on_a_shorter_list_unasked():
+    def actions(**settings):
+        return Updater(Config(**settings), GraphFiles()).env.num_actions
+
+    assert (actions(), actions(training_shortlist=(16, 3))) == (8 * 2, 16 * 3)
+    assert actions(policy=Architecture(network="graph", tasks=12)) == 12 * 4

@@ -375,7 +375,7 @@ def test_a_copy_goes_on_from_its_parents_weights(home, evolved, tmp_path):
         for seed in 5, 6:
             child, parent = trials[ranking[3], seed], trials[ranking[0], seed]
             row = child.metrics[nth + 1]
-            ppo = replace(child.config.ppo, actor_rate=row["ppo.actor_rate"], critic_rate=0.002)
+            ppo = replace(child.config.ppo, actor_rate=row["ppo.actor_rate"], critic_rate=0.004)
             start = state_at(parent, update, tmp_path / "parents")
             [(expected, _)] = updater.advance(2, [(start, replace(child.config, ppo=ppo))], 2)
             found = state_at(child, update + 2, tmp_path / "children")

@@ -19,6 +19,7 @@ from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 
 SHIPPED = "shipped"
 ALGORITHMS = "ppo", "imitation"
+TRAINED_TASKS = 8  # what a policy learns on a short list carries over to a longer one
 MOST_JITTER = 2  # beyond it, float32 loses the shortest tasks beside the longest
 # The settings, beside `workloads`, that say where a run's problems come from.
 _SOURCES = (
@@ -111,8 +112,8 @@ class Config:
             lognormal factors with this sigma.
         mixture: further kinds of problem that each update learns from, such as much larger
             graphs, or streams for the mean completion time.
-        training_shortlist: the tasks and devices of the shortlist in training, if that is to be
-            shorter, and so quicker, than the policy's own.
+        training_shortlist: the tasks and devices of the shortlist in training. By default it is
+            the policy's own, which for `gnn` is cut to `TRAINED_TASKS`.
     """
 
     seed: int = 0
@@ -210,6 +211,17 @@ class Config:
     @property
     def _fits_any_size(self) -> bool:
         return self.policy.is_built_in and self.policy.has_shortlist
+
+    @property
+    def trained_policy(self) -> Architecture:
+        """`policy`, with the shortlist that it has in training."""
+        own = self.policy
+        if self.training_shortlist:
+            return replace(
+                own, tasks=self.training_shortlist[0], devices=self.training_shortlist[1]
+            )
+        is_cut = own.network == "gnn" and own.branches is None
+        return replace(own, tasks=min(own.tasks, TRAINED_TASKS)) if is_cut else own
 
     @property
     def graphs_to_share(self) -> int:

@@ -68,7 +68,11 @@ class Packed:
     """`function(own, shared)` for a pack: `width` trials on each row of a mesh of devices."""
 
     def __init__(
-        self, function: Callable[[Any, Any], Any], devices: np.ndarray, width: int, identity: Any
+        self,
+        function: Callable[[Any, Any], Any],
+        devices: np.ndarray,
+        width: int,
+        identity: Any = None,
     ) -> None:
         def alone(own: Any, shared: Any) -> Any:
             """`vmap` over one trial, without the batched kernels, which are slower."""

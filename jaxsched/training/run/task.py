@@ -101,11 +101,9 @@ class Task:
 
     def build(self, env: Env, training: bool = False) -> tuple[Any, Any, Any]:
         """`jaxsched.build`, with the config's own reward."""
-        shape = self.config.policy
+        shape = self.config.trained_policy if training else self.config.policy
         if not all(part.env.is_plain for part in self.parts):
             shape = replace(shape, features=shape.columns(sharing=True))
-        if training and (sizes := self.config.training_shortlist):
-            shape = replace(shape, tasks=sizes[0], devices=sizes[1])
         seen, actor, critic = build(shape, env)
         if self.config.own_objective:
             seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.own_objective)))

@@ -3,7 +3,7 @@ updates: 2400
 chunk: 2400  # so that the last update is the one that is kept
 validation_graphs: 192
 shards: 1
-policy: {width: 64, tasks: 32, devices: 2, features: extended, direction: auto}
+policy: {width: 64, tasks: 32, devices: 3, features: extended, direction: auto}
 training_shortlist: [8, 2]
 recipe: {graphs: 20, episodes: 8, minibatch: 1024, optimizer_options: {weight_decay: 0.02}}
 ppo: {actor_rate: 6.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.97, entropy_weight: 0.08}

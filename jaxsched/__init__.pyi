@@ -30,6 +30,7 @@ from .problem import InputError as InputError
 from .problem import InputWarning as InputWarning
 from .problem import Platform as Platform
 from .problem import Problem as Problem
+from .problem import Result as Result
 from .problem import Schedule as Schedule
 from .problem import Shared as Shared
 from .problem import Trace as Trace

@@ -27,7 +27,10 @@ setup() {
     wanted=$(pwd; cat pyproject.toml)
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         echo "installing into $venv" >&2
-        "$venv/bin/python" -m pip install --quiet --no-compile --editable ".${extras:+[$extras]}" >&2
+        local packages=(--editable ".${extras:+[$extras]}")
+        # Loading a pipeline's plan is a private call in PyTorch, so the tests name its version.
+        [ "$extras" != dev ] || packages+=(torch==2.13.0)
+        "$venv/bin/python" -m pip install --quiet --no-compile "${packages[@]}" >&2
         echo "$wanted" >"$stamp"
     fi
     PATH="$(cd "$venv/bin" && pwd):$PATH"

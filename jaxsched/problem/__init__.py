@@ -6,6 +6,7 @@ from jaxsched.problem.errors import InputError, InputWarning
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.platform import Platform
 from jaxsched.problem.resources import Shared
+from jaxsched.problem.results import Result
 from jaxsched.problem.schedule import Schedule
 from jaxsched.problem.trace import Attempt, Outage, Slowdown, Trace
 from jaxsched.problem.trace_checker import check_trace
@@ -17,6 +18,7 @@ __all__ = [
     "Outage",
     "Platform",
     "Problem",
+    "Result",
     "Schedule",
     "Shared",
     "Slowdown",

@@ -1,6 +1,9 @@
 """Verify capacities, for both checkers. This reads the stated amounts, not the solvers' tables."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +11,11 @@ from numpy.typing import NDArray
 
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.resources import CORES, amount_text
+from jaxsched.problem.results import Result
 from jaxsched.problem.slack import stamp
 
 EXCESS = 1e-11  # the share of a capacity by which a sum may pass it
-MOST_TASKS_NAMED = 3
+MOST_NAMED = 3
 
 
 class Stays(NamedTuple):
@@ -30,6 +34,18 @@ class Stays(NamedTuple):
     slack: NDArray[np.float64]
     holds: NDArray[np.bool_]
     keeps: NDArray[np.bool_]
+
+
+class _Held(NamedTuple):
+    """A result on one device."""
+
+    result: Result
+    begin: float
+    end: float
+    slack: float
+
+    def size(self, resource: str) -> float:
+        return self.result.size.get(resource, 0.0)
 
 
 def overlaps(problem: Problem, stays: Stays, allowed: NDArray) -> Iterator[tuple[int, int]]:
@@ -51,6 +67,7 @@ def overlaps(problem: Problem, stays: Stays, allowed: NDArray) -> Iterator[tuple
 
 def overloads(problem: Problem, stays: Stays) -> Iterator[str]:
     """For each device and resource, the first moment at which too much is in use."""
+    held = _held_results(problem, stays)
     for resource, capacity in problem.platform.capacity.items():
         needs = _needs(problem, resource)
         kept = _kept(problem, resource, stays.task[stays.keeps], stays.device[stays.keeps])
@@ -61,17 +78,18 @@ def overloads(problem: Problem, stays: Stays) -> Iterator[str]:
                 yield f"{has}, but its tasks keep {amount_text(resource, kept[j])} all the time"
                 continue
             there = (stays.device == j) & stays.holds & (needs[stays.task] > 0)
-            tasks, begin, end, slack = (a[there] for a in (stays.task, *stays[2:5]))
-            suspects = np.flatnonzero(_use_at(begin + slack, begin, end, needs[tasks]) > room)
+            tasks, here = stays.task[there], [each for each in held[j] if each.size(resource)]
+            columns = *(a[there] for a in stays[2:5]), needs[tasks]
+            rows = np.reshape([(*each[1:], each.size(resource)) for each in here], (-1, 4))
+            begin, end, slack, amount = map(np.append, columns, rows.T)
+            suspects = np.flatnonzero(_use_at(begin + slack, begin, end, amount) > room)
             for i in suspects[np.argsort(begin[suspects], kind="stable")]:
-                running = tasks[(begin <= begin[i]) & (end > begin[i] + slack[i])]
-                if (used := needs[running].sum()) > room:
+                now = (begin <= begin[i]) & (end > begin[i] + slack[i])
+                if (used := amount[now].sum()) > room:
+                    running, stored = tasks[now[: len(tasks)]], compress(here, now[len(tasks) :])
+                    causes = _causes(problem, resource, running, list(stored), kept[j])
                     total = amount_text(resource, used + kept[j])
-                    stored = f", with {amount_text(resource, kept[j])} kept" if kept[j] else ""
-                    yield (
-                        f"{has}, but holds {total} at {stamp(begin[i])}, "
-                        f"running {_names(problem, running)}{stored}"
-                    )
+                    yield f"{has}, but holds {total} at {stamp(begin[i])}, {causes}"
                     break
 
 
@@ -88,6 +106,7 @@ def surely_fits(problem: Problem, stays: Stays, left: NDArray, device: int) -> N
         needs = _needs(problem, resource)
         kept = _kept(problem, resource, tasks, np.full(len(tasks), device))[device]
         peak = _use_at(begin, begin, end, needs[task]).max(initial=needs[fits].max(initial=0))
+        kept += sum(result.size.get(resource, 0) for result in problem.results)
         if kept > 0 and kept + peak > limit:
             return np.zeros(len(left), bool)
     return fits[left]
@@ -116,7 +135,52 @@ def _use_at(moments: NDArray, begin: NDArray, end: NDArray, needs: NDArray) -> N
     return use[np.searchsorted(events[order], moments, "right")]
 
 
-def _names(problem: Problem, tasks: NDArray) -> str:
-    named = ", ".join(repr(problem.ids[task]) for task in tasks[:MOST_TASKS_NAMED])
-    more = len(tasks) - MOST_TASKS_NAMED
+def _held_results(problem: Problem, stays: Stays) -> list[list[_Held]]:
+    """The results on each device. An aborted attempt has what it reads and makes while it lasts."""
+    held: list[list[_Held]] = [[] for _ in range(problem.num_devices)]
+    if not (problem.results and problem.platform.capacity):
+        return held
+    done, aborted = {}, defaultdict(list)
+    columns = (a.tolist() for a in (*stays[:5], stays.keeps))
+    for task, *stay, is_complete in zip(*columns, strict=True):
+        if is_complete:
+            done[task] = stay
+        else:
+            aborted[task].append(stay)
+    for result in problem.results:
+        spans: dict[int, list[list[float]]] = defaultdict(list)
+        reads = sorted(done[task] for task in result.readers if task in done)
+        for j, begin, end, slack in reads:
+            first = spans[j][0] if spans[j] else [begin, end, slack]
+            spans[j] = [[first[0], max(first[1], end), first[2]]]
+        if result.producer in done:
+            j, begin, _, slack = done[result.producer]
+            is_read = reads and len(reads) == len(result.readers)
+            spans[j] = [[begin, max(stay[2] for stay in reads) if is_read else inf, slack]]
+        for task in (result.producer, *result.readers) if aborted else ():
+            for j, *span in aborted.get(task, ()):
+                spans[j].append(span)
+        for j, own in spans.items():
+            until = -inf
+            for begin, end, slack in sorted(own):  # where two overlap, the device has one copy
+                if end > (begin := max(begin, until)):
+                    held[j].append(_Held(result, begin, until := end, slack))
+    return held
+
+
+def _causes(
+    problem: Problem, resource: str, running: NDArray, held: list[_Held], kept: float
+) -> str:
+    parts = [f"running {_names([problem.ids[task] for task in running])}"] * bool(len(running))
+    if held:
+        largest = sorted(held, key=lambda each: -each.size(resource))
+        names = _names([each.result.name for each in largest])
+        parts.append(f"with the result{'s' * (len(held) > 1)} {names}")
+    if kept:
+        parts.append(f"with {amount_text(resource, kept)} kept")
+    return ", ".join(parts)
+
+
+def _names(names: list[str]) -> str:
+    named, more = ", ".join(map(repr, names[:MOST_NAMED])), len(names) - MOST_NAMED
     return f"{named} and {more:,} more" if more > 0 else named

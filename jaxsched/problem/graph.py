@@ -22,6 +22,7 @@ from jaxsched.problem.resources import (
     amounts,
     tabulate,
 )
+from jaxsched.problem.results import Result, ResultTable, checked_results
 from jaxsched.problem.topology import depths
 
 
@@ -40,6 +41,7 @@ class Problem(Pictured):
             each task needs one.
         keeps: likewise, what a task holds on its device for the whole schedule.
         shared: what several tasks keep together.
+        results: what tasks make and others read, which takes room in between.
         release: `[n]` the time before which each task cannot start.
         job: each task's job or `None`, as given; `None` if no task names one. See `jobs`.
     """
@@ -58,6 +60,7 @@ class Problem(Pictured):
         needs: Mapping[str, ArrayLike] | None = None,
         keeps: Mapping[str, ArrayLike] | None = None,
         shared: Sequence[Shared] = (),
+        results: Sequence[Result] = (),
         release: ArrayLike = 0.0,
         job: Sequence[str | None] | None = None,
     ) -> None:
@@ -73,12 +76,13 @@ class Problem(Pictured):
         self.needs = amounts("needs", needs, self.ids, "task")
         self.keeps = amounts("keeps", keeps, self.ids, "task")
         self.shared = tuple(map(self._checked_shared, shared))
+        self.results = checked_results(results, self.ids, (self.source, self.target), self.depth)
         self._validate_fit()
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy, with some of the constructor's arguments changed."""
         graph = "ids", "class_times", "source", "target", "data", "platform", "name", "notes"
-        fields = *graph, "needs", "keeps", "shared", "release", "job"
+        fields = *graph, "needs", "keeps", "shared", "results", "release", "job"
         return Problem(**{name: getattr(self, name) for name in fields} | changes)
 
     @property
@@ -119,8 +123,13 @@ class Problem(Pictured):
     def tabulate(self, every: bool = False) -> Resources:
         """The amounts as tables: of the resources that can run short, or of `every` stated one."""
         capacity = {CORES: np.full(self.num_devices, np.inf)} | self.platform.capacity
-        given = capacity, self.needs, self.keeps, self.shared, self.num_tasks
+        given = capacity, self.needs, self.keeps, self.shared, self.results, self.num_tasks
         return tabulate(*given, self.has_releases or self.job is not None, every)
+
+    @property
+    def result_table(self) -> ResultTable | None:
+        """The results that can make a resource run short; `None` if there are none."""
+        return self.resources.results if self.resources else None
 
     @cached_property
     def jobs(self) -> Jobs:
@@ -237,32 +246,47 @@ class Problem(Pictured):
     def _alone(self, resource: str) -> NDArray[np.float64]:
         """`[n, c]` what each task takes of a device that it has to itself.
 
-        Where it takes no time, it holds none of its needs.
+        Where it takes no time, it holds none of its needs, and no result for any length of time.
         """
         kept = np.zeros(self.num_tasks) + self.keeps.get(resource, 0)
         for _, keeps, tasks in self.shared:
             kept[list(tasks)] += keeps.get(resource, 0)
         needs = self.needs.get(resource, np.full(self.num_tasks, float(resource == CORES)))
+        if self.results:
+            needs = needs + ResultTable.of(self.results, [resource], len(needs)).footprints[:, 0]
         return kept[:, None] + needs[:, None] * (self.class_times > 0)
 
     def _validate_fit(self) -> None:
         capacity = self.platform.capacity
-        kept = (name for shared in self.shared for name in shared.keeps)
-        require_within_limit("resources", len({*capacity, *self.needs, *self.keeps, *kept}))
+        sizes = *(each.keeps for each in self.shared), *(each.size for each in self.results)
+        require_within_limit("resources", len({*capacity}.union(self.needs, self.keeps, *sizes)))
         if not capacity or (fits := np.isfinite(self.times).any(axis=1)).all():
             return
+        # A result that is too large by itself is the plainest cause, so the largest is looked for.
+        touched = [each for each in self.results if not fits[[each.producer, *each.readers]].all()]
         task = int(fits.argmin())
+        if largest := max(touched, key=self._greatest_share, default=None):
+            task = next(i for i in (largest.producer, *largest.readers) if not fits[i])
         runs = np.isfinite(self.class_times[task, self.platform.class_index])
         wanted = {name: self._alone(name)[task, self.platform.class_index] for name in capacity}
         with np.errstate(divide="ignore", invalid="ignore"):
             over = np.nan_to_num([wanted[name] / capacity[name] for name in capacity])
         device = min(np.flatnonzero(runs), key=over.max(axis=0).__getitem__)
         name = list(capacity)[over[:, device].argmax()]
+        cause = ""
+        if largest and (size := largest.size.get(name)):
+            cause = f", of which the result {largest.name!r} is {amount_text(name, size)}"
         raise InputError(
             f"task {self.ids[task]!r} fits on no device: it takes "
-            f"{amount_text(name, wanted[name][device])}, and the nearest fit, "
+            f"{amount_text(name, wanted[name][device])}{cause}, and the nearest fit, "
             f"{self.platform.names[device]!r}, has {amount_text(name, capacity[name][device])}"
         )
+
+    def _greatest_share(self, result: Result) -> float:
+        """Of the largest capacity that a device states, over the resources."""
+        capacity = self.platform.capacity.items()
+        most = {name: float(each[np.isfinite(each)].max()) or 1.0 for name, each in capacity}
+        return max(result.size.get(name, 0) / amount for name, amount in most.items())
 
     def _validate_total(self) -> None:
         """Each number may be finite, and yet a makespan not."""

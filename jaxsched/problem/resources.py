@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.problem.errors import InputError, require_within_limit
+from jaxsched.problem.results import Result, ResultTable
 from jaxsched.problem.topology import group_edges
 
 CORES, MEMORY = "cores", "memory"
@@ -45,6 +46,7 @@ class Resources:
         capacity: `[k, r]`.
         sizes: `[m + 1, r]` of each item that is kept. The last row is 0, for padding.
         keeps: `[n, s]` each task's rows of `sizes`. `s` is 0 if nothing that is kept can run short.
+        results: `None` unless some result takes a resource that can run short.
         exact: false if `in_whole_units` had to round.
     """
 
@@ -54,6 +56,7 @@ class Resources:
     capacity: NDArray
     sizes: NDArray
     keeps: NDArray[np.int64]
+    results: ResultTable | None = None
     exact: bool = True
 
     @property
@@ -91,7 +94,8 @@ class Resources:
 
         With `relaxed`, it is the other way round: what fits now also fits then.
         """
-        tables = self.needs, self.sizes, np.where(self.stated, self.capacity, 0)
+        items = np.concatenate([self.sizes, self.results.sizes]) if self.results else self.sizes
+        tables = self.needs, items, np.where(self.stated, self.capacity, 0)
         largest = tables[2].max(axis=0)
         clipped = [np.minimum(table, largest) for table in tables]
         unit = np.array(
@@ -109,9 +113,9 @@ class Resources:
         )
         least = self.least.astype(np.int64)
         capacity = np.where(self.stated, np.maximum(capacity, 1), least)
-        return Resources(
-            self.names, needs, least, capacity, sizes, self.keeps, all(map(np.all, whole))
-        )
+        kept, made = np.split(sizes, [len(self.sizes)])
+        results, exact = self.results and self.results.with_sizes(made), all(map(np.all, whole))
+        return Resources(self.names, needs, least, capacity, kept, self.keeps, results, exact)
 
 
 def tabulate(
@@ -119,6 +123,7 @@ def tabulate(
     needs: Amounts,
     keeps: Amounts,
     shared: Sequence[Shared],
+    results: Sequence[Result],
     tasks: int,
     has_jobs: bool,
     every: bool,
@@ -138,7 +143,8 @@ def tabulate(
 
     def runs_short(name: str) -> bool:
         at_once = np.where(alone, wanted[name].max(), np.inf if has_jobs else wanted[name].sum())
-        over = (at_once + kept[name].sum() > limits[name]).any()
+        made = sum(result.size.get(name, 0) for result in results)
+        over = (at_once + kept[name].sum() + made > limits[name]).any()
         return bool(over or (name == CORES and alone.any()))
 
     names = tuple(name for name in limits if every or runs_short(name)) or (CORES,)
@@ -152,7 +158,11 @@ def tabulate(
     rows = np.full((tasks, np.diff(offsets).max()), counts.sum())
     rows[owner[by_owner], np.arange(len(owner)) - offsets[owner[by_owner]]] = row[by_owner]
     sizes = np.pad(sizes[counts], [(0, 1), (0, 0)])
-    return Resources(names, need, least, np.where(np.isfinite(limit), limit, least), sizes, rows)
+    limited = [name for name in names if np.isfinite(limits[name]).any()]
+    large = [result for result in results if any(map(result.size.get, limited))]
+    table = ResultTable.of(large, names, tasks) if large else None
+    capacity = np.where(np.isfinite(limit), limit, least)
+    return Resources(names, need, least, capacity, sizes, rows, table)
 
 
 def amounts(

@@ -9,6 +9,7 @@ from jaxsched.host.packing.exact import pack_exactly
 from jaxsched.host.packing.greedy import earliest_finish_passes
 from jaxsched.host.packing.repair import best_fit_decreasing, repair
 from jaxsched.host.packing.storage import Demands, Storage
+from jaxsched.host.packing.turns import SafeOrder, use_in_turn
 from jaxsched.problem.errors import InputError
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.priority import TIE
@@ -26,6 +27,8 @@ def reserved_devices(problem: Problem) -> NDArray[np.int64]:
     Raises:
         InputError: if no such assignment is found.
     """
+    if problem.result_table:
+        return safe_order(problem).device
     if problem not in _known:
         resources = problem.resources
         if resources and resources.keeps.size:
@@ -94,3 +97,30 @@ def _against(resource: str, load: float, verb: str, capacity: float) -> str:
     over = float(f"{load - capacity:.6g}")
     wanted, there, lacking = (amount_text(resource, x) for x in (load, capacity, over))
     return f"{wanted} and {verb} {there}, which is {lacking} too little"
+
+
+_orders: WeakKeyDictionary[Problem, SafeOrder] = WeakKeyDictionary()
+
+
+def safe_order(problem: Problem) -> SafeOrder:
+    """For a problem with a `result_table`: an order and devices under which everything fits.
+
+    Raises:
+        InputError: if none is found.
+    """
+    if problem not in _orders:
+        resources, draw = problem.resources, np.random.default_rng(0)
+        assert resources is not None
+        for nth in range(200):
+            order = np.lexsort((draw.random(problem.num_tasks), problem.depth))
+            if not nth and (problem.source < problem.target).all():
+                order = np.arange(problem.num_tasks)
+            noise = draw.random(problem.times.shape) * (nth > 0)
+            device = np.where(np.isfinite(problem.times), noise, np.inf).argmin(axis=1)
+            peak = use_in_turn(problem, order, device).max(axis=2) + resources.kept(device)
+            if (peak <= resources.capacity * (1 + ROUNDING / 2)).all():
+                _orders[problem] = SafeOrder(order, device)
+                break
+        else:
+            raise InputError("no order was found that leaves room for the results")
+    return _orders[problem]

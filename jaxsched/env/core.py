@@ -58,6 +58,8 @@ class Env:
         max_resources: the padded number of resources; 0 for one task at a time.
         max_keeps: the most items that one task keeps: its own, and each that it shares.
         max_things: how many are kept in all; 0 for `max_tasks * max_keeps`.
+        max_results: the padded number of results; 0 for none. They need `max_resources`.
+        max_reads: how many readers they have in all.
         arrivals: whether problems have releases and jobs.
         objective: what the reward is minus of. `mean-completion` turns `arrivals` on.
     """
@@ -76,6 +78,8 @@ class Env:
     max_things: int = 0
     arrivals: bool = False
     objective: Objective = "makespan"
+    max_results: int = 0
+    max_reads: int = 0
 
     def __post_init__(self) -> None:
         register_pytrees()
@@ -101,6 +105,12 @@ class Env:
             raise InputError(
                 "max_resources and max_keeps must be 0 or more, and keeps need resources"
             )
+        if min(self.max_results, self.max_reads) < 0 or (
+            self.max_results and not self.max_resources
+        ):
+            raise InputError(
+                "max_results and max_reads must be 0 or more, and results need max_resources"
+            )
         object.__setattr__(self, "objective", objective_name(self.objective))
         object.__setattr__(self, "arrivals", bool(self.arrivals or self.objective != "makespan"))
 
@@ -115,7 +125,7 @@ class Env:
     @classmethod
     def holding(cls, sizes: Sizes, **options: Any) -> "Env":
         """An environment of these padded sizes. `options` are its other fields."""
-        names = "max_resources", "max_keeps", "arrivals", "max_things"
+        names = "max_resources", "max_keeps", "arrivals", "max_things", "max_results", "max_reads"
         limits: dict[str, Any] = dict(zip(names, sizes[3:], strict=True))
         return cls(sizes.tasks, sizes.devices, sizes.edges, **limits | options)
 
@@ -123,7 +133,8 @@ class Env:
     def sizes(self) -> Sizes:
         """The padded sizes, as `pack` needs them."""
         counts = self.max_tasks, self.max_devices, self.max_edges
-        return Sizes(*counts, self.max_resources, self.max_keeps, self.arrivals, self.max_things)
+        amounts = self.max_resources, self.max_keeps, self.arrivals, self.max_things
+        return Sizes(*counts, *amounts, self.max_results, self.max_reads)
 
     @property
     def is_plain(self) -> bool:

@@ -12,10 +12,13 @@ from jaxsched.env.jobs import Jobs
 from jaxsched.env.ops.times import TIE
 from jaxsched.env.params import LONGEST, Params
 from jaxsched.env.resources import MOST_UNITS, Resources
-from jaxsched.host.packing import reserved_devices
+from jaxsched.env.results import Results
+from jaxsched.host.packing import reserved_devices, safe_order
 from jaxsched.problem import InputError, InputWarning, Platform, Problem, Shared, lower_bound
-from jaxsched.problem.priority import priority_order, upward_ranks
+from jaxsched.problem.priority import priority_order, rank_order, upward_ranks
 from jaxsched.problem.resources import CORES
+from jaxsched.problem.results import Result, ResultTable
+from jaxsched.problem.topology import group_edges
 
 # In mean task times. Past this, the float32 clock rounds times by over 5% of such a task.
 MOST_RELEASE = 2.5e4
@@ -28,6 +31,7 @@ class Sizes(NamedTuple):
         keeps: the most items that one task keeps.
         arrivals: whether there are releases.
         items: how many items are kept in all; 0 for `tasks * keeps`.
+        reads: how many readers the results have in all.
     """
 
     tasks: int
@@ -37,6 +41,8 @@ class Sizes(NamedTuple):
     keeps: int = 0
     arrivals: bool = False
     items: int = 0
+    results: int = 0
+    reads: int = 0
 
     @classmethod
     def held_by(cls, params: Params) -> "Sizes":
@@ -45,16 +51,21 @@ class Sizes(NamedTuple):
         resources, keeps = (table.needs.shape[-1], table.keeps.shape[-1]) if table else (0, 0)
         tasks, devices = params.times.shape[-2:]
         edges, items = params.source.shape[-1], table.sizes.shape[-2] - 1 if table else 0
-        return cls(tasks, devices, edges, resources, keeps, params.jobs is not None, items)
+        sizes = cls(tasks, devices, edges, resources, keeps, params.jobs is not None, items)
+        if params.results is None:
+            return sizes
+        results = params.results.producer.shape[-1] - 1
+        return sizes._replace(results=results, reads=params.results.task.shape[-1] - results)
 
     @classmethod
     def of(cls, problem: Problem) -> "Sizes":
         """The least sizes that hold a problem."""
-        table = problem.resources
+        table, made = problem.resources, problem.result_table
         resources, keeps = (len(table.names), table.keeps.shape[1]) if table else (0, 0)
         counts = problem.num_tasks, problem.num_devices, problem.num_edges
         items = len(table.sizes) - 1 if table else 0
-        return cls(*counts, resources, keeps, problem.has_releases, items)
+        results = (len(made.producer), len(made.reader)) if made else (0, 0)
+        return cls(*counts, resources, keeps, problem.has_releases, items, *results)
 
 
 def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
@@ -140,14 +151,16 @@ def pack_graph(
 
 
 def _require_room(problem: Problem, sizes: Sizes) -> None:
-    names = "tasks", "devices", "edges", "resources", "items that one task keeps"
-    *counts, has_releases, items = Sizes.of(problem)
-    if 0 < sizes.items < items:
-        raise InputError(f"{problem} keeps {items} items, but the environment holds {sizes.items}")
-    for what, size, room in zip(names, counts, sizes, strict=False):
-        if size > room:
+    own, words = Sizes.of(problem), {"keeps": "items that one task keeps"}
+    if 0 < sizes.items < own.items:
+        raise InputError(
+            f"{problem} keeps {own.items} items, but the environment holds {sizes.items}"
+        )
+    for name in ("tasks", "devices", "edges", "resources", "keeps", "results", "reads"):
+        if (size := getattr(own, name)) > (room := getattr(sizes, name)):
+            what = words.get(name, name)
             raise InputError(f"{problem} has {size} {what}, but the environment holds {room}")
-    if has_releases and not sizes.arrivals:
+    if own.arrivals and not sizes.arrivals:
         raise InputError(f"{problem} has releases: make the environment with arrivals=True")
 
 
@@ -166,7 +179,7 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
     reserved = table.reserved
     if problem.resources:
         table = problem.resources.in_whole_units(MOST_UNITS)
-        reserved = reserved_devices(problem) if table.keeps.size else reserved
+        reserved = reserved_devices(problem) if table.keeps.size or table.results else reserved
     items = sizes.items or sizes.tasks * sizes.keeps
     cores = problem.platform.capacity.get(CORES, np.ones(0))
     return Resources(
@@ -177,6 +190,20 @@ def _pack_resources(problem: Problem, sizes: Sizes) -> Resources:
         padded(table.keeps, sizes.tasks, sizes.keeps, fill=items),
         padded(reserved, sizes.tasks),
         padded(np.where(np.isfinite(cores), cores, 1.0), sizes.devices, fill=1),
+        _pack_results(problem, table.results, sizes) if sizes.results else None,
+    )
+
+
+def _pack_results(problem: Problem, table: ResultTable | None, sizes: Sizes) -> Results:
+    n, order = sizes.tasks, safe_order(problem).order if table else rank_order(problem)
+    table = table or ResultTable.of((), (), problem.num_tasks)
+    return Results.of(
+        padded(table.sizes.astype(np.int64), sizes.results, sizes.resources),
+        padded(table.producer, sizes.results, fill=n),
+        padded(table.read, sizes.reads),
+        padded(table.reader, sizes.reads, fill=n),
+        np.append(order, np.arange(len(order), n)),
+        xp=np,
     )
 
 
@@ -246,4 +273,16 @@ def _with_amounts(problem: Problem, table: Any, names: Sequence[str]) -> Problem
         needs={name: table.needs[:n, r] for name, r in columns.items() if table.needs[:, r].any()},
         keeps={name: own[:, r] for name, r in columns.items() if own[:, r].any()},
         shared=shared,
+        results=_unpacked_results(table.results, columns) if table.results else (),
     )
+
+
+def _unpacked_results(table: Any, columns: dict[str, int]) -> list[Result]:
+    touches, offsets = group_edges(table.result, len(table.sizes))
+    results = []
+    for nth in np.flatnonzero(table.sizes.any(axis=1)):
+        producer, size = table.producer[nth], table.sizes[nth]
+        readers = set(table.task[touches[offsets[nth] : offsets[nth + 1]]].tolist()) - {producer}
+        amounts = {name: size[r] for name, r in columns.items() if size[r]}
+        results.append(Result(f"x{nth}", producer, sorted(readers), amounts))
+    return results

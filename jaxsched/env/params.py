@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from jaxsched.env.ops import has_dense_edges
+from jaxsched.env.results import Results
 
 # In units of `scale`. Anything longer is as good as never, and sums of it still fit float32.
 LONGEST = 1e24
@@ -74,6 +75,11 @@ class Params(struct.PyTreeNode):
     def is_plain(self) -> bool:
         """Whether it has neither resources nor jobs."""
         return self.resources is None and self.jobs is None
+
+    @property
+    def results(self) -> Results | None:
+        """What tasks make and others read, if the environment has room for that."""
+        return self.resources and self.resources.results
 
     @property
     def origin(self) -> Array | float:

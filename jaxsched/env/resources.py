@@ -26,6 +26,7 @@ class Resources(struct.PyTreeNode):
         keeps: `[n, s]` each task's rows of `sizes`.
         reserved: `[n]` devices on which all that is kept fits, and where room is reserved at first.
         cores: `[k]` each device's size as a float; 1 where it runs one task at a time.
+        results: the `Results`, if the environment has room for any; otherwise `None`.
     """
 
     needs: Array
@@ -35,6 +36,7 @@ class Resources(struct.PyTreeNode):
     keeps: Array
     reserved: Array
     cores: Array
+    results: Any = None
 
     @classmethod
     def one_at_a_time(cls, tasks: int, devices: int) -> "Resources":

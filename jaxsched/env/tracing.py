@@ -44,7 +44,11 @@ def to_schedule(problem: Problem, state: Any) -> Schedule:
     if core.device.ndim != 1 or int(core.assigned) != n:
         raise InputError(f"this is not one finished episode of {problem}")
     device, start, finish = (a[:n] for a in jax.device_get((core.device, core.start, core.finish)))
-    earliest = retime(problem, device, start, finish)
+    order = start, finish
+    if isinstance(core, LiveState) and core.sharing and core.sharing.results:
+        # Brief tasks may tie in float32, and yet have room only in the order of their assignment.
+        order = (np.argsort(np.lexsort((np.asarray(core.sharing.results.nth)[:n], start))),) * 2
+    earliest = retime(problem, device, *order)
     origin, scale = clock_origin(problem), float(core.scale)
     start, finish = start.astype(np.float64) * scale, finish.astype(np.float64) * scale
     needed = problem.times[np.arange(n), device]
@@ -66,7 +70,7 @@ def to_schedule(problem: Problem, state: Any) -> Schedule:
     # Six digits are all that float32 knows, and they keep a start of 10 from becoming 10.0000001.
     resumed = origin + np.char.mod("%.6g", start).astype(np.float64)
     held_back = problem.replace(release=np.where(waited, resumed, problem.release))
-    return replace(retime(held_back, device, start, finish), problem=problem)
+    return replace(retime(held_back, device, *order), problem=problem)
 
 
 @standard_promotion

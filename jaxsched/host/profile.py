@@ -9,7 +9,10 @@ MOST_SEGMENTS = 4096  # with more, it forgets the oldest, so that a placement's 
 
 
 class Profile:
-    """Segments of constant use of `r` resources. The last is empty, and has no end."""
+    """Segments of constant use of `r` resources. The last has no end, and holds only results.
+
+    Whether a task fits in that last one is the caller's business.
+    """
 
     def __init__(self, resources: int) -> None:
         self._begins, self._use = np.zeros(16), np.zeros((resources, 16))
@@ -55,6 +58,20 @@ class Profile:
         use = self._use[:, first : self._split(finish, tie)]
         use += held[:, None]
         return use
+
+    def add_from(self, moment: float, amounts: NDArray) -> None:
+        """Add `[r]` amounts, which may be below 0, from a moment on for good."""
+        if self._count + 2 > len(self._begins):
+            self._make_room(moment)
+        first, self._ahead = self._split(max(moment, self._begins[0]), 0.0), None
+        self._use[:, first : self._count] += amounts[:, None]
+
+    def greatest_from(self, moment: float) -> NDArray[np.float64]:
+        """`[r]` the greatest use from a moment on; `inf` if that moment is forgotten."""
+        first = int(self._begins[: self._count].searchsorted(moment, "right")) - 1
+        if first < 0:
+            return np.full(len(self._use), np.inf)
+        return self._use[:, first : self._count].max(axis=1)
 
     def _split(self, moment: float, tie: float) -> int:
         """The index of the segment that begins at `moment`, which is made if there is none."""

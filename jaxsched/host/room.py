@@ -15,7 +15,8 @@ from operator import add, sub
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.host.packing import reserved_devices
+from jaxsched.host.packing import reserved_devices, safe_order
+from jaxsched.host.packing.turns import use_in_turn
 from jaxsched.problem import Problem
 from jaxsched.problem.resources import ROUNDING, Resources
 
@@ -208,11 +209,17 @@ class Room(Usage):
 
 
 def has_room(problem: Problem, device: NDArray) -> bool:
-    """Whether each task could run on its entry of `[n]` devices, beside all that is kept there."""
+    """Whether each task could run on its entry of `[n]` devices, beside all that is kept there.
+
+    Results must fit too, with the tasks in the safe order.
+    """
     if not (resources := problem.resources):
         return True
     tasks, claim = np.arange(len(device)), Claim(problem, resources)
     load = resources.kept(device)[device] + claim.held(tasks, device)
+    if resources.results:
+        peak = use_in_turn(problem, safe_order(problem).order, device).max(axis=2)
+        load = (resources.kept(device) + peak)[device]
     fits = (load <= resources.capacity[device] * (1 + ROUNDING)).all()
     return bool(fits and np.isfinite(claim.times(tasks, device)).all())
 

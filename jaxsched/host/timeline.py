@@ -1,13 +1,32 @@
 """Where a task fits into a schedule that is being built: the twin of Plan's timeline in JAX."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.host.gaps import Gaps
+from jaxsched.host.holdings import Holdings
+from jaxsched.host.lookahead import Lookahead
+from jaxsched.host.packing import safe_order
 from jaxsched.host.profile import Profile
 from jaxsched.host.room import Room
 from jaxsched.problem import Problem
 from jaxsched.problem.priority import TIE
+
+
+class Offer(NamedTuple):
+    """For one task on `k` devices.
+
+    Attributes:
+        times: `[k]`; `inf` on a device that cannot run the task, or has no room for it.
+        most: `[k, r]` the most that others may hold while it runs.
+        earliest: `[k]` with results, when each device has room for those.
+    """
+
+    times: NDArray[np.float64]
+    most: list[NDArray] | NDArray
+    earliest: NDArray[np.float64] | None = None
 
 
 class Timeline:
@@ -18,31 +37,50 @@ class Timeline:
 
     Attributes:
         devices: each one's use over time. Its `earliest_start` takes what `offer` gives.
+        lookahead: `None` unless there are results. Then a ready task may have to let others go first.
     """
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._all = problem, np.arange(problem.num_devices)
         self.devices: list[Gaps | Profile] = [Gaps() for _ in self._all]
         self._no_limits = [np.zeros(0)] * problem.num_devices
+        self.lookahead: Lookahead | None = None
         if resources := problem.resources:
             self._room, self._claim = Room.of(problem, resources)
-            for j in np.flatnonzero(~resources.least.any(axis=1)):
-                self.devices[j] = Profile(len(resources.names))
+            self._profiles = [Profile(len(resources.names)) for _ in self._all]
+            for j in np.flatnonzero(~resources.least.any(axis=1) | bool(resources.results)):
+                self.devices[j] = self._profiles[j]
+            if resources.results:
+                self.lookahead = Lookahead(problem, safe := safe_order(problem))
+                self._holdings = Holdings(resources, safe.device, self._profiles)
+                self._admitted: dict[int, NDArray] = {}  # rows of `admits`, until the next change
 
-    def offer(self, task: int) -> tuple[NDArray[np.float64], list[NDArray] | NDArray]:
-        """`[k]` a task's times, and `[k, r]` the most that others may hold while it runs.
-
-        The time is `inf` on a device that cannot run the task, or has no room for what it keeps.
-        """
+    def offer(self, task: int) -> Offer:
+        """Where a ready task may go, and what room it needs there."""
         problem = self._problem
         if not problem.resources:
-            return problem.class_times[task][problem.platform.class_index], self._no_limits
+            return Offer(problem.class_times[task][problem.platform.class_index], self._no_limits)
         held, room, admitted = self._room.offer(self._claim, task, self._all)
-        return np.where(admitted, problem.times[task], np.inf), room - held
+        if not self.lookahead:
+            return Offer(np.where(admitted, problem.times[task], np.inf), room - held)
+        if (admitted := self._admitted.get(task)) is None:
+            admitted = self.admits(np.array([task]))[0]
+        new, earliest = self._holdings.demand(task)
+        # Nobody knows yet when the task's results will be freed, so they need room for good.
+        for j in np.flatnonzero(admitted & new.any(axis=1)).tolist():
+            earliest[j] = max(earliest[j], self._profiles[j].clear_from(room[j] - new[j]))
+        return Offer(np.where(admitted, problem.times[task], np.inf), room - held - new, earliest)
 
-    def admits(self, tasks: NDArray, device: int) -> NDArray[np.bool_]:
-        """Whether a device has room for what each of some tasks keeps. Only with resources."""
-        return self._room.offer(self._claim, tasks, device)[2]
+    def admits(self, tasks: NDArray) -> NDArray[np.bool_]:
+        """`[t, k]` the devices that have room for each of `[t]` ready tasks. Only with resources."""
+        held, room, admitted = self._room.offer(self._claim, tasks[:, None], self._all)
+        if self.lookahead:
+            rooms = np.broadcast_to(room, held.shape), self._room.unreserved + self._room.allowance
+            admitted &= self.lookahead.outlook(
+                tasks, held, *rooms, self._holdings.use_since
+            ).allowed
+            self._admitted = dict(zip(tasks.tolist(), admitted, strict=True))
+        return admitted
 
     def clear_from(self, tasks: NDArray, device: int) -> NDArray[np.float64] | float:
         """The moment after which a device always has room for the needs of each of some tasks."""
@@ -62,4 +100,10 @@ class Timeline:
                 during = use.occupy(start, start + duration, held, TIE)
                 if self._room.has_reservations:
                     peak = np.maximum(held, during.max(axis=1, initial=0))
+            if self.lookahead:
+                first = self._holdings.place(task, device, start, start + duration)
+                self.lookahead.place(task, device)
+                self._admitted = {}
+                if self._room.has_reservations:
+                    peak = np.maximum(peak, self._profiles[device].greatest_from(first))
             self._room.settle(self._claim, task, device, peak)

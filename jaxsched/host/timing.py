@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxsched.host.profile import Profile
+from jaxsched.host.result_booking import ResultBooking
 from jaxsched.problem import Problem, Schedule
 from jaxsched.problem.resources import ROUNDING
 from jaxsched.problem.topology import group_edges
@@ -27,7 +28,7 @@ def retime(
     Args:
         device: `[n]` each task's device.
         start: `[n]`, with `finish`. They only give the order, so they may be rounded or in
-            another unit.
+            another unit. If results cannot fit in that order, the checker will say so.
         method: the name of what made the schedule.
     """
     device = np.asarray(device, dtype=np.int64)
@@ -38,13 +39,19 @@ def retime(
     delays = platform.delay(problem.data, device[problem.source], device[problem.target])
     parent, delay, first = problem.source[edges].tolist(), delays[edges].tolist(), offsets.tolist()
     begins, ends, release = [0.0] * n, [0.0] * n, problem.release.tolist()
-    book = booking(problem, device)
+
+    def ready_at(task: int) -> float:
+        inputs = range(first[task], first[task + 1])
+        return max([release[task], *(ends[parent[e]] + delay[e] for e in inputs)])
+
+    book, has_results = booking(problem, device), bool(problem.result_table)
+    if has_results:
+        book = ResultBooking(problem, device, order, (start, finish), ready_at)
     for task, j, time in zip(
         *(a.tolist() for a in (order, device[order], duration[order])), strict=True
     ):
-        inputs = range(first[task], first[task + 1])
-        begin = max([release[task], *(ends[parent[e]] + delay[e] for e in inputs)])
-        if time > 0:
+        begin = ready_at(task)
+        if time > 0 or has_results:
             begin = book(task, j, begin, time)
         begins[task], ends[task] = begin, begin + time
     return Schedule(problem, device, np.array(begins), np.array(ends), method)
@@ -54,7 +61,7 @@ def booking(problem: Problem, device: NDArray) -> Callable[[int, int, float, flo
     """A function that books the tasks of a fixed assignment, `[n]` devices, one after another.
 
     It takes a task, its device, the moment at which it is ready and its duration, and returns the
-    earliest start that is left. Unlike a `Timeline`, it allows no overlap at all.
+    earliest start that is left. Unlike a `Timeline`, it allows no overlap at all. It ignores results.
     """
     free = [0.0] * problem.num_devices
 

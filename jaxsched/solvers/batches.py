@@ -31,6 +31,8 @@ def bucket(problem: Problem, objective: Objective = "makespan") -> Env:
         devices=padded_size(own.devices, 8 if is_plain else 1, 2),
         edges=padded_size(own.edges, 4 * tasks, 8),
         items=own.items and padded_size(own.items, tasks, 2),
+        results=own.results and padded_size(own.results, tasks, 2),
+        reads=own.results and padded_size(own.reads, 2 * tasks, 2),
         resources=own.resources and padded_size(own.resources, 1, 2),
     )
     return Env.holding(sizes, max_gaps=MAX_GAPS, objective=objective)

@@ -76,6 +76,8 @@ class Decision:
         self.state, self.params, self.demand = state, params, demand
         if self.is_plan:
             self.ready, self.idle = state.ready, params.device_mask
+            if params.results:  # a ready task may have to let others go first
+                self.ready = bits.for_any(state.startable(params), self.idle)
             self.free = _loads(state, params)
         else:
             self.view = state.view(params)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsched.env import bits
 from jaxsched.env.dynamics import plan
 from jaxsched.env.dynamics.plan import PlanState
 from jaxsched.env.embedding import standard_promotion
@@ -56,7 +57,10 @@ class Affinity:
 
 
 def current_task(state: PlanState, params: Params) -> Array:
-    """The task that the next action is about: the unplaced one of highest rank."""
+    """The task that the next action is about: the unplaced one of highest rank that has room."""
+    if state.outlook:
+        has_room = bits.for_any(state.startable(params), params.device_mask)
+        return take(params.order, bits.nth_member(has_room, jnp.int32(0)))
     return take(params.order, jnp.minimum(state.assigned, params.num_tasks - 1))
 
 

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.env.dynamics.pairs import PairActions
+from jaxsched.env.lookahead import FIRST_TURN, PLACED, Outlook, Spans, look_ahead
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.resources import offer, reserve_all
+from jaxsched.env.resources import offer, reserve_all, rows
 from jaxsched.env.state import State, assign, initial_fields, make_ready
 from jaxsched.env.timeline import Timeline
+from jaxsched.env.timeline.holdings import Holdings
 from jaxsched.problem import InputError
 
 
@@ -19,9 +21,11 @@ class PlanState(State):
 
     Attributes:
         history: the `timeline` without its `free`, which is a field of this state.
+        outlook: with results, where each ready task leads to no dead end; otherwise `None`.
     """
 
     history: Timeline
+    outlook: Outlook | None = None
 
     @property
     def timeline(self) -> Timeline:
@@ -29,6 +33,8 @@ class PlanState(State):
         return self.history.replace(free=self.free)
 
     def admits(self, params: Params, tasks: Array | None = None) -> Array:
+        if self.outlook:
+            return rows(self.outlook.allowed, tasks)
         able, reservations = super().admits(params, tasks), self.history.reservations
         if reservations is None:
             return able
@@ -36,7 +42,8 @@ class PlanState(State):
 
     def earliest_starts(self, params: Params, tasks: Array) -> Array:
         arrival, times = take(self.arrival, tasks), take(params.times, tasks)
-        return self.timeline.starts(params, tasks, arrival, times)
+        starts = self.timeline.starts(params, tasks, arrival, times)
+        return jnp.where(self.admits(params, tasks), starts, jnp.inf) if self.outlook else starts
 
     def progress(self, params: Params) -> Array:
         """1 for a placed task, then each device's last finish as a share of the makespan so far."""
@@ -73,8 +80,9 @@ def require_no_noise(params: Params, mode: str) -> None:
 def initial(key: Array, params: Params, max_gaps: int) -> PlanState:
     """The state in which nothing is placed."""
     reservations = params.resources and reserve_all(params.resources, params.times)
-    history = Timeline.empty(params, max_gaps, reservations).replace(free=None)
-    state = PlanState(**initial_fields(key, params), history=history)
+    holdings = Holdings.empty(params.resources) if params.results else None
+    history = Timeline.empty(params, max_gaps, reservations, holdings=holdings).replace(free=None)
+    state = _looking_ahead(PlanState(**initial_fields(key, params), history=history), params)
     return state.replace(arrival=state.arrival + params.release[:, None]) if params.jobs else state
 
 
@@ -89,4 +97,17 @@ def place(state: PlanState, params: Params, task: Array, device: Array, active: 
         time=jnp.where(active, jnp.maximum(state.time, finish), state.time),
     )
     state = assign(state, params, task, device, start, finish, active, make_ready(params))
-    return state.replace(done=state.assigned == params.num_tasks)
+    return _looking_ahead(state.replace(done=state.assigned == params.num_tasks), params)
+
+
+def _looking_ahead(state: PlanState, params: Params) -> PlanState:
+    resources, timeline = params.resources, state.history
+    if not (holdings := timeline.holdings):
+        return state
+    turn = jnp.where(state.device >= 0, PLACED, resources.results.position + FIRST_TURN)
+    next_task = jnp.where(state.device >= 0, len(turn) + FIRST_TURN, turn).argmin()
+    progress = holdings.device, turn, next_task.astype(jnp.int32)
+    spans = Spans.of(resources, holdings.device, turn)
+    since = timeline.occupancy.greatest_from(holdings.end)
+    outlook = look_ahead(resources, params.times, timeline.reservations, progress, spans, since)
+    return state.replace(outlook=outlook)

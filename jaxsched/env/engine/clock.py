@@ -149,12 +149,13 @@ def _to_next_choice(
     sharing, allowed = state.sharing, params.eligible
     if sharing:
         spare, allowed = sharing.margins(params)
+        use_at = sharing.use_at(params, state.device, jnp.where(state.slots >= 0, drawn.wake, PAST))
 
     def has_choice_at(moment: Array) -> Array:
-        there = state.on_devices((state.slots >= 0) & (drawn.wake > moment))
         if sharing:
-            fits = allowed & ops.reduce(jnp.logical_and, sharing.use_by(there) <= spare)
+            fits = allowed & ops.reduce(jnp.logical_and, use_at(moment) <= spare)
         else:
+            there = state.on_devices((state.slots >= 0) & (drawn.wake > moment))
             fits = allowed & ~there.any(axis=0)
         return ((ready_at <= moment)[:, None] & fits & (state.status == UP)).any()
 

@@ -161,10 +161,12 @@ def choice_test(state: LiveState, params: Params) -> Callable[[LiveState], Array
     """
     if not state.sharing:
         return lambda later: later.startable(params).any()
-    spare, allowed = state.sharing.margins(params)
+    margins = state.sharing.margins(params)
 
     def has_choice(later: LiveState) -> Array:
         assert later.sharing
+        # A failure changes the safe order, and so where results have room.
+        spare, allowed = later.sharing.margins(params) if params.results else margins
         fits = allowed & (later.status == UP)
         fits &= ops.reduce(jnp.logical_and, later.sharing.used <= spare)
         return (ready_tasks(later, params)[:, None] & fits).any()
@@ -178,7 +180,7 @@ def assign(
     """A ready task goes to a device that admits it, and holds its room from now on."""
     arrival = take(state.arrival, task, device)
     start = jnp.where(state.on_assignment, state.time + arrival, jnp.maximum(state.time, arrival))
-    return state.replace(
+    state = state.replace(
         device=put(state.device, task, device, active),
         given=put(state.given, task, state.time, active),
         start=put(state.start, task, start, active),
@@ -187,6 +189,7 @@ def assign(
         slots=jnp.where(_at(state.slots, state.slot_of(task, device), active), task, state.slots),
         sharing=state.sharing and state.sharing.occupy(params, task, device, active),
     )
+    return _recounted(state, params) if params.results else state
 
 
 def finish(state: LiveState, params: Params, slot: Array, active: Array) -> LiveState:
@@ -198,6 +201,7 @@ def finish(state: LiveState, params: Params, slot: Array, active: Array) -> Live
         slots=jnp.where(_at(state.slots, slot, active), -1, state.slots),
         sharing=state.sharing and state.sharing.vacate(task, device, active),
     )
+    state = _recounted(state, params) if params.results else state
     leaves = jnp.where(state.on_assignment, 0, state.time)
     return send(state, params, task, device, leaves, active, make_ready(params))
 
@@ -209,7 +213,7 @@ def finish_all(state: LiveState, params: Params, ended: Array, moments: Array) -
     """
     n, has_ended = len(state.device), state.by_task(ended.astype(jnp.int32)) > 0
     finishes = jnp.where(has_ended, state.by_task(moments), state.finish)
-    state = _emptied(state, ended).replace(finish=finishes)
+    state = _emptied(state, params, ended).replace(finish=finishes)
     is_over = (state.device >= 0) & ~state.in_progress
     sender = jnp.maximum(take(state.device, params.source), 0)
     leaves = jnp.where(state.on_assignment, 0, take(finishes, params.source))[:, None]
@@ -240,7 +244,8 @@ def fail(
     place = take(params.position, jnp.maximum(state.slots, 0))
     again = jnp.where(aborted, bits.bit_of(place), 0)
     down = jnp.where(for_good, LOST, UNDER_REPAIR)
-    return _emptied(state, aborted).replace(
+    state = state.replace(sharing=state.sharing and state.sharing.abort(params, aborted))
+    return _emptied(state, params, aborted).replace(
         device=ops.add_at(state.device, jnp.where(aborted, state.slots, n), -1 - device),
         ready=ops.add_at(state.ready, bits.word_of(place), again),
         assigned=state.assigned - ops.reduce(jnp.add, aborted.astype(jnp.int32)),
@@ -297,12 +302,17 @@ def _learn_speeds(state: LiveState, params: Params, slots_before: Array) -> Live
     return state.replace(belief=jnp.where(is_telling[:, None], learnt, state.belief))
 
 
-def _emptied(state: LiveState, slots: Array) -> LiveState:
+def _emptied(state: LiveState, params: Params, slots: Array) -> LiveState:
     """With some `[s]` slots empty, and their room given back."""
-    if sharing := state.sharing:
-        left = state.on_devices((state.slots >= 0) & ~slots)
-        sharing = sharing.replace(used=sharing.use_by(left))
-    return state.replace(slots=jnp.where(slots, -1, state.slots), sharing=sharing)
+    return _recounted(state.replace(slots=jnp.where(slots, -1, state.slots)), params)
+
+
+def _recounted(state: LiveState, params: Params) -> LiveState:
+    """With the devices' use counted afresh from the tasks in progress."""
+    if not (sharing := state.sharing):
+        return state
+    use_at = sharing.use_at(params, state.device, (state.slots >= 0).astype(jnp.float32))
+    return state.replace(sharing=sharing.replace(used=use_at(jnp.float32(0))))
 
 
 def _at(array: Array, index: Array, active: Array) -> Array:

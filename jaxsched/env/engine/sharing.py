@@ -1,10 +1,13 @@
 """The part of the engine for tasks that share devices: what they hold, and what still fits."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from jaxsched.env import ops
+from jaxsched.env.engine.results import LiveResults
 from jaxsched.env.ops import put, take
 from jaxsched.env.params import Params
 from jaxsched.env.resources import Reservations, commit, offer, reserve_all
@@ -15,8 +18,9 @@ class Sharing(struct.PyTreeNode):
 
     Attributes:
         holding: `[n, r]` what each task holds while it is in progress.
-        used: `[k, r]` the sum of that on each device.
+        used: `[k, r]` the sum of that on each device, and the results there.
         reservations: `None` unless tasks keep something.
+        results: `None` unless results take room.
         shortage: `[n, k]` the share of `used` that must come free before a task fits: 0 if it
             fits now, and `inf` if it may not go there at all.
         running: `[k]` the task that should end next on each device; -1 if it has none.
@@ -27,6 +31,7 @@ class Sharing(struct.PyTreeNode):
     holding: Array
     used: Array
     reservations: Reservations | None
+    results: LiveResults | None
     shortage: Array
     running: Array
     drained: Array
@@ -36,10 +41,12 @@ class Sharing(struct.PyTreeNode):
     def empty(cls, params: Params) -> "Sharing":
         """With no task in progress."""
         (n, k), resources = params.times.shape, params.resources
+        reservations = reserve_all(resources, params.times)
         return cls(
             holding=jnp.zeros(resources.needs.shape, jnp.int32),
             used=jnp.zeros(resources.capacity.shape, jnp.int32),
-            reservations=reserve_all(resources, params.times),
+            reservations=reservations,
+            results=LiveResults.empty(params, reservations) if params.results else None,
             shortage=jnp.zeros((n, k), jnp.float32),
             running=jnp.full(k, -1, jnp.int32),
             drained=jnp.zeros(k, jnp.float32),
@@ -48,28 +55,58 @@ class Sharing(struct.PyTreeNode):
 
     def occupy(self, params: Params, task: Array, device: Array, active: Array) -> "Sharing":
         """A task takes its room on a device. Nothing changes unless `active`."""
-        resources = params.resources
+        resources, results = params.resources, self.results
         held = take(offer(resources, params.times, self.reservations, task)[0], device)
-        use = take(self.used, device) + held
+        peak = use = take(self.used, device) + held
+        if results:
+            peak = use = use + take(results.outlook.new, task, device)
+            if self.reservations:  # a copy that comes back adds to the use in the past
+                returning = take(results.outlook.returning, task, device)
+                peak = jnp.maximum(use, take(self.reservations.peak, device) + returning)
+        reservations = commit(resources, self.reservations, task, device, peak, active)
         return self.replace(
             holding=put(self.holding, task, held, active),
             used=put(self.used, device, use, active),
-            reservations=commit(resources, self.reservations, task, device, use, active),
+            reservations=reservations,
+            results=results and results.assign(params, reservations, task, device, use, active),
         )
 
     def vacate(self, task: Array, device: Array, active: Array) -> "Sharing":
-        """A task gives its room back. Nothing changes unless `active`."""
+        """A task gives its needs back. Nothing changes unless `active`."""
         there = active & (jnp.arange(len(self.used)) == device)
         return self.replace(used=self.used - there[:, None] * take(self.holding, task))
 
-    def use_by(self, there: Array) -> Array:
-        """`[k, r]` what the tasks hold that `[n, k]` says are on each device."""
-        return jnp.where(there[..., None], self.holding[:, None], 0).sum(axis=0)
+    def abort(self, params: Params, aborted: Array) -> "Sharing":
+        """The `[n]` `aborted` tasks have to run again."""
+        return self.replace(
+            results=self.results and self.results.abort(params, self.reservations, aborted)
+        )
+
+    def use_at(self, params: Params, device: Array, ends: Array) -> Callable[[Array], Array]:
+        """A function from a moment to the `[k, r]` use then, if nothing more is assigned.
+
+        Args:
+            device: `[n]` where the tasks in progress are.
+            ends: `[n]` when those end; for the others, before any moment that is asked for.
+        """
+        on_device = device[:, None] == jnp.arange(len(self.used))
+        results_at = self.results.held_at(params, ends) if self.results else lambda _: 0
+
+        def use(moment: Array) -> Array:
+            there = on_device & (ends > moment)[:, None]
+            needs = jnp.where(there[..., None], self.holding[:, None], 0).sum(axis=0)
+            return needs + results_at(moment)
+
+        return use
 
     def margins(self, params: Params) -> tuple[Array, Array]:
         """`[n, k, r]` the most that others may use beside a task, and `[n, k]` where it may go."""
         held, room, allowed = offer(params.resources, params.times, self.reservations, None)
-        return room - held, allowed & params.eligible
+        if self.results is None:
+            return room - held, allowed & params.eligible
+        # Amounts are rounded up, which must not keep the safe order's next task from running alone.
+        outlook = self.results.outlook
+        return jnp.maximum(room - held - outlook.new, outlook.stored), outlook.allowed
 
     def settle(self, params: Params, ready: Array, there: Array, ends: Array) -> "Sharing":
         """With the fields that follow from the others.

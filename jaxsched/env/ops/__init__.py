@@ -17,6 +17,7 @@ from jaxsched.env.ops.choice import (
 )
 from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, repeat, when
 from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
+from jaxsched.env.ops.ranges import greatest_within
 from jaxsched.env.ops.reductions import argmin, reduce, running_sum
 from jaxsched.env.ops.rows import (
     add_at,
@@ -42,6 +43,7 @@ __all__ = [
     "dense_or_indexed",
     "edge_row",
     "for_children",
+    "greatest_within",
     "has_dense_edges",
     "log_at",
     "loop",

@@ -78,13 +78,13 @@ def log_at(rows: Array, time: Array, row: Array, axis: int = 0) -> Array:
 
 
 def add_at(array: Array, index: Array, values: Any) -> Array:
-    """A vector with each of `values` added at its `index`. One past the end is dropped."""
-    return _combine_at(array, index, jnp.broadcast_to(values, index.shape), "add")
+    """`array` with each of `values` added to the row at its `index`. One past the end is dropped."""
+    return _combine_at(array, index, jnp.broadcast_to(values, index.shape + array.shape[1:]), "add")
 
 
 def max_at(array: Array, index: Array, values: Any) -> Array:
     """Likewise, keeping the greatest."""
-    return _combine_at(array, index, jnp.broadcast_to(values, index.shape), "max")
+    return _combine_at(array, index, jnp.broadcast_to(values, index.shape + array.shape[1:]), "max")
 
 
 def _is_small(array: Array, index: Array) -> bool:
@@ -157,5 +157,5 @@ def _combine_at(array: Array, index: Array, values: Array, how: str) -> Array:
     def indexed(array: Array) -> Array:
         return getattr(array.at[index], how)(values, mode="drop", wrap_negative_indices=False)
 
-    small = len(array) * len(index) <= MOST_COMPARISONS
+    small = array.size * len(index) <= MOST_COMPARISONS
     return dense_or_indexed(dense, indexed, array, small=small)

@@ -1,16 +1,22 @@
 """Each device's use of its resources over time, where tasks share devices."""
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
 from jaxsched.env.ops import put, reduce, take
-from jaxsched.env.ops.times import at_most, greatest_so_far, index_of_least, least
+from jaxsched.env.ops.times import at_most, greatest, greatest_so_far, index_of_least, least
 from jaxsched.env.resources import Resources
 
 
+def most_segments(resources: Resources) -> int:
+    """On one device. A task adds its start and its finish, and results may end just beside that."""
+    return (3 if resources.results else 2) * len(resources.needs) + 1
+
+
 class Profile(struct.PyTreeNode):
-    """Up to `g` segments of constant use on each device. The last is empty, and has no end.
+    """Up to `g` segments of constant use on each device. The last has no end, and only results.
 
     A device with more joins its two shortest neighbours, at the greater of their uses.
 
@@ -27,10 +33,10 @@ class Profile(struct.PyTreeNode):
     @classmethod
     def empty(cls, devices: int, segments: int, resources: Resources) -> "Profile":
         """Of devices that have had no task."""
-        (tasks, r), never = resources.needs.shape, jnp.float32(jnp.inf)
+        r, never = resources.needs.shape[1], jnp.float32(jnp.inf)
         begins = jnp.tile(jnp.where(jnp.arange(segments) == 0, 0, never), (devices, 1))
-        # A placement adds at most two segments.
-        return cls(begins, jnp.zeros((devices, segments, r), jnp.int32), segments <= 2 * tasks)
+        is_bounded = segments < most_segments(resources)
+        return cls(begins, jnp.zeros((devices, segments, r), jnp.int32), is_bounded)
 
     @property
     def ends(self) -> Array:
@@ -47,6 +53,36 @@ class Profile(struct.PyTreeNode):
         start = jnp.maximum(greatest_so_far(jnp.where(full, ends, 0)), arrival[..., None])
         fits = (start < ends) & at_most(start + time[..., None], ends)
         return jnp.where(time > 0, least(jnp.where(fits, start, jnp.inf)), arrival)
+
+    def clear_from(self, most: Array) -> Array:
+        """`[..., k]` the moment after which the use is always at `most` `[..., k, r]`."""
+        full = reduce(jnp.logical_or, self.use > most[..., None, :]) & (self.begins < jnp.inf)
+        return greatest(jnp.where(full, self.ends, 0))
+
+    def greatest_from(self, moments: Array) -> Array:
+        """`[m, k, r]` the greatest use from each of `[m, k]` moments on."""
+
+        def of_device(begins: Array, use: Array, moments: Array) -> Array:
+            ahead = lax.cummax(jnp.where((begins < jnp.inf)[:, None], use, 0), 0, reverse=True)
+            return take(
+                ahead, jnp.searchsorted(begins, moments, "right", method="scan_unrolled") - 1
+            )
+
+        return jax.vmap(of_device, (0, 0, 1), 1)(self.begins, self.use, moments)
+
+    def add_from(
+        self, device: Array, moment: Array, amounts: Array, active: Array
+    ) -> tuple["Profile", Array]:
+        """With `[r]` amounts more from a moment on; and `[r]` the greatest use from then on."""
+        moment = jnp.where(active, moment, 0)
+        begins, use = _split(take(self.begins, device), take(self.use, device), moment)
+        later = (active & (moment <= begins) & (begins < jnp.inf))[:, None]
+        use += later * amounts
+        peak = (later * use).max(axis=0)
+        if self.is_bounded:
+            begins, use = _joined(begins, use)
+        begins, use = put(self.begins, device, begins), put(self.use, device, use)
+        return self.replace(begins=begins, use=use), peak
 
     def use_at(self, moment: Array) -> Array:
         """`[..., k, r]` the use at a `[..., k]` moment on each device."""

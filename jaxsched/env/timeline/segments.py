@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxsched.env.ops import argmin, put, take
 from jaxsched.env.ops.times import TIE, from_bits, to_bits
 from jaxsched.env.resources import Resources
+from jaxsched.env.timeline.profile import most_segments
 
 LOOKBACK = 1024  # segments before a device's latest start, beyond which no task is fitted in
 Fit = tuple[Array, ...]  # a start, the row that holds it, and the first row after the task
@@ -29,18 +30,24 @@ class Segments(NamedTuple):
     @classmethod
     def empty(cls, resources: Resources) -> "Segments":
         """With rows for every task on each device, and two spare ones."""
-        (n, r), k = resources.needs.shape, len(resources.capacity)
+        (k, r), rows = resources.capacity.shape, most_segments(resources) + 2
         zeros = jnp.zeros(k, jnp.int32)
-        return cls(jnp.zeros((k * (2 * n + 3), 1 + r), jnp.int32), zeros + 1, zeros)
+        return cls(jnp.zeros((k * rows, 1 + r), jnp.int32), zeros + 1, zeros)
 
     def best_fit(
-        self, arrival: Array, times: Array, most: Array, penalty: Array
+        self, arrival: Array, times: Array, most: Array, penalty: Array, for_good: Array | None
     ) -> tuple[Array, Fit]:
-        """The device of least finish plus penalty. Those that cannot win are never looked at."""
+        """The device of least finish plus penalty. Those that cannot win are never looked at.
+
+        `for_good` is `[k, r]` the most that others may use at any time after the start, if any.
+        """
         zero, costs = jnp.int32(0), times + penalty
 
         def fit_on(device: Array) -> Fit:
-            return self._fit(device, *(take(each, device) for each in (arrival, times, most)))
+            ready = take(arrival, device)
+            if for_good is not None:
+                ready = self._clear_from(device, ready, take(for_good, device))
+            return self._fit(device, ready, take(times, device), take(most, device))
 
         def look(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             bounds, score, *best = carry
@@ -64,6 +71,20 @@ class Segments(NamedTuple):
     def _begin(self, row: Array) -> Array:
         return from_bits(take(self.table, row, 0))
 
+    def _exceeds(self, row: Array, most: Array) -> Array:
+        return _any([take(self.table, row, 1 + r) > most[r] for r in range(len(most))])
+
+    def _clear_from(self, device: Array, arrival: Array, most: Array) -> Array:
+        """The first moment from `arrival` after which the use is always at `most` `[r]`."""
+        base = self._first_row(device)
+        low = base + jnp.maximum(take(self.latest, device) - LOOKBACK, 0)
+
+        def is_clear(row: Array) -> Array:
+            return (row > low) & (self._begin(row) > arrival) & ~self._exceeds(row - 1, most)
+
+        row = lax.while_loop(is_clear, lambda row: row - 1, base + take(self.lengths, device) - 1)
+        return jnp.maximum(arrival, self._begin(row))
+
     def _fit(self, device: Array, arrival: Array, time: Array, most: Array) -> Fit:
         base = self._first_row(device)
         low, end = (
@@ -84,7 +105,7 @@ class Segments(NamedTuple):
 
         def look(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             start, first, row = carry
-            full = _any([take(self.table, row, 1 + r) > most[r] for r in range(len(most))])
+            full = self._exceeds(row, most)
             return (
                 jnp.where(full, self._begin(row + 1), start),
                 jnp.where(full, row + 1, first),
@@ -117,22 +138,48 @@ class Segments(NamedTuple):
             return put(table, row, take(table, source) + (row < high) * more)
 
         table = lax.fori_loop(0, jnp.where(takes_room, top - low, 0), write, self.table)
-        spare = len(table) - 1
         for splits, row, moment in ((splits_first, low, start), (splits_last, high, finish)):
-            at = jnp.where(splits, row, spare), jnp.int32(0)
-            table = lax.dynamic_update_slice(
-                table, to_bits(moment).reshape(1, 1), at, allow_negative_indices=False
-            )
+            table = _with_begin(table, row, moment, splits)
         latest = jnp.maximum(take(self.latest, device), takes_room * (low - base))
         count = put(self.lengths, device, end - base + added)
         occupied = Segments(table, count, put(self.latest, device, latest))
         return occupied, occupied._peak(low, jnp.where(takes_room, high, low))
+
+    def add_from(
+        self, device: Array, moment: Array, amounts: Array, active: Array
+    ) -> tuple["Segments", Array]:
+        """With `[r]` amounts more from a moment on; and `[r]` the greatest use from then on."""
+        base = self._first_row(device)
+        end = base + take(self.lengths, device)
+        first = lax.while_loop(
+            lambda row: (row > base) & (self._begin(row - 1) >= moment), lambda row: row - 1, end
+        )
+        splits = active & ((first == end) | (self._begin(first) > moment))
+        top, more = end + splits, jnp.append(0, amounts)
+
+        def write(nth: Array, table: Array) -> Array:
+            return put(table, top - 1 - nth, take(table, end - 1 - nth) + more)
+
+        table = lax.fori_loop(0, active * (top - first), write, self.table)
+        table = _with_begin(table, first, moment, splits)
+        latest = take(self.latest, device)
+        latest += splits & (first <= base + latest)
+        added = Segments(
+            table, put(self.lengths, device, top - base), put(self.latest, device, latest)
+        )
+        return added, added._peak(first, jnp.where(amounts.max() > 0, top, first))
 
     def _peak(self, low: Array, high: Array) -> Array:
         def greater(row: Array, most: Array) -> Array:
             return jnp.maximum(most, take(self.table, row)[1:])
 
         return lax.fori_loop(low, high, greater, jnp.zeros(self.table.shape[1] - 1, jnp.int32))
+
+
+def _with_begin(table: Array, row: Array, moment: Array, active: Array) -> Array:
+    """Unless `active`, it writes to the last row, which is spare."""
+    at, bits = (jnp.where(active, row, len(table) - 1), jnp.int32(0)), to_bits(moment).reshape(1, 1)
+    return lax.dynamic_update_slice(table, bits, at, allow_negative_indices=False)
 
 
 def _any(flags: list[Array]) -> Array:

@@ -120,7 +120,7 @@ def _resume(rule: Rule, params: Params, known: Known) -> tuple[Params, tuple[Any
     if sharing := state.sharing:
         holding = take_along(params.resources.held(params.times), jnp.maximum(state.device, 0))
         sharing = sharing.replace(holding=holding, reservations=known.reservations)
-        used = sharing.use_by(state.on_devices(state.slots >= 0))
+        used = sharing.use_at(params, state.device, (state.slots >= 0) * 1.0)(jnp.float32(0))
         state = live.settle(state.replace(sharing=sharing.replace(used=used)), params, state.slots)
     return params, (rule.resume(state, params), state)
 

@@ -81,5 +81,6 @@ class _Tetris(ParallelScheme):
         """The dot product of needs and free room, both as shares of the device's capacity."""
         capacity = self.resources.capacity[device]
         capacity = np.where(capacity > 0, capacity, 1)
-        free = (self.room.unreserved[device] - self.room.used[device]) / capacity
+        used = self.room.used[device] + (self.results.held[device] if self.results else 0)
+        free = (self.room.unreserved[device] - used) / capacity
         return (self.resources.held(task, device) / capacity * free).sum(axis=-1)

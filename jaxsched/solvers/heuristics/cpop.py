@@ -22,7 +22,7 @@ def cpop(problem: Problem) -> Schedule:
     path = _critical_path(problem, upward, delay)
     host = best_host(problem, path)
     pinned, placement = set(path.tolist()), Placement(problem)
-    for task in ready_order(problem, upward + downward - weight):
+    for task in placement.in_turn(ready_order(problem, upward + downward - weight)):
         if task not in pinned or placement.place_on(task, host) == np.inf:
             placement.place(task)
     return placement.schedule("cpop")

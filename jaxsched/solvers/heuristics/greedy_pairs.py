@@ -31,17 +31,16 @@ def _take_best_pairs(problem: Problem, by_finish: bool) -> Placement:
     free = np.zeros(problem.num_devices)
     for _ in range(problem.num_tasks):
         for task in released:
-            durations, most = timeline.offer(task)
+            durations = problem.class_times[task][problem.platform.class_index]
             if problem.resources:
-                durations = problem.times[task]
+                durations, most = problem.times[task], timeline.offer(task).most
                 for j in np.flatnonzero(durations < np.inf).tolist():
                     free[j] = timeline.devices[j].clear_from(most[j])
             pairs.add(task, placement.ready_at(task), durations, free)
-        while True:
-            task, device = pairs.best(position)
-            if placement.place_on(task, device) < np.inf:
-                break
-            pairs.forbid(device, ~timeline.admits(pairs.tasks, device))
+        task, device = pairs.best(position)
+        if placement.place_on(task, device) == np.inf:
+            task, device = pairs.best(position, timeline.admits(pairs.tasks).T)
+            placement.place_on(task, device)
         if pairs.remove_best()[device] > 0:
             free[device] = placement.finish[task]
             pairs.occupy(device, timeline.clear_from(pairs.tasks, device))
@@ -71,13 +70,15 @@ class _ReadyPairs:
         self._scores[:, slot] = self._score(start, durations)
         self._count += 1
 
-    def best(self, position: NDArray) -> tuple[int, int]:
-        """The best task, and its device."""
-        least = self._scores[:, : self._count].min(axis=0)
+    def best(self, position: NDArray, admitted: NDArray | None = None) -> tuple[int, int]:
+        """The best task and its device; among the `[k, tasks]` `admitted` pairs, if given."""
+        scores = self._scores[:, : self._count]
+        scores = scores if admitted is None else np.where(admitted, scores, np.inf)
+        least = scores.min(axis=0)
         good_enough = least.min() * (1 + TIE)
         tied = np.flatnonzero(least <= good_enough)
         slot = self._best = tied[position[self._tasks[tied]].argmin()]
-        durations = np.where(self._scores[:, slot] <= good_enough, self._durations[:, slot], np.inf)
+        durations = np.where(scores[:, slot] <= good_enough, self._durations[:, slot], np.inf)
         return int(self._tasks[slot]), int(durations.argmin())
 
     def remove_best(self) -> NDArray[np.float64]:
@@ -87,9 +88,6 @@ class _ReadyPairs:
         for table in (self._tasks, self._durations, self._scores):
             table[..., self._best] = table[..., self._count]
         return durations
-
-    def forbid(self, device: int, refused: NDArray) -> None:
-        self._scores[device, : self._count][refused] = np.inf
 
     def occupy(self, device: int, until: float | NDArray) -> None:
         durations, scores = (a[device, : self._count] for a in (self._durations, self._scores))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.host.events import EventLoop, Rule
+from jaxsched.host.live_results import LiveResults
 from jaxsched.host.room import Claim, Room
 from jaxsched.host.timing import PartialSchedule
 from jaxsched.problem import Problem, Schedule
@@ -34,6 +35,7 @@ class ParallelScheme(Rule):
     def __init__(self, problem: Problem, order: NDArray, group: NDArray | None = None) -> None:
         self.resources = problem.resources or _one_at_a_time(problem)
         self.room, self.claim = Room.of(problem, self.resources)
+        self.results = LiveResults(self.room, self.claim) if self.resources.results else None
         self.placed, self._devices = PartialSchedule(problem), np.arange(problem.num_devices)
         self._order, self._position = order.tolist(), np.argsort(order)
         self._kind = _kinds(self.claim, group).tolist()
@@ -81,6 +83,8 @@ class ParallelScheme(Rule):
         if self._column:  # a queue that begins later will see the room as it is then
             self._changed.add(j)
         self.room.finish(self.claim, task, j)
+        if self.results:
+            self.results.end(task)
         self.note(task, j, -1)
 
     def starting(self, now: float, horizon: float) -> Iterator[tuple[float, int]]:
@@ -98,6 +102,8 @@ class ParallelScheme(Rule):
             self.placed.record(task, j, start[j], finish[j])
             self._dequeue(task)
             self._changed |= {j, self.room.start(self.claim, task, j)}
+            if self.results:
+                self.results.start(task, j)
             self.note(task, j, 1)
             yield float(finish[j]), task
             if finish[j] <= horizon:  # what follows a zero-time task competes at this moment
@@ -106,12 +112,21 @@ class ParallelScheme(Rule):
     def _startable(self) -> NDArray[np.int64]:
         """The columns of the heads that fit somewhere now."""
         count = len(self._column)
+        if self.results and count:
+            return self._with_room_for_results(self.results, self._heads[:count])
         for j in self._changed if count else ():
             fits = self.room.fits(self.claim, self._heads[:count], j)
             self._options[:count] += fits.view(np.int8) - self.fits[j, :count].view(np.int8)
             self.fits[j, :count] = fits
         self._changed.clear()
         return self._options[:count].nonzero()[0]
+
+    def _with_room_for_results(self, results: LiveResults, heads: NDArray) -> NDArray[np.int64]:
+        """Any start or finish may change where results fit, so the most urgent are tried anew."""
+        urgency = np.where(heads == results.lookahead.next_task, -1, self._position[heads])
+        columns = np.argsort(urgency)[: results.lookahead.most_looked_at + 1]
+        self.fits[:, columns] = fits = results.fits(heads[columns]).T
+        return columns[fits.any(axis=0)]
 
     def _dequeue(self, task: int) -> None:
         kind = self._kind[task]
@@ -138,6 +153,8 @@ def _kinds(claim: Claim, group: NDArray | None) -> NDArray[np.int64]:
     traits = [np.isfinite(times), times > 0, claim.resources.needs]
     if claim.reserved is not None:
         traits += [claim.resources.keeps, claim.reserved]
+    if claim.resources.results:
+        return np.arange(problem.num_tasks)
     if group is not None:
         traits.append(group)
     if problem.resources:

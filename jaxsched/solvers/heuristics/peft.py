@@ -10,6 +10,6 @@ def peft(problem: Problem) -> Schedule:
     """Like HEFT, but rank tasks and judge devices by the optimistic cost of all that follows."""
     costs = optimistic_costs(problem, mean_delays(problem))
     placement = Placement(problem)
-    for task in ready_order(problem, mean_over_devices(problem, costs)):
+    for task in placement.in_turn(ready_order(problem, mean_over_devices(problem, costs))):
         placement.place(task, costs[task, problem.platform.class_index].tolist())
     return placement.schedule("peft")

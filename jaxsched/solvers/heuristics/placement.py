@@ -1,6 +1,7 @@
 """The placement rule that all list heuristics share: the host twin of Plan."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from math import inf
 
@@ -14,6 +15,8 @@ from jaxsched.problem.priority import TIE, priority_order
 from jaxsched.problem.topology import group_edges
 from jaxsched.solvers.budget import watch_the_clock
 
+FIRST_LOOK = 4  # ready tasks, one of which usually has room
+
 
 class Placement(PartialSchedule):
     """A growing schedule. A task whose parents are placed goes into the earliest gap that fits."""
@@ -26,14 +29,37 @@ class Placement(PartialSchedule):
         """`[k]` when a task whose parents are placed could start on each device, were it idle."""
         return self.arrivals(task, self._release[task])
 
+    def in_turn(self, order: Iterable[int]) -> Iterator[int]:
+        """The tasks of an order with parents first. Place each before asking for the next.
+
+        A task whose results have no room yet lets later ones go first.
+        """
+        if not (lookahead := self.timeline.lookahead):
+            yield from order
+            return
+        tasks, frontier = np.fromiter(order, np.int64), Frontier(self.problem)
+        position = np.argsort(tasks).tolist()
+        ready = sorted(position[task] for task in frontier.entries)
+        while ready:
+            task = lookahead.next_task
+            for places in (ready[:FIRST_LOOK], ready[FIRST_LOOK : lookahead.most_looked_at]):
+                if places and (has_room := self.timeline.admits(tasks[places]).any(axis=1)).any():
+                    task = int(tasks[places[has_room.argmax()]])
+                    break
+            yield task
+            del ready[bisect_left(ready, position[task])]
+            for child in frontier.release(task):
+                insort(ready, position[child])
+
     def place(self, task: int, penalty: Sequence[float] | None = None) -> float:
         """Give the task to the first device of least finish plus `[k]` penalty; return its finish.
 
         If no device of finite penalty has room for it, it stays unplaced and the finish is `inf`.
         """
         watch_the_clock()
-        times, most = self.timeline.offer(task)
-        arrivals, durations = self.ready_at(task).tolist(), times.tolist()
+        (times, most, earliest), inputs = self.timeline.offer(task), self.ready_at(task)
+        arrivals = (inputs if earliest is None else np.maximum(inputs, earliest)).tolist()
+        durations = times.tolist()
         costs = durations if penalty is None else map(float.__add__, durations, penalty)
         best, start, to_beat, devices = 0, 0.0, inf, self.timeline.devices
         for j, (ready, cost) in enumerate(zip(arrivals, costs, strict=True)):
@@ -57,7 +83,7 @@ class Placement(PartialSchedule):
 def list_schedule(problem: Problem, order: NDArray, method: str) -> Schedule:
     """Give each of `[n]` tasks in turn, parents first, the device that finishes it first."""
     placement = Placement(problem)
-    for task in order.tolist():
+    for task in placement.in_turn(order.tolist()):
         placement.place(task)
     return placement.schedule(method)
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.host.packing import safe_order
 from jaxsched.host.room import has_room
 from jaxsched.host.timing import retime
 from jaxsched.problem import Problem, Schedule
@@ -15,12 +16,14 @@ def single_device(problem: Problem) -> Schedule | None:
     """All tasks on the device that is quickest at them, or None if no device can take them all."""
     if problem.resources:
         host = _best_shared_host(problem, problem.resources)
-        order = np.argsort(rank_order(problem))
+        order = np.argsort(
+            safe_order(problem).order if problem.result_table else rank_order(problem)
+        )
     else:
         host, order = best_host(problem, np.arange(problem.num_tasks)), problem.depth
     if host is None or np.isinf(problem.class_times[:, problem.platform.class_index[host]]).any():
         return None
-    if problem.has_releases:
+    if problem.has_releases and not problem.result_table:
         edges = problem.source, problem.target, problem.depth
         released = earliest_starts(problem.release, np.zeros(problem.num_tasks), *edges)
         order = np.argsort(np.lexsort((order, released)))

@@ -38,11 +38,16 @@ class Replay(Rule):
         return cls(*(jnp.asarray(column.astype(np.int32)) for column in padded))
 
     def prepare(self, params: Params) -> Params:
-        """Room for what a task keeps is held on its planned device."""
+        """Room is held for each task on its planned device, and the plan is the safe order."""
         if params.resources is None:
             return params
         planned = max_at(jnp.zeros_like(self.devices), self.tasks, self.devices)
-        return params.replace(resources=params.resources.replace(reserved=planned))
+        resources = params.resources.replace(reserved=planned)
+        if params.results:
+            order = jnp.where(self.devices >= 0, self.tasks, jnp.arange(len(planned)))
+            results = params.results.replace(order=order, position=jnp.argsort(order))
+            resources = resources.replace(results=results)
+        return params.replace(resources=resources)
 
     def begin(self, params: Params) -> Any:
         """The tasks planned for each device, as bits by rank."""

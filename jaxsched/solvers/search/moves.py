@@ -24,6 +24,8 @@ BUCKETS = 4  # for each task, in sorting by time
 STAY = 1e6  # a penalty that keeps a task on its device
 # Chosen on generated graphs of six kinds. Times are in mean task times.
 MIRRORED = 0.9  # the share of passes that turn round
+THERE_AND_BACK = float(__import__("os").environ.get("TAB", 0.5))
+STIRRED_BACKWARDS = float(__import__("os").environ.get("SB", 0.5))
 NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average
 CRITICAL_SHARE = 0.85  # of the kicks
@@ -72,6 +74,20 @@ def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) 
     def one_pass(chain: Chain, seed: Array) -> tuple[Solution, Array]:
         return neighbour(graph, chain.current, chain.critical, seed, Move())
 
+    def ending_forwards(chain: Chain, seed: Array) -> tuple[Solution, Array]:
+        """The mirror image ignores results, so a pass over it only gives an order for the next."""
+        turns = uniform(seed, 40) < THERE_AND_BACK
+
+        def turn(nth: Array, so_far: tuple[Solution, Array]) -> tuple[Solution, Array]:
+            move = Move(turns, (nth == 1) | (uniform(seed, 41) < STIRRED_BACKWARDS))
+            new, critical = neighbour(graph, *so_far, mix(seed, 42 + nth), move)
+            # A pass in which a task found no room leaves devices that the next must not build on.
+            return _choose(so_far[0].cost < jnp.inf, new, so_far[0]), critical
+
+        return lax.fori_loop(1 - turns.astype(jnp.int32), 2, turn, (chain.current, chain.critical))
+
+    if graph.has_results:
+        return metropolis(ending_forwards, energy, chain, (passes + 1) // 2, temperature)
     return metropolis(one_pass, energy, chain, passes, temperature)
 
 

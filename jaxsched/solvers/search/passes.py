@@ -11,9 +11,10 @@ from jaxsched.env import analysis, ops
 from jaxsched.env.ops import dense_or_indexed, edge_row, put, repeat, take
 from jaxsched.env.ops.times import greatest
 from jaxsched.env.params import Params
-from jaxsched.env.resources import Reservations, reserve_all
+from jaxsched.env.resources import Reservations, Resources, reserve_all
 from jaxsched.env.timeline import Timeline
 from jaxsched.env.timeline.gaps import Gaps
+from jaxsched.env.timeline.holdings import Holdings
 from jaxsched.env.timeline.segments import Segments
 
 GAPS_OF_A_PROFILE = 32  # as `max_gaps`, where the passes of a batch have resources
@@ -50,6 +51,11 @@ class TwoWayGraph(NamedTuple):
     matrix: Array | None
     resources: Any
     jobs: Any
+
+    @property
+    def has_results(self) -> bool:
+        """If so, only a schedule of side 0 has room for them."""
+        return bool(self.resources and self.resources.results)
 
     def job_ends(self, finish: Array) -> Array:
         """`[n]` each job's last finish."""
@@ -195,7 +201,7 @@ def list_schedule(
             waste + take(graph.waste, task, best),
         )
 
-    empty = _empty_timeline(graph, max_gaps, chronological, reserved)
+    empty = _empty_timeline(graph, side, max_gaps, chronological, reserved)
     never = jnp.zeros(n, jnp.float32)
     first: tuple[Any, ...] = jnp.zeros(n, jnp.int32), never, never, empty, jnp.float32(0)
     device, start, finish, _, waste = for_tasks(graph, place, first)
@@ -220,7 +226,7 @@ def after_inputs(graph: TwoWayGraph, side: Array, visit: Array, key: Array) -> A
 
 
 def _empty_timeline(
-    graph: TwoWayGraph, max_gaps: int, chronological: bool, reserved: Array | None
+    graph: TwoWayGraph, side: Array, max_gaps: int, chronological: bool, reserved: Array | None
 ) -> Timeline:
     if graph.resources is None:
         gaps = Gaps.empty(graph.times.shape[1], max_gaps)
@@ -228,13 +234,34 @@ def _empty_timeline(
         return Timeline.empty(graph, max_gaps, occupancy=gaps)
     is_native = ops.current_form() == "indexed" and ops.platform() == "cpu"
     segments = Segments.empty(graph.resources) if is_native else None
-    reservations = _reservations(graph, graph.resources.reserved if reserved is None else reserved)
-    return Timeline.empty(graph, GAPS_OF_A_PROFILE, reservations, segments)
+    resources = graph.resources if reserved is None else graph.resources.replace(reserved=reserved)
+    reservations, holdings = _reservations(graph, resources), _holdings(resources, side)
+    return Timeline.empty(graph, GAPS_OF_A_PROFILE, reservations, segments, holdings)
 
 
-def _reservations(graph: TwoWayGraph, reserved: Array) -> Reservations | None:
+def _holdings(resources: Resources, side: Array) -> Holdings | None:
+    """`Holdings.empty` with no scatter. Results take no room in the mirror image."""
+    if not (results := resources.results):
+        return None
+    devices, touches = (
+        jnp.arange(len(resources.capacity)),
+        take(results.first_touch, len(results.order)),
+    )
+
+    def count(touch: Array, readers: Array) -> Array:
+        result, task = take(results.result, touch), take(results.task, touch)
+        is_read = (devices == take(resources.reserved, task)) & (
+            task != take(results.producer, result)
+        )
+        return put(readers, result, take(readers, result) + is_read)
+
+    none = jnp.zeros((len(results.sizes), len(devices)), jnp.int32)
+    return Holdings.empty(resources, lax.fori_loop(0, touches, count, none), side == 0)
+
+
+def _reservations(graph: TwoWayGraph, resources: Resources) -> Reservations | None:
     """`reserve_all` with no scatter, which a native loop cannot hold."""
-    resources, k = graph.resources.replace(reserved=reserved), graph.times.shape[1]
+    reserved, k = resources.reserved, graph.times.shape[1]
     if not resources.has_keeps:
         return None
 

@@ -1,5 +1,7 @@
-"""Finds a device for each task such that all that the tasks keep fits: a kind of bin packing."""
+"""Finds devices on which all that the tasks keep fits, and an order in which their results do."""
 
-from jaxsched.host.packing.search import reserved_devices, safe_order
+from jaxsched.host.packing.least import least_capacity
+from jaxsched.host.packing.safe import reserved_devices, safe_order
+from jaxsched.host.packing.turns import SafeOrder
 
-__all__ = ["reserved_devices", "safe_order"]
+__all__ = ["SafeOrder", "least_capacity", "reserved_devices", "safe_order"]

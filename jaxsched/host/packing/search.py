@@ -1,15 +1,11 @@
 """An assignment that leaves room for every task to run, by ever slower methods until one fits."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxsched.host.packing.exact import pack_exactly
 from jaxsched.host.packing.greedy import earliest_finish_passes
 from jaxsched.host.packing.repair import best_fit_decreasing, repair
 from jaxsched.host.packing.storage import Demands, Storage
-from jaxsched.host.packing.turns import SafeOrder, use_in_turn
 from jaxsched.problem.errors import InputError
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.priority import TIE
@@ -18,32 +14,9 @@ from jaxsched.problem.resources import ROUNDING, amount_text
 MOST_PLACEMENTS = 20_000  # after this many, no further greedy pass begins
 MOST_DEVICES_NAMED = 4
 
-_known: WeakKeyDictionary[Problem, NDArray[np.int64]] = WeakKeyDictionary()
 
-
-def reserved_devices(problem: Problem) -> NDArray[np.int64]:
-    """`[n]` devices, on each of which what is kept, plus the largest need of its tasks, fits.
-
-    Raises:
-        InputError: if no such assignment is found.
-    """
-    if problem.result_table:
-        return safe_order(problem).device
-    if problem not in _known:
-        resources = problem.resources
-        if resources and resources.keeps.size:
-            found = np.array(_pack(problem, Demands(problem, resources)).device)
-        elif resources:
-            found = problem.times.argmin(axis=1)
-        else:
-            first = np.unique(problem.platform.class_index, return_index=True)[1]
-            found = first[problem.class_times.argmin(axis=1)]
-        found.flags.writeable = False
-        _known[problem] = found
-    return _known[problem]
-
-
-def _pack(problem: Problem, demands: Demands) -> Storage:
+def pack(problem: Problem, demands: Demands) -> Storage:
+    """Devices with room for what is kept, whatever the results take, or else an `InputError`."""
     _require_room_in_all(problem, demands)
     passes = earliest_finish_passes(problem, demands)
     shortest, best = next(passes)
@@ -69,7 +42,7 @@ def _pack(problem: Problem, demands: Demands) -> Storage:
     raise InputError(
         f"no placement {verdict} that leaves room for what the tasks keep: in the nearest found, "
         f"{problem.platform.names[j]!r} must hold "
-        f"{_against(demands.names[r], loads[j, r], 'has', demands.capacity[j, r])}"
+        f"{against(demands.names[r], loads[j, r], 'has', demands.capacity[j, r])}"
     )
 
 
@@ -89,38 +62,12 @@ def _require_room_in_all(problem: Problem, demands: Demands) -> None:
             verb = "has" if len(names) == 1 else "together have"
             raise InputError(
                 f"no placement exists that leaves room for what the tasks keep: {', '.join(names)} "
-                f"must hold {_against(demands.names[r], total[r], verb, capacity[r])}"
+                f"must hold {against(demands.names[r], total[r], verb, capacity[r])}"
             )
 
 
-def _against(resource: str, load: float, verb: str, capacity: float) -> str:
+def against(resource: str, load: float, verb: str, capacity: float) -> str:
+    """A load, a capacity and their difference, in words."""
     over = float(f"{load - capacity:.6g}")
     wanted, there, lacking = (amount_text(resource, x) for x in (load, capacity, over))
     return f"{wanted} and {verb} {there}, which is {lacking} too little"
-
-
-_orders: WeakKeyDictionary[Problem, SafeOrder] = WeakKeyDictionary()
-
-
-def safe_order(problem: Problem) -> SafeOrder:
-    """For a problem with a `result_table`: an order and devices under which everything fits.
-
-    Raises:
-        InputError: if none is found.
-    """
-    if problem not in _orders:
-        resources, draw = problem.resources, np.random.default_rng(0)
-        assert resources is not None
-        for nth in range(200):
-            order = np.lexsort((draw.random(problem.num_tasks), problem.depth))
-            if not nth and (problem.source < problem.target).all():
-                order = np.arange(problem.num_tasks)
-            noise = draw.random(problem.times.shape) * (nth > 0)
-            device = np.where(np.isfinite(problem.times), noise, np.inf).argmin(axis=1)
-            peak = use_in_turn(problem, order, device).max(axis=2) + resources.kept(device)
-            if (peak <= resources.capacity * (1 + ROUNDING / 2)).all():
-                _orders[problem] = SafeOrder(order, device)
-                break
-        else:
-            raise InputError("no order was found that leaves room for the results")
-    return _orders[problem]

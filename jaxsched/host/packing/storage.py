@@ -28,7 +28,7 @@ class Demands:
         self.needs, self.sizes = resources.needs[:, columns], resources.sizes[:, columns]
         largest = resources.capacity[:, columns].max(axis=0)
         self.scale = np.where(largest > 0, largest, 1)
-        self.bulk = (self.sizes / self.scale).max(axis=1)
+        self.bulk = (self.sizes / self.scale).max(axis=1, initial=0)
         rows = np.take_along_axis(self.keeps, np.argsort(-self.bulk[self.keeps], 1, "stable"), 1)
         padding = len(self.sizes) - 1
         self.items = [[item for item in row if item != padding] for row in rows.tolist()]

@@ -6,6 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem import Problem
+from jaxsched.problem.resources import ROUNDING, Resources
+from jaxsched.problem.results import ResultTable, Spans
+
+# Half the allowance, so that the sums of other code fit too, in whatever order.
+FULL = 1 + ROUNDING / 2
 
 
 class SafeOrder(NamedTuple):
@@ -28,16 +33,62 @@ def use_in_turn(problem: Problem, order: NDArray, device: NDArray) -> NDArray[np
 
     What is kept is not counted, and neither is a resource that a device does not state.
     """
-    resources, n = problem.resources, problem.num_tasks
-    assert resources is not None and resources.results is not None
-    turn, tasks = np.argsort(order), np.arange(n)
-    spans = resources.results.spans(device, turn, turn + 1)
-    change, sizes = (
-        np.zeros((problem.num_devices, n + 1, len(resources.names))),
-        resources.results.sizes[spans.result],
-    )
-    np.add.at(change, (spans.device, spans.begin.astype(int)), sizes)
-    np.add.at(change, (spans.device, np.minimum(spans.end, n).astype(int)), -sizes)
-    use = change.cumsum(axis=1)[:, :n]
-    use[device, turn] += resources.needs * (problem.times[tasks, device] > 0)[:, None]
-    return (use * resources.stated[:, None]).transpose(0, 2, 1)
+    return _spans_and_use(problem, order, device)[1]
+
+
+def _spans_and_use(problem: Problem, order: NDArray, device: NDArray) -> tuple[Spans, NDArray]:
+    resources, results = tables(problem)
+    n, k, turn = problem.num_tasks, problem.num_devices, np.argsort(order)
+    spans = results.spans(device, turn, turn + 1.0)
+    moments = np.concatenate([spans.begin, np.minimum(spans.end, n)]).astype(np.int64)
+    cells = np.concatenate([spans.device, spans.device]) * (n + 1) + moments
+    use = np.zeros((k, len(resources.names), n))
+    for r, sizes in enumerate(results.sizes[spans.result].T):
+        if sizes.any():
+            change = np.bincount(cells, np.concatenate([sizes, -sizes]), k * (n + 1))
+            use[:, r] = change.reshape(k, -1)[:, :n].cumsum(axis=1)
+    use[device, :, turn] += resources.needs * (problem.times[np.arange(n), device] > 0)[:, None]
+    use[~resources.stated] = 0
+    return spans, use
+
+
+def tables(problem: Problem) -> tuple[Resources, ResultTable]:
+    """The amounts of a problem that has a `result_table`."""
+    assert problem.resources is not None and problem.resources.results is not None
+    return problem.resources, problem.resources.results
+
+
+def share_of_capacity(problem: Problem) -> NDArray[np.float64]:
+    """`[k, r]` the share of a device that one unit takes. It is 0 where nothing can pile up."""
+    resources, results = tables(problem)
+    counts = resources.stated & (results.sizes.any(axis=0) | resources.sizes.any(axis=0))
+    return counts / np.where(counts, resources.capacity, 1)
+
+
+class Attempt:
+    """An order and devices that may or may not fit.
+
+    Attributes:
+        spans: where results are held, from which turn and until which.
+        use: `[k, r, n]` as in `use_in_turn`, with what is kept.
+        fill: `[k, r, n]` that as a share of the capacity.
+        peak: the greatest `fill`.
+    """
+
+    def __init__(self, problem: Problem, order: NDArray, device: NDArray, share: NDArray) -> None:
+        self.order, self.device, resources = order, device, tables(problem)[0]
+        self.spans, self.use = _spans_and_use(problem, order, device)
+        if resources.keeps.size:
+            self.use += resources.kept(device)[..., None]
+        self.fill = self.use * share[..., None]
+        self.peak = float(self.fill.max())
+
+    @property
+    def fits(self) -> bool:
+        """Whether this is a `SafeOrder`."""
+        return self.peak <= FULL
+
+    def held(self, device: int, turn: int) -> NDArray[np.int64]:
+        """The results that are on a device during a turn."""
+        spans = self.spans
+        return spans.result[(spans.device == device) & (spans.begin <= turn) & (turn < spans.end)]

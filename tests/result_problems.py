@@ -9,7 +9,7 @@ from jaxsched.problem import Result
 from tests.resource_problems import need, resource_problem
 
 
-def use_in_order(problem, results, order, device, name):
+def use_in_order(problem, results, order, device, name, first_turn=0):
     """For each device, the most of a resource that it holds if the tasks run one at a time."""
     turn, peaks = {task: nth for nth, task in enumerate(order)}, []
     for j in range(problem.num_devices):
@@ -24,7 +24,7 @@ def use_in_order(problem, results, order, device, name):
                 turns = [turn[producer], *(turn[task] for task in readers or order)]
             for nth in range(min(turns), max(turns) + 1) if turns else ():
                 use[nth] += size.get(name, 0)
-        peaks.append(max(use))
+        peaks.append(max(use[first_turn:]))
     return np.array(peaks)
 
 

@@ -107,6 +107,9 @@ class Problem(Pictured):
         times = self.class_times[:, classes]
         for name, capacity in self.platform.capacity.items():
             times[self._alone(name)[:, classes] > capacity * (1 + ROUNDING)] = np.inf
+            if self.results and not capacity.all():  # even a task of no time needs some room
+                made = ResultTable.of(self.results, [name], self.num_tasks).footprints
+                times[(made > 0) & (capacity == 0)] = np.inf
         return _frozen(times, np.float64)
 
     @cached_property

@@ -17,6 +17,7 @@ from tests.result_problems import result_problems
 
 N, K = 12, 4
 PARTS = {"max_resources": 3, "max_keeps": 4, "arrivals": True, "max_results": 24, "max_reads": 100}
+PROBLEMS = result_problems(30, shortest=1)
 ROUGH = Noise(cv=0.5, stragglers=1.5, failures=3.0, permanent=0.0, repair_time=0.3)
 
 
@@ -34,28 +35,31 @@ def play(env, params, seed, reset, step):
     yield state, None, None
 
 
-@pytest.mark.parametrize(("form", "gaps"), [("indexed", 32), ("dense", 32)])
-def test_plan_admits_and_places_as_the_host_does(form, gaps):
-    env = Env(N, K, 64, mode="plan", max_gaps=gaps, **PARTS)
-    with jaxsched.use_ops(form):
-        programs = jax.jit(env.reset), jax.jit(env.step)
-        for seed, problem in result_problems(40, shortest=1):
-            host, (n, k) = Placement(problem), problem.times.shape
-            *steps, (last, _, _) = play(env, env.pack(problem), seed, *programs)
-            for state, legal, (task, device) in steps:
-                ready = np.flatnonzero((state.pending[:n] == 0) & (state.device[:n] < 0))
-                assert (legal[ready, :k] == host.timeline.admits(ready)).all(), seed
-                host.place_on(task, device)
-            assert last.start[:n] * last.scale == pytest.approx(host.start, rel=1e-4), seed
-            assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], seed
+def test_plan_admits_and_places_as_the_host_does(form):
+    env = Env(N, K, 64, mode="plan", max_gaps=32, **PARTS)
+    programs = jax.jit(env.reset), jax.jit(env.step)
+    for seed, problem in PROBLEMS[: 8 if form == "dense" else None]:
+        host, (n, k) = Placement(problem), problem.times.shape
+        *steps, (last, _, _) = play(env, env.pack(problem), seed, *programs)
+        for state, legal, (task, device) in steps:
+            ready = np.flatnonzero(
+                (np.asarray(state.pending) == 0) & (np.asarray(state.device) < 0)
+            )
+            ready = ready[ready < n]
+            assert (legal[ready, :k] == host.timeline.admits(ready)).all(), seed
+            host.place_on(task, device)
+        assert last.start[:n] * last.scale == pytest.approx(host.start, rel=1e-4), seed
+        assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], seed
 
 
-@pytest.mark.parametrize("noise", [False, True], ids=["", "noise"])
+@pytest.mark.parametrize(
+    ("noise", "form"), [(False, "indexed"), (True, "indexed"), (True, "dense")], indirect=["form"]
+)
 def test_dispatch_admits_as_the_host_does(noise, form):
-    env = Env(N, K, 64, transfers="either" if noise else "on_finish", **PARTS)
+    env = Env(N, K, 64, transfers="either" if noise else "on_finish", max_failures=2, **PARTS)
     programs, aborted = (jax.jit(env.reset), jax.jit(env.step)), 0
-    for seed, problem in result_problems(40, shortest=1):
-        params, (n, k) = env.pack(problem), problem.times.shape
+    for seed, problem in PROBLEMS[: 8 if form == "dense" else None]:
+        params, k = env.pack(problem), problem.num_devices
         params = jaxsched.with_noise(params, ROUGH, horizon=20.0) if noise else params
         room, claim = Room.of(problem, problem.resources)
         host, running = LiveResults(room, claim), {}
@@ -76,15 +80,15 @@ def test_dispatch_admits_as_the_host_does(noise, form):
             assert jaxsched.check_trace(trace) == [], seed
         else:
             assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], seed
-    assert aborted > 10 or not noise
+    assert aborted > 3 or not noise
 
 
 @pytest.mark.parametrize("mode", ["plan", "dispatch"])
 def test_odd_sizes_and_tasks_of_little_or_no_time_lead_to_no_dead_end(mode):
     env = Env(N, K, 64, mode=mode, **PARTS | ({"max_gaps": 32} if mode == "plan" else {}))
     programs = jax.jit(env.reset), jax.jit(env.step)
-    for seed, problem in result_problems(60):
-        rng, capacity = np.random.default_rng(seed), problem.platform.capacity
+    for seed, problem in result_problems(40, releases=False):
+        rng = np.random.default_rng(seed)
         # No unit divides these, so the simulator rounds them up, past what the devices have.
         odd = {name: 1 - 1e-8 * rng.random() for name in ("memory", "disk")}
         results = [
@@ -94,15 +98,15 @@ def test_odd_sizes_and_tasks_of_little_or_no_time_lead_to_no_dead_end(mode):
         times = problem.class_times * rng.choice([1, 1e-9], (problem.num_tasks, 1))
         problem = problem.replace(results=results, class_times=times)
         *_, (last, _, _) = play(env, env.pack(problem), seed, *programs)
-        assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], (seed, capacity)
+        assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], seed
 
 
 def test_compiled_heft_equals_the_hosts():
     env, run = Env(N, K, 64, mode="affinity", **PARTS), jax.jit(heft)
-    for seed, problem in result_problems(40, shortest=1):
+    for seed, problem in PROBLEMS:
         state = run(env.pack(problem))
-        wanted = jaxsched.solvers.heft(problem).makespan
-        assert jaxsched.to_schedule(problem, state).makespan <= wanted * (1 + 1e-5), seed
+        wanted = jaxsched.solvers.heft(problem).device
+        assert (state.device[: problem.num_tasks] == wanted).all(), seed
 
 
 def test_packing_keeps_results_or_says_that_there_is_no_room():

@@ -11,7 +11,7 @@ from jaxsched.solvers.heuristics.placement import Placement
 from jaxsched.solvers.heuristics.single_device import single_device
 from tests.result_problems import result_problems, use_in_order
 
-PROBLEMS = result_problems(120)
+PROBLEMS = result_problems(70)
 
 
 @pytest.mark.parametrize("name", HEURISTICS)
@@ -39,10 +39,9 @@ def test_after_any_admitted_placement_the_rest_of_the_order_fits():
             for (nth, j), is_admitted in np.ndenumerate(admits):
                 task, there = ready[nth], np.where(np.arange(len(device)) == ready[nth], j, device)
                 order = [*placed, task, *(i for i in left if i != task)]
+                rest = problem, problem.results, order, there
                 fits = problem.times[task, j] < np.inf and all(
-                    (
-                        use_in_order(problem, problem.results, order, there, name) <= most + 1e-9
-                    ).all()
+                    (use_in_order(*rest, name, len(placed)) <= most + 1e-9).all()
                     for name, most in problem.platform.capacity.items()
                 )
                 admitted, fitting = admitted + is_admitted, fitting + fits

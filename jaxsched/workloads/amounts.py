@@ -11,18 +11,18 @@ USED = 0.75  # the chance that a task needs a resource other than cores
 MOST_KEPT = 100  # units of memory, by one task
 
 
-def resource_names(columns: int, has_keeps: bool) -> list[str]:
+def resource_names(columns: int, has_memory: bool) -> list[str]:
     """Names for the columns that `draw_resources` makes: cores, r2, r3, ... and then memory."""
-    return ["cores", *(f"r{nth + 1}" for nth in range(1, columns)), *["memory"] * has_keeps]
+    return ["cores", *(f"r{nth + 1}" for nth in range(1, columns)), *["memory"] * has_memory]
 
 
 def draw_resources(
-    key: Array, times: Array, drawn: dict[str, Array], columns: int, has_keeps: bool
+    key: Array, times: Array, drawn: dict[str, Array], columns: int, has_memory: bool
 ) -> Resources:
     """Capacities, needs and keeps for a graph with these `[n, k]` times.
 
     `drawn` has a value for each setting of the workload. There are `columns` resources that tasks
-    need, cores first, and with `has_keeps` one more: the memory.
+    need, cores first, and with `has_memory` one more: the memory.
     """
     (n, k), column = times.shape, jnp.arange(columns)
     uniforms = jax.random.uniform(key, (n, 2 * columns + 1 + k))
@@ -35,7 +35,7 @@ def draw_resources(
     least = jnp.tile((column == 0) & ~stated, (k, 1)).astype(jnp.int32)
     capacity = least + stated * drawn["capacity"]
     tasks, cores = jnp.arange(n, dtype=jnp.int32), capacity[:, 0].astype(jnp.float32)
-    if not has_keeps:
+    if not has_memory:
         nothing = jnp.zeros((1, columns), jnp.int32), jnp.zeros((n, 0), jnp.int32)
         return Resources(needs, least, capacity, *nothing, 0 * tasks, cores)
 

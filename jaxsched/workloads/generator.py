@@ -1,6 +1,6 @@
 """Jittable `key -> params`: from random workloads, or from a pool of given problems."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -21,8 +21,9 @@ from jaxsched.problem import InputError, Problem
 from jaxsched.workloads import transformer
 from jaxsched.workloads.amounts import draw_resources
 from jaxsched.workloads.applications import APPLICATIONS, Application
+from jaxsched.workloads.results import with_results
 from jaxsched.workloads.shapes import SHAPES, Draw, between, cholesky_table
-from jaxsched.workloads.spec import ALLOWED, RESOURCES, STREAM, WHOLE_NUMBERS, Workload
+from jaxsched.workloads.spec import ALLOWED, RESOURCES, RESULTS, STREAM, WHOLE_NUMBERS, Workload
 from jaxsched.workloads.streams import end_to_end, released
 
 OF_EACH_JOB = "tasks", "depth", "degree"  # the other settings are drawn once for a stream
@@ -54,8 +55,10 @@ class Generator:
         else:
             n, k, room = self._graph_sizes
             jobs, keeps = self._most("jobs"), self._most("keeps") > 0
-            resources = max(self._most("resources"), keeps) + keeps
+            resources = max(self._most("resources"), self._has_memory) + self._has_memory
             sizes = Sizes(jobs * n, k, jobs * n * room, int(resources), int(keeps), jobs > 1)
+            if self._most("memory"):
+                sizes = sizes._replace(results=sizes.tasks, reads=sizes.edges)
         if (env := Env.holding(sizes, **options)).arrivals and not sizes.arrivals:
             raise InputError("arrivals and the mean completion need a generator that draws jobs")
         return env
@@ -70,36 +73,42 @@ class Generator:
             return params
         env = self.env()
         if env.arrivals:
-            choice, graph, job = self._stream(key)
+            choice, graph, output, job = self._stream(key)
         else:
-            choice, graph = self._graph(key)
+            choice, graph, output = self._graph(key)
         if not (env.arrivals or env.max_resources):
             return assemble(*graph)
         drawn, resources = self._sharing(key, choice), None
         if env.max_resources:
-            columns = env.max_resources - env.max_keeps, env.max_keeps > 0
+            columns = env.max_resources - self._has_memory, self._has_memory
             resources = draw_resources(jax.random.fold_in(key, 12), graph[0], drawn, *columns)
+            if not env.max_keeps:
+                nothing = {"sizes": resources.sizes[-1:], "keeps": resources.keeps[:, :0]}
+                resources = resources.replace(**nothing)
         params = assemble(*graph, resources=resources)
+        if env.max_results:
+            uniforms = jax.random.uniform(jax.random.fold_in(key, 15), (1,))
+            params = with_results(params, output, *self._drawn(choice, RESULTS, uniforms).values())
         if not env.arrivals:
             return params
         # A workload without jobs, mixed with streams, starts at once.
         load = jnp.where(drawn["jobs"] > 1, drawn["load"], jnp.inf)
         return released(jax.random.fold_in(key, 13), params, job, load)
 
-    def _stream(self, key: Array) -> tuple[Array, Arrays, Array]:
+    def _stream(self, key: Array) -> tuple[Array, Arrays, Array, Array]:
         """Like `_graph`, for several end to end; and each task's job."""
         most, n = self._most("jobs"), self._graph_sizes[0]
         keys = jax.random.split(jax.random.fold_in(key, 10), most)
-        choice, (times, source, target, data, real, classes) = jax.vmap(self._graph, (0, None))(
-            keys, key
-        )
+        choice, graphs, output = jax.vmap(self._graph, (0, None))(keys, key)
+        times, source, target, data, real, classes = graphs
         wanted = jnp.arange(most) < self._sharing(key, choice[0])["jobs"]
         counts = wanted * (times < jnp.inf).any(axis=2).sum(axis=1, dtype=jnp.int32)
         task, job, exists = end_to_end(jnp.arange(most) * n, counts, most * n)
         times = jnp.where(exists[:, None], take(times.reshape(most * n, -1), task), jnp.inf)
         first, real = (jnp.cumsum(counts) - counts)[:, None], real & wanted[:, None]
         source, target = (jnp.ravel(real * (first + ends)) for ends in (source, target))
-        return choice[0], (times, source, target, data.ravel(), real.ravel(), classes[0]), job
+        graph = times, source, target, data.ravel(), real.ravel(), classes[0]
+        return choice[0], graph, take(output.ravel(), task), job
 
     def _sharing(self, key: Array, choice: Array) -> dict[str, Array]:
         names = [*STREAM, *RESOURCES]
@@ -107,8 +116,8 @@ class Generator:
             choice, names, jax.random.uniform(jax.random.fold_in(key, 11), (len(names),))
         )
 
-    def _graph(self, key: Array, platform_key: Array | None = None) -> tuple[Array, Arrays]:
-        """An index in `_choices`, and a graph."""
+    def _graph(self, key: Array, platform_key: Array | None = None) -> tuple[Array, Arrays, Array]:
+        """An index in `_choices`, a graph, and `[n]` the relative size of each task's result."""
         n, k, room = self._graph_sizes
         shapes: dict[str, tuple[int, ...]] = {
             "settings": (len(ALLOWED) + 1,),
@@ -167,11 +176,19 @@ class Generator:
         factors = 1 + drawn["heterogeneity"] * (2 * take(uniforms["pairs"][..., 0], kind) - 1)
         work = 1 + 18 * take(uniforms["tasks"][:, :1], kind)
         sizes = 2 * uniforms["data"]
+        # Each step of a Cholesky factorisation makes the next version of one tile.
+        output = jnp.where(self._is(family, "cholesky"), 1, 0.1 + 0.9 * sizes[:n])
+        if self._most("memory"):
+            has_results = take(
+                jnp.array([any(w.range_of("memory")) for w, _ in self._choices]), choice
+            )
+            sizes = jnp.where(has_results, take(output, source), sizes)
         for name, shape in applications.items():
             sent = take(shape.output, source)
             sent /= jnp.where(real, sent, 0).sum() / jnp.maximum(real.sum(), 1) + 1e-9
             work = jnp.where(self._is(family, name), shape.work[:, None], work)
             sizes = jnp.where(self._is(family, name), sent, sizes)
+            output = jnp.where(self._is(family, name), shape.output, output)
         times = take((work * factors * drawn["slowdown"] ** slowness).T, device_class).T
         runs = (draw.task < draw.tasks)[:, None] & (device < draw.devices)
         mean_time = jnp.where(runs, times, 0).sum() / runs.sum()
@@ -184,6 +201,7 @@ class Generator:
                 model, positions, drawn["slowdown"] ** slow_uniforms, suits
             )
             times = jnp.where(is_model, take(own.T, device_class).T, times)
+            output = jnp.where(is_model, transformer.output_bytes(model, positions), output)
             producer, consumer, delay, exists = transformer.edges(model, positions, n * room)
             source, target, data, real = jax.tree.map(
                 lambda a, b: jnp.where(is_model, a, b),
@@ -199,10 +217,15 @@ class Generator:
             times = jnp.where(shop, work * jnp.where(flexible, factors, 1), times)
             data, device_class = jnp.where(shop, 0, data), jnp.where(shop, device, device_class)
         device_class = jnp.where(device < draw.devices, device_class, -1)
-        return choice, (jnp.where(runs, times, jnp.inf), source, target, data, real, device_class)
+        times = jnp.where(runs, times, jnp.inf)
+        return choice, (times, source, target, data, real, device_class), output
 
     def _most(self, name: str) -> Any:
         return max(workload.range_of(name)[1] for workload in self.workloads)
+
+    @property
+    def _has_memory(self) -> bool:
+        return bool(self._most("keeps") or self._most("memory"))
 
     @property
     def _graph_sizes(self) -> tuple[int, int, int]:
@@ -230,7 +253,7 @@ class Generator:
         family = take(jnp.array([self._families.index(name) for _, name in choices]), choice)
         return choice, family, self._drawn(choice, list(ALLOWED), uniforms[:-1])
 
-    def _drawn(self, choice: Array, names: Sequence[str], uniforms: Array) -> dict[str, Array]:
+    def _drawn(self, choice: Array, names: Iterable[str], uniforms: Array) -> dict[str, Array]:
         drawn, choices = {}, self._choices
         for name, uniform in zip(names, uniforms, strict=True):
             dtype = jnp.int32 if name in WHOLE_NUMBERS else jnp.float32

@@ -15,8 +15,8 @@ from jaxsched.workloads.streams import Streams
 class Jittered(struct.PyTreeNode):
     """Draws a problem from `pool`, and scales each task's times and each edge's data.
 
-    Each factor is `exp(deviation * z)` for a normal `z` of its own. Needs, keeps, releases and jobs
-    stay as they are, so what fitted on the devices still does.
+    Each factor is `exp(deviation * z)` for a normal `z` of its own. Needs, keeps, results, releases
+    and jobs stay as they are, so what fitted on the devices still does.
     """
 
     pool: Pool | Streams

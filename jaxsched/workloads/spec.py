@@ -51,6 +51,7 @@ RESOURCES = {
     "keeps": (0, 1),
     "skew": (0, 100),
 }
+RESULTS = {"memory": (1, 1000)}  # or 0 for none
 WHOLE_NUMBERS = ("tasks", "devices", "classes", "jobs", "resources", "capacity", *MODEL)
 
 
@@ -120,6 +121,9 @@ class Workload(Ranges):
         needs: a task needs from 1 unit to this share of the capacity.
         keeps: above 0, tasks keep memory, and a random assignment fills this share of a device's.
         skew: above 0, small needs are the most common: their share is uniform to the `1 + skew`.
+        memory: from 1 up, each task makes a result, which is also the data of its edges. A device
+            has this many times the room for results that a frugal order needs, when it is spread
+            over all devices. With 0 there are no results.
     """
 
     family: str | tuple[str, ...] = "layered"
@@ -144,6 +148,7 @@ class Workload(Ranges):
     needs: Range = 0.5
     keeps: Range = 0.0
     skew: Range = 0.0
+    memory: Range = 0.0
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -153,6 +158,8 @@ class Workload(Ranges):
             if family not in ALL_FAMILIES:
                 raise InputError(f"unknown family {family!r}: {suggestion(family, ALL_FAMILIES)}")
         self._require_within(ALLOWED | MODEL | STREAM | RESOURCES)
+        if any(self.range_of("memory")):
+            self._require_within(RESULTS)
         switches = {"load": "jobs"} | dict.fromkeys(("capacity", "needs", "skew"), "resources")
         for name, switch in switches.items():
             is_off = self.range_of(switch)[1] == getattr(Workload, switch)

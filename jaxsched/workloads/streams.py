@@ -71,8 +71,15 @@ class Streams(struct.PyTreeNode):
         what its tasks keep, and every stream has a schedule.
 
         Raises:
-            InputError: if no room is found for what the largest streams would keep.
+            InputError: if the problems have results that take room, or if no room is found for
+                what the largest streams would keep.
         """
+        for problem in problems:
+            if problem.tabulate(every=True).results:
+                raise InputError(
+                    f"{problem} has results, which a drawn stream cannot hold: train on fixed "
+                    "streams from `jaxsched generate --jobs`, or on a workload with jobs and memory"
+                )
         stream, whole = Stream(jobs, load), joined(problems)
         whole, most = copies(whole, np.arange(len(whole.jobs))), stream.range_of("jobs")[1]
         pool, kept = _packed(whole, most)

@@ -113,6 +113,12 @@ def work(model: Model, tasks: Positions) -> tuple[Array, Array]:
     return flops, values * VALUE_BYTES
 
 
+def output_bytes(model: Model, tasks: Positions) -> Array:
+    """`[n]` the size of each task's tensor. That of `qkv` holds its queries, keys and values."""
+    share = jnp.where(tasks.stage == QKV, 3 / model.heads, 1)
+    return share * tasks.tokens * model.hidden * VALUE_BYTES
+
+
 def class_times(model: Model, tasks: Positions, slowdowns: Array, factors: Array) -> Array:
     """`[n, k]` microseconds by the roofline model: the longer of computing and of moving bytes.
 

@@ -47,7 +47,7 @@ def test_a_generator_draws_what_its_workloads_say():
     sizes = {"tasks": (2, 5), "devices": 2, "classes": 1}
     amounts = {"resources": 1, "capacity": 10, "needs": 0.6, "keeps": 0.8}
     generator = Generator(Workload(jobs=(3, 4), load=0.5, **sizes, **amounts), Workload(**sizes))
-    problems, moments = drawn(generator, resource_names(1, has_keeps=True)), []
+    problems, moments = drawn(generator, resource_names(1, has_memory=True)), []
     for params, problem in problems:
         plan, scale = jaxsched.schedule(problem, "sjf"), params.scale * (1 - 1e-4)
         assert 0 < params.lower_bound * scale <= plan.makespan

@@ -75,6 +75,9 @@ class Options:
     """Above 0, the default, most needs are small and a few are large."""
     keeps: Span = None
     """From 0 to 1: how full the devices' memory is with what tasks keep. By default 0."""
+    memory: Span = None
+    """From 1 up: tasks make results, and devices have this many times the memory that a frugal
+    order needs. By default there are no results."""
     unit_times: bool = False
     """Time a program by flops alone: its least task takes 1, and transfers are free."""
     program: ProgramFlags = field(default_factory=ProgramOptions)
@@ -169,9 +172,9 @@ def _random(family: str, given: dict[str, str], options: Options) -> Problem:
 
     key = jax.random.key(options.seed)
     columns = max(workload.range_of("resources")[1], 1)
-    has_keeps = workload.range_of("keeps")[1] > 0
+    has_memory = any(workload.range_of("keeps") + workload.range_of("memory"))
     name = f"{family}-{options.seed}"
-    drawn = unpack(Generator(workload)(key), name, resource_names(columns, has_keeps))
+    drawn = unpack(Generator(workload)(key), name, resource_names(columns, has_memory))
     ids = task_ids(workload, key) if family == "transformer" and "jobs" not in given else drawn.ids
     devices = named or drawn.platform
     # Each class of named devices has the capacity of the one device that was drawn for it.

@@ -25,6 +25,7 @@ workloads:
     needs: 0.5
     keeps: 0
     skew: 0
+    memory: 0
   mixed300: {<<: *mixed, tasks: 300, devices: 8, classes: 3}
   mixed2000: {<<: *mixed, tasks: 2000, devices: 16, classes: 3}
   cholesky: {<<: *mixed, family: cholesky, tasks: [20, 220], classes: 2, slowdown: [4, 50], communication: 0}

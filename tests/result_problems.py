@@ -21,7 +21,7 @@ def use_in_order(problem, results, order, device, name, first_turn=0):
         for _, producer, readers, size in results:
             turns = [turn[task] for task in readers if task in here]
             if producer in here:
-                turns = [turn[producer], *(turn[task] for task in readers or order)]
+                turns = [turn[producer], *(turn[task] for task in readers or order[-1:])]
             for nth in range(min(turns), max(turns) + 1) if turns else ():
                 use[nth] += size.get(name, 0)
         peaks.append(max(use[first_turn:]))

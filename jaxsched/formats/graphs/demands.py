@@ -1,15 +1,15 @@
-"""What a file's tasks need and keep, when they are released, and the jobs that they belong to."""
+"""What a file's tasks need, keep and make, when they are released, and their jobs."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from jaxsched.formats.platforms.capacity import named_values, resource_name
 from jaxsched.formats.syntax.quantities import duration, resource_amount
 from jaxsched.formats.syntax.values import amount, identifier, listing
-from jaxsched.problem import InputError, Platform, Shared
+from jaxsched.problem import InputError, Platform, Result, Shared
 from jaxsched.problem.errors import require_within_limit
 from jaxsched.problem.resources import CORES, MEMORY, amount_text
 
@@ -28,7 +28,7 @@ _MEASURING_ERROR = 0.01
 
 
 class Demands:
-    """What tasks need and keep, and their releases and jobs, by task id.
+    """What tasks need, keep and make, and their releases and jobs, by task id.
 
     The `place` that the methods take begins any message, and names the task.
 
@@ -46,6 +46,7 @@ class Demands:
         self.cores_used: dict[str, float] = {}
         self.unreadable: dict[str, str] = {}
         self._shared: list[tuple[str, dict[str, float], list[str], str]] = []
+        self._results: list[tuple[str, dict[str, float], list[str], str]] = []
 
     def add(self, task: str, field: str, value: object, place: str, resource: str = "") -> None:
         """Record one of `TASK_FIELDS` of a task, as the file gives it. `None` states nothing.
@@ -109,9 +110,16 @@ class Demands:
         """Record an item that several tasks keep, such as a weight, and its amounts."""
         if not tasks:
             raise InputError(f"{place}: {name!r} lists no tasks")
-        given = named_values(keeps, f"{place}.keeps")
-        sizes = {key: _amount(key, value, f"{place}.keeps.{key}") for key, value in given.items()}
-        self._shared.append((name, sizes, tasks, place))
+        self._shared.append((name, _amounts(keeps, f"{place}.keeps"), tasks, place))
+
+    def add_result(
+        self, name: str, producer: str, readers: Iterable[str], size: object, place: str
+    ) -> None:
+        """Record what a task makes and others read. The tasks may be added later.
+
+        `size` has an amount by resource, each of which may have a unit.
+        """
+        self._results.append((name, _amounts(size, f"{place}.size"), [producer, *readers], place))
 
     def add_weights(self, weights: Mapping[str, tuple[float, Collection[str]]]) -> None:
         """Each weight's bytes and the tasks that use it. Those of the same tasks count as one."""
@@ -133,19 +141,25 @@ class Demands:
                 raise InputError(cause)
 
     def resources(self) -> dict[str, None]:
-        """The names of the resources that tasks need or keep, in order, as a dict's keys."""
-        shared = (name for _, sizes, _, _ in self._shared for name in sizes)
-        names = *self.amounts["needs"], *self.amounts["keeps"], *shared
+        """The names of the resources that tasks use, in order, as a dict's keys."""
+        items = (name for _, sizes, _, _ in (*self._shared, *self._results) for name in sizes)
+        names = *self.amounts["needs"], *self.amounts["keeps"], *items
         return dict.fromkeys(name for name in names if name not in self.unreadable)
 
     def arguments(self, ids: list[str]) -> dict[str, Any]:
         """The keyword arguments of `Problem` that hold all this, in the order of `ids`."""
-        index = {task: i for i, task in enumerate(ids)} if self._shared else {}
-        shared = []
-        for name, sizes, tasks, place in self._shared:
+        index = {task: i for i, task in enumerate(ids)} if self._shared or self._results else {}
+        for name, _, tasks, place in (*self._shared, *self._results):
             if unknown := [task for task in tasks if task not in index]:
                 raise InputError(f"{place}: {name!r} lists the unknown task {unknown[0]!r}")
-            shared.append(Shared(name, sizes, [index[task] for task in tasks]))
+        shared = [
+            Shared(name, sizes, [index[task] for task in tasks])
+            for name, sizes, tasks, _ in self._shared
+        ]
+        results = [
+            Result(name, index[producer], [index[task] for task in readers], sizes)
+            for name, sizes, (producer, *readers), _ in self._results
+        ]
         columns = {
             field: {
                 name: [sizes.get(task, unstated(field, name)) for task in ids]
@@ -156,6 +170,7 @@ class Demands:
         }
         return columns | {
             "shared": shared,
+            "results": results,
             "release": [self.release.get(task, 0.0) for task in ids] if self.release else 0.0,
             "job": [self.job.get(task) for task in ids] if self.job else None,
         }
@@ -198,3 +213,8 @@ def unstated(field: str, resource: str) -> float:
 
 def _amount(resource: str, value: object, what: str) -> float:
     return amount(resource_amount(resource, value, what), what)
+
+
+def _amounts(given: object, what: str) -> dict[str, float]:
+    named = named_values(given, what)
+    return {name: _amount(name, value, f"{what}.{name}") for name, value in named.items()}

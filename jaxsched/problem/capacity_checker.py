@@ -36,8 +36,8 @@ class Stays(NamedTuple):
     keeps: NDArray[np.bool_]
 
 
-class _Held(NamedTuple):
-    """A result on one device."""
+class Held(NamedTuple):
+    """A result on one device. It ends at `inf` if it is an output, or a reader never completes."""
 
     result: Result
     begin: float
@@ -45,6 +45,7 @@ class _Held(NamedTuple):
     slack: float
 
     def size(self, resource: str) -> float:
+        """How much of a resource it takes."""
         return self.result.size.get(resource, 0.0)
 
 
@@ -67,7 +68,7 @@ def overlaps(problem: Problem, stays: Stays, allowed: NDArray) -> Iterator[tuple
 
 def overloads(problem: Problem, stays: Stays) -> Iterator[str]:
     """For each device and resource, the first moment at which too much is in use."""
-    held = _held_results(problem, stays)
+    held = held_results(problem, stays)
     for resource, capacity in problem.platform.capacity.items():
         needs = _needs(problem, resource)
         kept = _kept(problem, resource, stays.task[stays.keeps], stays.device[stays.keeps])
@@ -135,9 +136,9 @@ def _use_at(moments: NDArray, begin: NDArray, end: NDArray, needs: NDArray) -> N
     return use[np.searchsorted(events[order], moments, "right")]
 
 
-def _held_results(problem: Problem, stays: Stays) -> list[list[_Held]]:
+def held_results(problem: Problem, stays: Stays) -> list[list[Held]]:
     """The results on each device. An aborted attempt has what it reads and makes while it lasts."""
-    held: list[list[_Held]] = [[] for _ in range(problem.num_devices)]
+    held: list[list[Held]] = [[] for _ in range(problem.num_devices)]
     if not (problem.results and problem.platform.capacity):
         return held
     done, aborted = {}, defaultdict(list)
@@ -164,12 +165,12 @@ def _held_results(problem: Problem, stays: Stays) -> list[list[_Held]]:
             until = -inf
             for begin, end, slack in sorted(own):  # where two overlap, the device has one copy
                 if end > (begin := max(begin, until)):
-                    held[j].append(_Held(result, begin, until := end, slack))
+                    held[j].append(Held(result, begin, until := end, slack))
     return held
 
 
 def _causes(
-    problem: Problem, resource: str, running: NDArray, held: list[_Held], kept: float
+    problem: Problem, resource: str, running: NDArray, held: list[Held], kept: float
 ) -> str:
     parts = [f"running {_names([problem.ids[task] for task in running])}"] * bool(len(running))
     if held:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from jaxsched.problem.errors import InputError, InputWarning, counted, suggestion
 from jaxsched.problem.graph import Problem
+from jaxsched.problem.resources import CORES, Amounts
+from jaxsched.problem.results import Result, ResultTable
 from jaxsched.problem.topology import group_edges
 
 Grouping = int | Iterable[str] | Mapping[str, str] | Callable[[str], str | None]
@@ -19,7 +21,8 @@ Grouping = int | Iterable[str] | Mapping[str, str] | Callable[[str], str | None]
 def group(problem: Problem, by: Grouping = 1) -> Problem:
     """A problem with one task for each group, which runs its members one after another.
 
-    A group that a path leaves and enters again is split into `name #1`, `name #2` and so on.
+    A group that a path leaves and enters again is split into `name #1`, `name #2` and so on. A
+    result that only its own group reads becomes part of what that group needs.
 
     Args:
         by: a depth of scopes, where `encoder/layer0/add_3` is in `encoder` at 1; or a list of
@@ -139,6 +142,8 @@ def _merged(problem: Problem, ids: list[str], part: NDArray[np.int64]) -> Proble
     np.maximum.at(sent, read, problem.data[crossing])
     pairs, pair = np.unique(part[reads // count] * count + reads % count, return_inverse=True)
     note = f"grouped {counted(problem.num_tasks, 'task')} into {count:,}"
+    inner, results = _split_results(problem, part.tolist())
+    needs = _needs_with(problem, inner, part)
     return problem.replace(
         ids=ids,
         class_times=over_members(np.add, problem.class_times),
@@ -146,12 +151,46 @@ def _merged(problem: Problem, ids: list[str], part: NDArray[np.int64]) -> Proble
         target=pairs % count,
         data=np.bincount(pair, sent, minlength=len(pairs)),
         notes=[*problem.notes, note],
-        needs={name: over_members(np.maximum, each) for name, each in problem.needs.items()},
+        needs={name: over_members(np.maximum, each) for name, each in needs.items()},
         keeps={name: over_members(np.add, each) for name, each in problem.keeps.items()},
         shared=[each._replace(tasks=part[list(each.tasks)].tolist()) for each in problem.shared],
+        results=results,
         release=over_members(np.maximum, problem.release),
         job=problem.job and _jobs(problem.job, ids, part),
     )
+
+
+def _split_results(problem: Problem, part: list[int]) -> tuple[list[Result], list[Result]]:
+    """Those that are read only within their group, and the others as results of the groups."""
+    inner, outer = [], []
+    for result in problem.results:
+        readers = {part[task] for task in result.readers} - {part[result.producer]}
+        if result.readers and not readers:
+            inner.append(result)
+        else:
+            outer.append(result._replace(producer=part[result.producer], readers=sorted(readers)))
+    return inner, outer
+
+
+def _needs_with(problem: Problem, inner: list[Result], part: NDArray[np.int64]) -> Amounts:
+    """Each task's needs, with the `inner` results that its group holds while it runs.
+
+    Members run in the order of the problem's tasks, or by depth if an edge in the group goes
+    against that order.
+    """
+    if not inner:
+        return problem.needs
+    n, source, target = problem.num_tasks, problem.source, problem.target
+    unordered = np.isin(part, part[source[(part[source] == part[target]) & (source > target)]])
+    turn = np.argsort(np.lexsort((problem.depth * unordered, part)))
+    names = list(dict.fromkeys(name for result in inner for name in result.size))
+    table, needs = ResultTable.of(inner, names, n), dict(problem.needs)
+    spans = table.spans(part, turn, turn + 1)
+    moments = np.concatenate([spans.begin, spans.end]).astype(np.int64)
+    for name, size in zip(names, table.sizes.T, strict=True):
+        held = np.bincount(moments, np.concatenate([size, -size]), n + 1).cumsum().clip(0)
+        needs[name] = needs.get(name, float(name == CORES)) + held[turn]
+    return needs
 
 
 def _jobs(given: Sequence[str | None], ids: list[str], part: NDArray) -> list[str | None]:

@@ -13,7 +13,8 @@ from jaxsched.problem.errors import InputError, require_within_limit
 from jaxsched.problem.results import Result, ResultTable
 from jaxsched.problem.topology import group_edges
 
-CORES, MEMORY = "cores", "memory"
+CORES, MEMORY, DISK = "cores", "memory", "disk"
+IN_BYTES = MEMORY, DISK
 # A sum may pass a capacity by this share, so that ten tasks of 0.1 cores fit into one.
 ROUNDING = 1e-12
 MOST_AMOUNTS_TRIED = 1000
@@ -197,8 +198,8 @@ def amount_text(resource: str, amount: float) -> str:
     if resource == CORES:
         return f"{amount:,.10g} core{'' if amount == 1 else 's'}"
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if resource == MEMORY and amount >= size:
-            return f"{amount / size:.10g} {unit} of memory"
+        if resource in IN_BYTES and amount >= size:
+            return f"{amount / size:.10g} {unit} of {resource}"
     return f"{amount:,.10g} of {resource}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
+from operator import index
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +129,9 @@ def checked_results(
         tasks = result.producer, *result.readers
         if not 0 <= min(tasks) <= max(tasks) < len(ids):
             raise InputError(f"result {result.name!r} must name tasks from 0 to {len(ids) - 1}")
+        if result.producer in result.readers:
+            task = ids[result.producer]
+            raise InputError(f"task {task!r} makes the result {result.name!r}, so cannot read it")
         if checked.setdefault(result.name, result) is not result:
             raise InputError(f"the result name {result.name!r} is used more than once")
     if checked:
@@ -146,7 +150,7 @@ def _plain(result: Result) -> Result:
     try:
         name, producer, readers, size = result
         amounts = {str(resource): float(amount) for resource, amount in size.items()}
-        plain = Result(str(name), int(producer), tuple(sorted(set(map(int, readers)))), amounts)
+        plain = Result(str(name), index(producer), tuple(sorted(set(map(index, readers)))), amounts)
     except (AttributeError, TypeError, ValueError):
         form = "Result(name, producer's index, readers' indices, {resource: amount})"
         raise InputError(f"a result must be {form}, not {result!r}") from None

@@ -1,5 +1,6 @@
 """Streams of jobs, made from given problems."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
@@ -11,6 +12,7 @@ from jaxsched.problem.errors import InputError, require_within_limit
 from jaxsched.problem.graph import Problem
 from jaxsched.problem.platform import Platform
 from jaxsched.problem.resources import CORES, Shared
+from jaxsched.problem.results import Result
 from jaxsched.problem.topology import group_edges
 
 
@@ -76,7 +78,11 @@ def of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
     """Each part is a problem, some of its tasks, and the edges between those."""
     ids: list[str] = []
     labels: list[str] = []
-    sources, targets, shared = [], [], []
+    sources, targets, shared, results = [], [], [], []
+    made = defaultdict(list)
+    for problem in {problem for problem, _, _ in parts}:
+        for result in problem.results:
+            made[problem, result.producer].append(result)
     for nth, (problem, tasks, edges) in enumerate(parts):
         place = dict(zip(tasks.tolist(), range(len(ids), len(ids) + len(tasks)), strict=True))
         sources += [place[task] for task in problem.source[edges].tolist()]
@@ -84,6 +90,10 @@ def of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
         for name, keeps, users in problem.shared:
             if own := [place[task] for task in users if task in place]:
                 shared.append(Shared(f"{nth}/{name}", keeps, own))
+        outputs = (result for task in place for result in made.get((problem, task), ()))
+        for name, producer, readers, size in outputs:
+            own = [place[task] for task in readers if task in place]
+            results.append(Result(f"{nth}/{name}", place[producer], own, size))
         ids += [f"{nth}/{problem.ids[task]}" for task in place]
         labels += [f"{nth}/{problem.jobs.names[job]}" for job in problem.jobs.index[tasks]]
 
@@ -105,6 +115,7 @@ def of_parts(parts: Sequence[tuple[Problem, NDArray, NDArray]]) -> Problem:
         needs=amounts("needs"),
         keeps=amounts("keeps"),
         shared=shared,
+        results=results,
         release=np.concatenate([p.release[tasks] for p, tasks, _ in parts]),
         job=labels,
     )

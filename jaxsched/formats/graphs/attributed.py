@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxsched.formats.files import located
 from jaxsched.formats.graphs.demands import field_named
-from jaxsched.formats.graphs.native import read_shared
+from jaxsched.formats.graphs.native import read_results, read_shared
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.platforms.hardware import Hardware
 from jaxsched.formats.platforms.platform_file import HARDWARE_KEYS
@@ -51,7 +51,10 @@ def parsed_graph(
     parsed = ParsedGraph(name)
     with located("the graph's attributes"):
         parsed.hardware = _hardware(graph)
-        read_shared(parsed, Record({"shared": _shared(graph)}))
+        read_shared(parsed, Record({"shared": _listed(graph, "shared")}))
+        # Another tool's attribute `results` may hold any text.
+        if "producer" in str(lookup(graph, "results")).lower():
+            read_results(parsed, Record({"results": _listed(graph, "results")}))
     used = _used_keys(attributes for _, attributes, _ in nodes)
     spellings = _spellings(used, time_keys)
     times = [_time(attributes, spellings) for _, attributes, _ in nodes]
@@ -177,7 +180,7 @@ def _hardware(graph: Attributes) -> Hardware:
     return Hardware.of(*values)
 
 
-def _shared(graph: Attributes) -> object:
-    value = lookup(graph, "shared")
+def _listed(graph: Attributes, key: str) -> object:
+    value = lookup(graph, key)
     listed = parse_json(value) if isinstance(value, str) and value.startswith("[") else value
     return listed if isinstance(listed, list) else None

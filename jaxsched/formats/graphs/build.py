@@ -111,6 +111,7 @@ def _matched(parsed: ParsedGraph, platform: Platform) -> Platform:
     """With its resources spelled as the tasks spell them. Notes say what has no match."""
     demands = parsed.demands
     demands.require_readable(platform.capacity)
+    parsed.notes += demands.settle_results(platform.capacity)
     for name, case in demands.unreadable.items():
         parsed.odd(f"ignored every task's {name}, for which no device has a capacity", case)
     used = demands.resources()

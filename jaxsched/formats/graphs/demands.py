@@ -11,7 +11,7 @@ from jaxsched.formats.syntax.quantities import duration, resource_amount
 from jaxsched.formats.syntax.values import amount, identifier, listing
 from jaxsched.problem import InputError, Platform, Result, Shared
 from jaxsched.problem.errors import require_within_limit
-from jaxsched.problem.resources import CORES, MEMORY, amount_text
+from jaxsched.problem.resources import CORES, DISK, MEMORY, amount_text
 
 TASK_FIELDS = "needs", "keeps", "release", "job"
 _PREFIXED = re.compile(r"(needs|keeps)_(.*\S.*)", re.IGNORECASE | re.DOTALL)
@@ -22,7 +22,7 @@ _SPELLINGS = {
     ("release", ""): re.compile("(release|arrival)(time|date)?"),
     ("job", ""): re.compile("job(id|name)?"),
 }
-_EXAMPLES = {CORES: "cores=32", MEMORY: "memory=128GB"}
+_EXAMPLES = {CORES: "cores=32", MEMORY: "memory=128GB", DISK: "disk=2TB"}
 # Clocks put a task with one busy thread at up to 101%. That must not keep four off four cores.
 _MEASURING_ERROR = 0.01
 
@@ -37,6 +37,8 @@ class Demands:
         cores_used: the mean number of busy cores, for the tasks that used more than they state.
         unreadable: by resource, what is wrong with its first amount that is no amount. In another
             tool's file that matters only if a device states the resource.
+        results_need: for a format that only implies its results, the resource that a device must
+            state for them to count, and the note to give if one does.
     """
 
     def __init__(self) -> None:
@@ -45,6 +47,7 @@ class Demands:
         self.job: dict[str, str] = {}
         self.cores_used: dict[str, float] = {}
         self.unreadable: dict[str, str] = {}
+        self.results_need: tuple[str, str] | None = None
         self._shared: list[tuple[str, dict[str, float], list[str], str]] = []
         self._results: list[tuple[str, dict[str, float], list[str], str]] = []
 
@@ -133,6 +136,15 @@ class Demands:
                 self.add_amount(users[0], "keeps", MEMORY, size, names[0])
             else:
                 self.add_shared(names[0], {MEMORY: size}, list(users), names[0])
+
+    def settle_results(self, stated: Collection[str]) -> list[str]:
+        """Drop implied results unless their resource is `stated`. Returns the notes on them."""
+        if self.results_need is None:
+            return []
+        resource, note = self.results_need
+        if resource not in map(str.lower, stated):
+            self._results.clear()
+        return [note] if self._results else []
 
     def require_readable(self, resources: Collection[str] | None = None) -> None:
         """Raise `InputError` if an amount of one of these resources, or of any, was unreadable."""

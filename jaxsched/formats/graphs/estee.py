@@ -5,7 +5,7 @@ from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.workflow import CLUSTER_LINKS
 from jaxsched.formats.syntax.values import Record, amount, listing, parse_json, shown, whole
 from jaxsched.problem import InputError
-from jaxsched.problem.resources import CORES
+from jaxsched.problem.resources import CORES, MEMORY
 
 _MIB = 2**20
 
@@ -40,6 +40,7 @@ def _graph(name: str, tasks: list[Record]) -> ParsedGraph:
         [amount(each.get("s"), each.place("s")) * _MIB for each in task.records("outputs", False)]
         for task in tasks
     ]
+    readers: list[list[list[str]]] = [[[] for _ in sizes] for sizes in outputs]
     for i, task in enumerate(tasks):
         parsed.add_task(str(i), task.get("d"), task.path)
         parsed.demands.add_amount(str(i), "needs", CORES, task.get("cpus", None), task.path)
@@ -50,7 +51,13 @@ def _graph(name: str, tasks: list[Record]) -> ParsedGraph:
             if len(ends) != 2 or ends[0] >= len(tasks) or ends[1] >= len(outputs[ends[0]]):
                 raise InputError(f"{what} is {shown(pair)}, which is no task and output of it")
             inputs.setdefault(ends[0], set()).add(ends[1])
+            readers[ends[0]][ends[1]].append(str(i))
         for parent, used in inputs.items():
             data = sum(outputs[parent][output] for output in sorted(used))
             parsed.add_edge(str(parent), str(i), data, task.path)
+    for i, task in enumerate(tasks):
+        for nth, (size, own) in enumerate(zip(outputs[i], readers[i], strict=True)):
+            if size:
+                parsed.demands.add_result(f"{i}.{nth}", str(i), own, {MEMORY: size}, task.path)
+    parsed.demands.results_need = MEMORY, "the memory holds each output until its last reader ends"
     return parsed

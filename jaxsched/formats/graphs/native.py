@@ -1,4 +1,4 @@
-"""The problem file: `jaxsched/2`, or `jaxsched/1` where it states no resources and no arrivals."""
+"""The problem file: `jaxsched/1`, to which `/2` adds resources and arrivals, and `/3` results."""
 
 import json
 import math
@@ -19,31 +19,38 @@ from jaxsched.formats.syntax.values import Record, shown
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.errors import require_within_limit
 
-PLAIN_VERSION, VERSION = "jaxsched/1", "jaxsched/2"
+VERSIONS = "jaxsched/1", "jaxsched/2", "jaxsched/3"
+PLAIN_VERSION, RESOURCES_VERSION, RESULTS_VERSION = VERSIONS
 
 TOP_KEYS = frozenset({"format", "name", "links", "tasks", "edges", "shared", *HARDWARE_KEYS})
 _PLAIN_TASK_KEYS = frozenset({"id", "time"})
 TASK_KEYS = _PLAIN_TASK_KEYS | set(TASK_FIELDS)
 _EDGE_KEYS = frozenset({"from", "to", "data"})
 _SHARED_KEYS = frozenset({"id", "keeps", "tasks"})
+_RESULT_KEYS = frozenset({"name", "id", "producer", "readers", "size"})
 
 
 def read(top: Record) -> ParsedGraph:
     """The tasks, the edges and the hardware of a problem file's top-level object."""
-    version = str(top.get("format", VERSION)).strip().lower()
-    if version not in (PLAIN_VERSION, VERSION):
-        known = f"{PLAIN_VERSION!r} and {VERSION!r}"
+    has_results = lists_results(top.get("results", None))
+    unnamed = RESULTS_VERSION if has_results else RESOURCES_VERSION
+    version = str(top.get("format", unnamed)).strip().lower()
+    if version not in VERSIONS:
+        known = ", ".join(map(repr, VERSIONS))
         raise InputError(f"format is {shown(top.get('format'))}; this release reads {known}")
     for what in ("tasks", "edges"):
         require_within_limit(what, len(top.get(what, [], list)))
     parsed = ParsedGraph(str(top.get("name", "")), AssumedLinks(1.0))
     is_plain = version == PLAIN_VERSION
+    if has_results and version != RESULTS_VERSION:
+        _drop_later_keys(parsed, top, ("results",), version, RESULTS_VERSION)
     if is_plain:
         _drop_later_keys(parsed, top, ("capacity", "shared"))
         for device in top.records("devices") if isinstance(top.get("devices", 0), list) else ():
             _drop_later_keys(parsed, device, ("capacity",))
     parsed.hardware = read_hardware(top)
-    _report_unknown_keys(parsed, top, TOP_KEYS)
+    added = {"results"} if version == RESULTS_VERSION else set()
+    _report_unknown_keys(parsed, top, TOP_KEYS | added)
     for case in unknown_device_keys(top):
         parsed.odd("ignored such keys of devices", case)
     for entry in top.records("tasks"):
@@ -57,6 +64,8 @@ def read(top: Record) -> ParsedGraph:
         _report_unknown_keys(parsed, entry, TASK_KEYS)
     parsed.demands.require_readable()
     read_shared(parsed, top)
+    if version == RESULTS_VERSION:
+        read_results(parsed, top)
     for edge in top.records("edges", required=False):
         parsed.add_edge(edge.name("from"), edge.name("to"), edge.get("data", 0), edge.path)
         _report_unknown_keys(parsed, edge, _EDGE_KEYS)
@@ -71,6 +80,21 @@ def read_shared(parsed: ParsedGraph, top: Record) -> None:
         _report_unknown_keys(parsed, entry, _SHARED_KEYS)
 
 
+def lists_results(value: object) -> bool:
+    """Whether what stands under a key `results` is ours. A user's own notes may have that name."""
+    entries = value if isinstance(value, list) else ()
+    return any(isinstance(entry, dict) and "producer" in Record(entry) for entry in entries)
+
+
+def read_results(parsed: ParsedGraph, top: Record) -> None:
+    """Add to `parsed` the entries under the key `results`."""
+    for entry in top.records("results", required=False):
+        name, producer = entry.name(entry.spelling("name", "id")), entry.name("producer")
+        readers, size = entry.names("readers"), entry.get("size")
+        parsed.demands.add_result(name, producer, readers, size, entry.path)
+        _report_unknown_keys(parsed, entry, _RESULT_KEYS)
+
+
 def write(problem: Problem) -> str:
     """The text of a problem file, with one device, task or edge a line, so that it diffs well."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
@@ -80,10 +104,12 @@ def write(problem: Problem) -> str:
         return f"[\n  {lines}\n ]" if lines else "[]"
 
     tasks, shared = list(plain_tasks(problem)), plain_shared(problem)
+    results = plain_results(problem)
     is_plain = not (problem.platform.capacity or shared or max(map(len, tasks)) > 2)
-    fields = {"format": encode(PLAIN_VERSION if is_plain else VERSION)}
-    fields["name"] = encode(problem.name)
-    for key, value in (plain_platform(problem.platform) | {"tasks": tasks} | shared).items():
+    version = RESULTS_VERSION if results else PLAIN_VERSION if is_plain else RESOURCES_VERSION
+    fields = {"format": encode(version), "name": encode(problem.name)}
+    entries = plain_platform(problem.platform) | {"tasks": tasks} | shared | results
+    for key, value in entries.items():
         fields[key] = rows(value) if isinstance(value, list) else encode(value)
     fields["edges"] = rows({"from": a, "to": b, "data": d} for a, b, d in plain_edges(problem))
     return "{\n" + ",\n".join(f' "{key}": {value}' for key, value in fields.items()) + "\n}\n"
@@ -146,6 +172,20 @@ def plain_shared(problem: Problem) -> dict[str, Any]:
     return {"shared": entries} if entries else {}
 
 
+def plain_results(problem: Problem) -> dict[str, Any]:
+    """The key `results` of a problem file, as plain values. Empty if there are none."""
+    entries = [
+        {
+            "name": name,
+            "producer": problem.ids[producer],
+            "readers": [problem.ids[task] for task in readers],
+            "size": {resource: plain_number(amount) for resource, amount in size.items()},
+        }
+        for name, producer, readers, size in problem.results
+    ]
+    return {"results": entries} if entries else {}
+
+
 def plain_edges(problem: Problem) -> Iterator[tuple[str, str, float | str]]:
     """Each edge's parent id, child id and data, as a problem file writes them."""
     columns = problem.source.tolist(), problem.target.tolist(), problem.data.tolist()
@@ -163,9 +203,15 @@ def _report_unknown_keys(parsed: ParsedGraph, record: Record, known: frozenset[s
         parsed.odd(f"ignored every {key!r}", f"{record.place(key)} is an unknown key{hint}")
 
 
-def _drop_later_keys(parsed: ParsedGraph, record: Record, later: tuple[str, ...]) -> None:
-    """In `jaxsched/1` they were free for annotations, so such a file must still read as it did."""
+def _drop_later_keys(
+    parsed: ParsedGraph,
+    record: Record,
+    later: tuple[str, ...],
+    version: str = PLAIN_VERSION,
+    needed: str = RESOURCES_VERSION,
+) -> None:
+    """In its `version` they are free for annotations, so such a file must read as it always did."""
     for key in [key for key in record.entries if key.lower() in later]:
         del record.entries[key]
-        remedy = f"ignored every {key!r}; to apply them, set the format to {VERSION!r}"
-        parsed.odd(remedy, f"{record.place(key)} is no key of {PLAIN_VERSION!r}")
+        remedy = f"ignored every {key!r}; to apply them, set the format to {needed!r}"
+        parsed.odd(remedy, f"{record.place(key)} is no key of {version!r}")

@@ -1,6 +1,6 @@
 """What WfFormat and Pegasus share: run times in seconds, and edges that carry files."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -8,13 +8,18 @@ from jaxsched.formats.graphs.parsed import AssumedLinks, ParsedGraph
 from jaxsched.formats.syntax import quantities
 from jaxsched.formats.syntax.values import listing, number, shown
 from jaxsched.problem import InputError
+from jaxsched.problem.resources import DISK
 
 CLUSTER_LINKS = AssumedLinks(125e6, "125 MB/s (gigabit Ethernet)")
 _LINKS = "input", "output", "inout", "checkpoint", "none"
+_DISK_NOTE = "the disk holds the files that tasks write, but not the workflow's inputs"
 
 
 class Workflow:
-    """A task follows the writer of each file that it reads, and the edge carries those files."""
+    """A task follows the writer of each file that it reads, and the edge carries those files.
+
+    Where a device states `disk`, each file that a task writes is also a result.
+    """
 
     def __init__(self, name: str) -> None:
         self.parsed = ParsedGraph(name, CLUSTER_LINKS)
@@ -86,11 +91,12 @@ class Workflow:
         self._add_implied_edges()
         # Edges go in the tasks' order, so that it does not matter which end stated them.
         order = {task: i for i, task in enumerate(self._reads)}
-        unsized = set()
+        unsized, readers = set(), defaultdict(list)
         for parent, child in sorted(self._edges, key=lambda pair: [order.get(t, 0) for t in pair]):
             written, read = self._writes.get(parent, {}), self._reads.get(child, {})
             sizes = []
             for file in written.keys() & read.keys():
+                readers[parent, file].append(child)
                 if (size := written[file]) is None and file not in self._sizes:
                     unsized.add(file)
                 sizes.append(self._sizes.get(file, 0.0) if size is None else size)
@@ -99,7 +105,23 @@ class Workflow:
             self.parsed.notes.append(
                 f"took files with no size as empty: {listing(sorted(unsized), 3)}"
             )
+        self._add_results(readers)
         return self.parsed
+
+    def _add_results(self, readers: dict[tuple[str, str], list[str]]) -> None:
+        """`readers` go by writer and file. Each writer of a file makes a version of its own."""
+        demands, unsized = self.parsed.demands, []
+        writers = Counter(file for files in self._writes.values() for file in files)
+        for task, files in self._writes.items():
+            for file, stated in files.items():
+                if (size := self._sizes.get(file) if stated is None else stated) is None:
+                    unsized.append(file)
+                elif size:
+                    name = file if writers[file] == 1 else f"{file} from {task}"
+                    own = readers.get((task, file), ())
+                    demands.add_result(name, task, own, {DISK: size}, self.parsed.places[task])
+        others = f", nor files with no size: {listing(unsized, 3)}" if unsized else ""
+        demands.results_need = DISK, _DISK_NOTE + others
 
     def _add_implied_edges(self) -> None:
         writers, relatives = defaultdict(set), defaultdict(set)

@@ -60,7 +60,7 @@ def test_the_problem_file(load, respell):
         ({"tasks": []}, "there are no tasks"),
         (TINY | {"bandwith": 5}, "did you mean 'bandwidth'?"),
         (TINY | {"bandwidth": [[1]]}, "the bandwidth table has 1 row for 2 devices"),
-        (TINY | {"format": "jaxsched/3"}, "format is 'jaxsched/3'"),
+        (TINY | {"format": "jaxsched/4"}, "format is 'jaxsched/4'"),
         ('{"tasks": [\n{"id": "a', "line 2, column 8: the JSON is cut off"),
         ('// mine\n{"tasks": []}', "line 1, column 1: JSON cannot hold comments"),
         ("[" * 100_000, "nested too deeply"),

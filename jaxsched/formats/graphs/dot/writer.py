@@ -3,7 +3,13 @@
 import json
 import re
 
-from jaxsched.formats.graphs.native import plain_edges, plain_platform, plain_shared, plain_tasks
+from jaxsched.formats.graphs.native import (
+    plain_edges,
+    plain_platform,
+    plain_results,
+    plain_shared,
+    plain_tasks,
+)
 from jaxsched.problem import Problem
 
 # DOT has no escape for these, and a text file cannot hold them. Our reader knows `\u0000`.
@@ -13,7 +19,8 @@ _UNWRITABLE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff]")
 def write(problem: Problem) -> str:
     """The text of a `digraph` that holds the whole problem, its platform included."""
     lines = [f"digraph {_quoted(problem.name)} {{"]
-    for key, value in (plain_platform(problem.platform) | plain_shared(problem)).items():
+    whole = plain_platform(problem.platform) | plain_shared(problem) | plain_results(problem)
+    for key, value in whole.items():
         text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
         lines.append(f"  {key}={_quoted(text)};")
     for entry in plain_tasks(problem):

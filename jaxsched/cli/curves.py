@@ -10,11 +10,10 @@ from jaxsched.cli.options.own_devices import OwnDevices
 from jaxsched.cli.options.reading import ReadOptions
 from jaxsched.cli.output.messages import transient_status
 from jaxsched.formats.files import located
-from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.problem import InputError, InputWarning, Problem
 from jaxsched.problem.errors import counted
 from jaxsched.report.device_curve import DeviceCurve
-from jaxsched.report.outputs import EXTENSIONS, extension_of
+from jaxsched.report.outputs import EXTENSIONS, extension_of, json_line
 from jaxsched.report.text.formatting import note_lines, printable
 from jaxsched.solvers.solver import Solver
 from jaxsched.solvers.what_if.curve import doubling, spread, trace_curve
@@ -70,7 +69,7 @@ def curve_json(curve: DeviceCurve, file: Path) -> str:
     It includes the schedule that meets the deadline, if one does, so that `check` can read it.
     """
     if curve.fewest and curve.fewest.schedule:
-        return schedule_to_json(curve.fewest.schedule, str(file), **curve.as_dict())
+        return json_line(curve.fewest.schedule, str(file), None, **curve.as_dict())
     return json.dumps({"file": str(file), **curve.as_dict(), "notes": _problem(curve).notes})
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from jaxsched.problem import Problem, Schedule
 from jaxsched.problem.slack import FLOAT64_ROUNDING
+from jaxsched.report.handovers import handovers
 from jaxsched.report.usage import busy_time
 
 SAME_MOMENT = 1e-9  # as a share of the schedule's length
@@ -82,9 +83,8 @@ def critical_path(schedule: Schedule) -> NDArray[np.int64]:
     margin = same_moment(schedule)
     cause[problem.release > freed + margin] = -1
 
-    before, after = _last_to_leave(schedule, margin) if problem.resources else _in_turn(schedule)
-    queued = schedule.device[before] == schedule.device[after]
-    queued &= schedule.finish[before] > np.maximum(freed, problem.release)[after] + margin
+    before, after = _queued_behind(schedule, margin)
+    queued = schedule.finish[before] > np.maximum(freed, problem.release)[after] + margin
     cause[after[queued]] = before[queued]
 
     path: dict[int, None] = {}  # a set that keeps order: an infeasible schedule may loop
@@ -110,6 +110,19 @@ def shows_mean_completion(schedule: Schedule) -> bool:
     """Whether a report should give the mean completion time beside the makespan."""
     problem = schedule.problem
     return schedule.objective != "makespan" or problem.has_releases or has_jobs(problem)
+
+
+def _queued_behind(schedule: Schedule, margin: float) -> tuple[NDArray, NDArray]:
+    """Tasks that left room, and those that took it. Of several for one task, the last counts."""
+    problem = schedule.problem
+    if problem.result_table:
+        before, after, _, _ = handovers(schedule).between_tasks()
+        chosen = np.argsort(schedule.finish[before], kind="stable")
+    else:
+        pairs = _last_to_leave(schedule, margin) if problem.resources else _in_turn(schedule)
+        before, after = pairs
+        chosen = schedule.device[before] == schedule.device[after]
+    return before[chosen], after[chosen]
 
 
 def _in_turn(schedule: Schedule) -> tuple[NDArray, NDArray]:

@@ -1,20 +1,20 @@
 """Where a schedule's time goes: the chain that ends at its makespan, and each task's slack."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.host.contention import turn_order
 from jaxsched.host.timing import booking
-from jaxsched.problem import Schedule
+from jaxsched.problem import Problem, Schedule
 from jaxsched.problem.checker import TOLERANCE
 from jaxsched.problem.topology import group_edges
 from jaxsched.report.analysis import arrivals, last_task, same_moment, tiers
+from jaxsched.report.handovers import Handovers, Holdings, handovers
 
 CAUSES = "running", "transfer", "contention", "device", "resource", "release", "idle"
+MOST_RESULTS = 8  # that a span names
 
 
 class Span(NamedTuple):
@@ -23,9 +23,11 @@ class Span(NamedTuple):
     Attributes:
         cause: one of `CAUSES`.
         device: the name of the task's device.
-        waits_for: the task whose data is on its way, or those that are ahead in the queue.
+        waits_for: the task whose data is on its way, those that are ahead in the queue, or the
+            last reader of a result whose room the task takes.
         resource: the one that is short for longest, if the cause is `resource`.
         resources: that one, and then all others that are short during the wait.
+        results: the largest that the device holds of those resources, as the wait ends.
     """
 
     id: str
@@ -36,18 +38,7 @@ class Span(NamedTuple):
     waits_for: tuple[str, ...] = ()
     resource: str | None = None
     resources: tuple[str, ...] = ()
-
-
-class Handovers(NamedTuple):
-    """Pairs of tasks on one device, of which `after` takes over room that `before` held.
-
-    Attributes:
-        resource: an index into the problem's resources; -1 where tasks run one at a time.
-    """
-
-    before: NDArray[np.int64]
-    after: NDArray[np.int64]
-    resource: NDArray[np.int64]
+    results: tuple[str, ...] = ()
 
 
 def chain(
@@ -57,13 +48,15 @@ def chain(
     problem, names = schedule.problem, schedule.problem.platform.names
     resources = problem.resources.names if problem.resources else ()
     spans, end, margin = [], schedule.makespan, same_moment(schedule, tolerance)
-    for task, cause, begin, others, short in _walk_back(schedule, arrive, margin):
+    passed = handovers(schedule)
+    for task, cause, begin, others, short in _walk_back(schedule, arrive, passed, margin):
         # What only rounding explains goes to the span before.
         if cause == "running" or end - begin > margin:
             begin = min(begin, end)
             place, ids = names[schedule.device[task]], tuple(problem.ids[i] for i in others)
             lacking = tuple(resources[r] for r in short)
-            wait = ids, next(iter(lacking), None), lacking
+            results = _largest(problem, passed.holdings, schedule.device[task], end - margin, short)
+            wait = ids, next(iter(lacking), None), lacking, results
             spans.append(Span(problem.ids[task], cause, end - begin, begin, place, *wait))
             end = begin
     seconds = spans[-1].seconds + (end - problem.origin)
@@ -101,78 +94,102 @@ def slack(
     delay = delays[edges].tolist()
     keys = start + finish, *[finish] * bool(problem.resources)
     order = np.lexsort((problem.depth, *(tiers(key, 2 * rounding) for key in keys)))[::-1]
-    book = booking(problem, schedule.device)
+    has_results = problem.result_table is not None
+    book = _booking_by_handovers(schedule) if has_results else booking(problem, schedule.device)
     device, time = schedule.device.tolist(), times.tolist()
     tail = [0.0] * problem.num_tasks  # from each task's latest finish to the makespan
     for task in order.tolist():
         outputs = range(first[task], first[task + 1])
         after = max((delay[e] + time[child[e]] + tail[child[e]] for e in outputs), default=0.0)
-        tail[task] = book(task, device[task], after, time[task]) if time[task] > 0 else after
+        takes_room = has_results or time[task] > 0
+        tail[task] = book(task, device[task], after, time[task]) if takes_room else after
     spare = schedule.makespan - finish - tail
     return np.where(spare > same_moment(schedule, tolerance), spare, 0.0)
 
 
-def _handovers(schedule: Schedule) -> Handovers:
-    """A task takes the room that has been free longest. So it waits only for the last of them."""
-    problem, device, resources = schedule.problem, schedule.device, schedule.problem.resources
-    order = turn_order(schedule)
-    turn, order = np.argsort(order), order[schedule.finish[order] > schedule.start[order]]
-    by_device, offsets = group_edges(device[order], problem.num_devices)
-    kept = resources.kept(device) if resources else np.empty(0)
-    found = []
-    for j, (low, high) in enumerate(pairwise(offsets)):
-        queue = order[by_device[low:high]]
-        if not resources or resources.least[j].any():
-            found.append((queue[:-1], queue[1:], np.full(len(queue[1:]), -1)))
-            continue
-        for r, held in enumerate(resources.held(queue, j).T):
-            users, room = queue[held > 0], resources.capacity[j, r] - kept[j, r]
-            before, after = _first_in_first_out(held[held > 0], schedule.finish[users], room)
-            found.append((users[before], users[after], np.full(len(before), r)))
-    before, after, resource = map(np.concatenate, zip(*found, strict=True))
-    forwards = turn[before] < turn[after]
-    return Handovers(before[forwards], after[forwards], resource[forwards])
+def _booking_by_handovers(schedule: Schedule) -> Callable[[int, int, float, float], float]:
+    """Like `booking` on a clock that runs back from the makespan, for a problem with results.
+
+    A late reader keeps its inputs for longer, on two devices. So all room goes from hand to hand as
+    it does in the schedule: every task that holds it ends before any that takes it over starts.
+    """
+    passed, table = handovers(schedule), schedule.problem.result_table
+    assert table is not None
+    held, n, device = passed.holdings, table.tasks, schedule.device.tolist()
+    opens, closes = [[task] for task in range(n)], [[task] for task in range(n)]
+    for i, (result, j) in enumerate(zip(*(a[n:].tolist() for a in held[:2]), strict=True), n):
+        readers, producer = table.readers[result], table.producer[result]
+        there = [task for task in readers if device[task] == j]
+        for task in [producer] if device[producer] == j else there:
+            opens[task].append(i)
+        for task in readers if device[producer] == j else there:
+            closes[task].append(i)
+    # Tasks of no time come in no telling order, and may make results that take no room only
+    # because they last no time. Room that depends on either is given back no later than it was.
+    freed = np.where((held.end <= held.begin) & (held.result >= 0), held.end, schedule.makespan)
+    is_instant = (schedule.finish <= schedule.start)[held.taker[passed.after]]
+    np.minimum.at(freed, passed.before[is_instant], held.begin[passed.after[is_instant]])
+    tails: list[float] = (schedule.makespan - freed).tolist()
+    givers: list[list[int]] = [[] for _ in tails]
+    for before, after in zip(passed.before.tolist(), passed.after.tolist(), strict=True):
+        givers[after].append(before)
+
+    def book(task: int, _device: int, ready: float, duration: float) -> float:
+        tail = max(ready, *(tails[i] for i in closes[task]))
+        for i in (giver for taken in opens[task] for giver in givers[taken]):
+            tails[i] = max(tails[i], tail + duration)
+        return tail
+
+    return book
 
 
-def _first_in_first_out(held: NDArray, finish: NDArray, room: float) -> tuple[NDArray, NDArray]:
-    """Lay what is taken and what is given back along one line each, and pair what overlaps."""
-    by_finish = np.argsort(finish, kind="stable")
-    taken, given = np.cumsum(held) - room, np.cumsum(held[by_finish])
-    cuts = np.unique(np.concatenate([[0], taken, given]).clip(0, max(taken.max(initial=0), 0)))
-    rounding = 1e-11 * room + 1e-13 * given.max(initial=0)
-    middles = ((cuts[:-1] + cuts[1:]) / 2)[np.diff(cuts) > rounding]
-    giver = given.searchsorted(middles).clip(max=len(held) - 1)
-    return by_finish[giver], taken.searchsorted(middles)
+def _largest(
+    problem: Problem, held: Holdings, device: int, moment: float, resources: list[int]
+) -> tuple[str, ...]:
+    """The results on a device at a moment that take any of these resources, largest first."""
+    if not (resources and (table := problem.result_table)):
+        return ()
+    there = (held.result >= 0) & (held.device == device)
+    results = held.result[there & (held.begin <= moment) & (moment < held.end)]
+    results = results[table.sizes[results][:, resources].any(axis=1)]
+    order = np.lexsort(-table.sizes[results][:, resources].T[::-1])
+    return tuple(table.names[i] for i in results[order[:MOST_RESULTS]])
 
 
 def _walk_back(
-    schedule: Schedule, arrive: NDArray | None, margin: float
+    schedule: Schedule, arrive: NDArray | None, passed: Handovers, margin: float
 ) -> Iterator[tuple[int, str, float, list[int], list[int]]]:
     """Each span's task, cause, beginning, what it waits for and short resources, the last first.
 
     The walk follows each task's last input. If the queue ahead of a task began only after the task
-    was ready, the delay lies with the queue's first task, and the walk goes on from there.
+    was ready, the delay lies with the queue's first task, and the walk goes on from there. A wait
+    for a result's room is always a span of its own, since its last reader may be anywhere.
     """
     problem, start, finish = schedule.problem, schedule.start, schedule.finish
-    alone, turns = arrivals(schedule), _handovers(schedule)
+    alone, (giver, taker, resource, was_result) = arrivals(schedule), passed.between_tasks()
     arrive = alone if arrive is None else arrive
     rounding = same_moment(schedule, 0)
     last_input = _latest(problem.target, arrive, problem.num_tasks, rounding)
-    last_turn = _latest(turns.after, finish[turns.before], problem.num_tasks, rounding)
-    by_taker, first_turn = group_edges(turns.after, problem.num_tasks)
+    last_turn = _latest(taker, finish[giver], problem.num_tasks, rounding)
+    by_taker, first_turn = group_edges(taker, problem.num_tasks)
 
     def ready(task: int) -> float:
         edge = last_input[task]
         return float(max(problem.release[task], arrive[edge] if edge >= 0 else 0))
 
     def ahead(task: int) -> int:
-        return int(turns.before[last_turn[task]]) if last_turn[task] >= 0 else -1
+        return int(giver[last_turn[task]]) if last_turn[task] >= 0 else -1
+
+    def awaits_result(task: int) -> bool:
+        return last_turn[task] >= 0 and bool(was_result[last_turn[task]])
 
     def short(task: int, since: float) -> list[int]:
         """The resources that the task got only after `since`, the last that it got first."""
+        if resource[last_turn[task]] < 0:
+            return []
         own = by_taker[first_turn[task] : first_turn[task + 1]]
-        late = own[finish[turns.before[own]] > since + margin]
-        found = [turns.resource[last_turn[task]], *np.unique(turns.resource[late])]
+        late = own[finish[giver[own]] > since + margin]
+        found = [resource[last_turn[task]], *np.unique(resource[late])]
         return [int(r) for r in dict.fromkeys(found) if r >= 0]
 
     task = last_task(schedule)
@@ -186,7 +203,8 @@ def _walk_back(
             yield task, "idle", float(finish[head]), [], []
             queue = [head]
             while start[head] > since + margin and (earlier := ahead(head)) >= 0:
-                if finish[earlier] < start[head] - margin:
+                is_apart = awaits_result(task) or awaits_result(head)
+                if is_apart or finish[earlier] < start[head] - margin:
                     break
                 queue.append(head := earlier)
             begin = max(since, float(start[head]))

@@ -11,6 +11,7 @@ from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.formats.schedules.trace_json import trace_to_json
 from jaxsched.problem import InputError, Schedule, Trace
 from jaxsched.report.perfetto import perfetto_trace
+from jaxsched.report.usage import peak_fields
 
 # The first that fits wins, so ".trace.json" precedes ".json".
 EXTENSIONS = {
@@ -72,6 +73,11 @@ def require_writable(path: Path) -> None:
         raise InputError(f"{path}: no permission to write in the folder {path.parent}")
 
 
+def json_line(schedule: Schedule, file: str | None, seconds: float | None, **more: Any) -> str:
+    """A schedule as `--json` prints it, with its peaks and any `more` fields."""
+    return schedule_to_json(schedule, file, seconds, **more, **peak_fields(schedule))
+
+
 def encode(
     schedule: Schedule,
     path: Path,
@@ -82,7 +88,7 @@ def encode(
     """What `path` should hold. `file`, `seconds` and `more` are fields of the JSON form."""
     match EXTENSIONS[extension_of(path)]:
         case "json":
-            return f"{schedule_to_json(schedule, file, seconds, **more)}\n".encode()
+            return f"{json_line(schedule, file, seconds, **more)}\n".encode()
         case "csv":
             return schedule_to_csv(schedule)
         case "trace":

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from math import floor, log10
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from jaxsched.problem import InputWarning, Problem, Schedule
 from jaxsched.problem.slack import stamp
 from jaxsched.report.analysis import Transfers, critical_path, transfers
-from jaxsched.report.usage import Stays, resource_use, tracks
+from jaxsched.report.usage import Stays, tracks, use_in
 
 Event = dict[str, object]
 
@@ -90,6 +91,9 @@ def _tasks(schedule: Schedule, clock: _Clock, rows: list[int]) -> Iterator[Event
     problem, path = schedule.problem, critical_path(schedule).tolist()
     start, finish = clock.microseconds(schedule.start), clock.microseconds(schedule.finish)
     duration, critical = np.round(finish - start, clock.digits), set(path)
+    made: dict[int, dict[str, object]] = defaultdict(dict)
+    for result in problem.results:
+        made[result.producer][result.name] = result.size
 
     def slice_of(task: int, pid: int, row: int) -> Event:
         return {
@@ -106,6 +110,7 @@ def _tasks(schedule: Schedule, clock: _Clock, rows: list[int]) -> Iterator[Event
                 "finish": schedule.finish[task],
                 "critical": task in critical,
                 **_demands(problem, task),
+                **({"results": made[task]} if task in made else {}),
             },
         }
 
@@ -128,14 +133,14 @@ def _demands(problem: Problem, task: int) -> dict[str, object]:
 
 
 def _counters(schedule: Schedule, clock: _Clock) -> Iterator[Event]:
-    by_resource = resource_use(schedule.problem, Stays.of(schedule.from_origin))
+    by_resource = use_in(schedule)
     if by_resource:
         yield {"ph": "M", "name": "process_name", "pid": RESOURCES, "args": {"name": "resources"}}
     for resource, uses in by_resource.items():
         for j, use in uses.items():
             name = f"{schedule.problem.platform.names[j]} {resource} (of {use.capacity:g})"
             stamps = clock.microseconds(use.moments + clock.origin).tolist()
-            for moment, amount in dict(zip(stamps, [*use.amounts, use.kept], strict=True)).items():
+            for moment, amount in dict(zip(stamps, [*use.amounts, use.left], strict=True)).items():
                 counter = {"ph": "C", "name": name, "pid": RESOURCES}
                 yield {**counter, "ts": moment, "args": {"in use": amount}}
 

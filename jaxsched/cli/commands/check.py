@@ -30,6 +30,8 @@ from jaxsched.problem import (
 from jaxsched.report.analysis import shows_mean_completion
 from jaxsched.report.contention import Contention
 from jaxsched.report.text.formatting import counted, note_lines, number, printable, sizes
+from jaxsched.report.text.peaks import peak_lines
+from jaxsched.report.usage import peak_fields, use_in
 
 INFEASIBLE = 1
 MOST_FAULTS_SHOWN = 50
@@ -128,6 +130,7 @@ def _as_lines(
             yield f"  and {len(faults) - MOST_FAULTS_SHOWN:,} more: --json lists them all"
     else:
         yield f"{name}: feasible, {_figures(schedule)} ({sizes(problem, ', ')})"
+        yield from (f"  {line}" for line in peak_lines(use_in(schedule), problem.platform.names))
         if options.contention and isinstance(schedule, Schedule):
             yield f"  {Contention.of(schedule).sentence()}"
     yield from (f"  {line}" for line in note_lines(problem))
@@ -168,6 +171,7 @@ def _as_json(options: Options, problem: Problem, schedule: Run | None, faults: l
         "lower_bound": feasible.lower_bound if isinstance(feasible, Schedule) else None,
         **(_contended(feasible) if options.contention else {}),
         "mean_completion": feasible.mean_completion if isinstance(feasible, Schedule) else None,
+        **(peak_fields(feasible) if feasible else {}),
         "faults": faults,
         "notes": problem.notes,
     }

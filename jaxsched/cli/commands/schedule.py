@@ -19,12 +19,11 @@ from jaxsched.cli.options.solving import Method, PolicyPath, prepared
 from jaxsched.cli.output.messages import report_error, say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.formats.schedules.loading import read_listing, schedule_of
-from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.formats.syntax.quantities import duration
 from jaxsched.host.contention import replayed
 from jaxsched.problem import InputError, Problem, Schedule
 from jaxsched.report.contention import Contention
-from jaxsched.report.outputs import encode
+from jaxsched.report.outputs import encode, json_line
 from jaxsched.report.text.summary import summary
 from jaxsched.solvers.solver import Solver
 
@@ -125,7 +124,7 @@ def _schedule(file: Path, paths: list[Path], solver: Solver, options: Options) -
     more = contention.fields()
     contents = [encode(schedule, path, str(file), seconds, **more) for path in paths]
     if options.json:
-        text = schedule_to_json(schedule, str(file), seconds, **more)
+        text = json_line(schedule, str(file), seconds, **more)
     else:
         text = summary(str(file), schedule, _heft(schedule, reported, solver), seconds, contention)
     return Result(text, contents, INTERRUPTED if schedule.interrupted else 0)

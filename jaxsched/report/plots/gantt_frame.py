@@ -20,7 +20,7 @@ from jaxsched.report.analysis import has_jobs
 from jaxsched.report.plots import canvas
 from jaxsched.report.plots.canvas import ACCENT, FAINT_INK, INK
 from jaxsched.report.plots.labels import LINE_SPACING, fit_label
-from jaxsched.report.plots.panels import Panel, job_panel, resource_panels
+from jaxsched.report.plots.panels import RESULT_COLOUR, Panel, job_panel, resource_panels
 from jaxsched.report.plots.rows import ROOMY_ROW, lay_out
 from jaxsched.report.text.formatting import counted, measure_name, number, shortened
 from jaxsched.report.usage import Stays, busy_time, shares_device
@@ -69,6 +69,7 @@ class Frame:
             turn = np.argsort(np.argsort(problem.jobs.arrival, kind="stable"))
             self.job_colours = to_rgba_array(canvas.JOB_COLOURS)[turn % len(canvas.JOB_COLOURS)]
             panels.append(job_panel(problem, stays, self.job_colours))
+        self.shows_results = any(panel.shows_results for panel in panels)
         self.names = [shortened(name, 24) for name in problem.platform.names]
         least = 56 if panels else 40
         left = 20 + max(least, *(canvas.text_width(name, 9) for name in self.names))
@@ -125,7 +126,7 @@ class Frame:
         Those that are `marked` are red, which the legend calls `meaning`. With `may_outline`, a bar
         that has its job's colour only gets a red outline.
         """
-        (task, device, _, finish), start, rows = self.stays, self.start, self.rows
+        (task, device, _, finish, *_), start, rows = self.stays, self.start, self.rows
         platform, legend = self.problem.platform, list[Artist]()
         if self.job_colours is None:
             palette = [canvas.class_colour(c) for c in range(len(platform.class_names))]
@@ -175,6 +176,8 @@ class Frame:
         cores = self.problem.needs.get(CORES)
         if cores is not None and cores.min() < cores.max() and shares_device(self.problem).any():
             facts += "  ·  height shows cores"
+        if self.shows_results:
+            legend = [*legend, Patch(color=RESULT_COLOUR, label="results")]
         canvas.add_heading(self.figure, self.problem.name or title, facts, legend)
         return self.figure
 

@@ -18,6 +18,7 @@ from jaxsched.report.text.formatting import short_amount, shortened
 from jaxsched.report.usage import Stays, Use, resource_use, steps
 
 USE_COLOUR, KEPT_COLOUR, TRAFFIC_COLOUR = "#7fa6c9", "#35597d", "#a9b1ba"
+RESULT_COLOUR = "#8fc2a4"
 LOW_PANEL, USE_PANEL, TALLEST_PANEL, LABELLED_ROW = 40.0, 52.0, 260.0, 9.0  # points
 MOST_USE_PANELS = 8
 COLUMNS = 1000  # a panel with more steps than this shows the peak of each column instead
@@ -29,6 +30,7 @@ class Panel(NamedTuple):
 
     height: float
     draw: Callable[[Axes], None]
+    shows_results: bool = False
 
 
 def resource_panels(problem: Problem, stays: Stays) -> Iterator[Panel]:
@@ -39,7 +41,7 @@ def resource_panels(problem: Problem, stays: Stays) -> Iterator[Panel]:
         if few or len(uses) == 1:
             for j, use in uses.items():
                 place = f"\n{shortened(names[j], 12)}" if len(names) > 1 else ""
-                yield Panel(USE_PANEL, partial(_draw_use, resource, place, use))
+                yield Panel(USE_PANEL, partial(_draw_use, resource, place, use), bool(use.held))
         else:
             height = float(np.clip(LABELLED_ROW * len(uses), USE_PANEL, TALLEST_PANEL))
             rows = [names[j] for j in uses], list(uses.values())
@@ -86,6 +88,8 @@ def traffic_panel(depart: NDArray, arrive: NDArray) -> Panel:
 def _draw_use(resource: str, place: str, use: Use, axes: Axes) -> None:
     _fill(axes, use.moments, use.amounts, USE_COLOUR)
     top = max(use.capacity, use.peak) or 1.0
+    if use.held:
+        _fill(axes, use.moments, use.results + use.kept, RESULT_COLOUR)
     if use.kept:
         axes.stairs([use.kept], use.moments[[0, -1]], fill=True, color=KEPT_COLOUR, linewidth=0)
         is_thick = use.kept > 0.25 * top

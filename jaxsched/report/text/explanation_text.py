@@ -85,12 +85,14 @@ def _doing(span: Span) -> str:
         others[1] = f"{len(span.waits_for) - 1:,} more"
     behind = " and ".join(others)
     lacking = " and ".join(shortened(name, 24) for name in span.resources)
+    results = ", ".join(shortened(name, 24) for name in span.results[:3])
+    holds = f"; it holds {results}{' and more' * bool(span.results[3:])}" if results else ""
     return {
         "running": f"runs on {device}",
         "transfer": f"waits for data from {behind}",
         "contention": f"waits longer for data from {behind}, on shared links",
         "device": f"waits for {device}, behind {behind}",
-        "resource": f"waits for {lacking} on {device}, behind {behind}",
+        "resource": f"waits for {lacking} on {device}, behind {behind}{holds}",
         "release": "is not yet released",
         "idle": "could start, and does not",
     }[span.cause]

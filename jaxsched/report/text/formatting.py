@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from jaxsched.problem import Problem
 from jaxsched.problem.errors import counted as counted
-from jaxsched.problem.resources import MEMORY
+from jaxsched.problem.resources import IN_BYTES
 from jaxsched.problem.slack import stamp
 
 
@@ -35,9 +35,9 @@ def number(value: float) -> str:
 
 
 def short_amount(resource: str, amount: float) -> str:
-    """Memory in a unit that suits it, and any other amount as a number."""
+    """Memory or disk in a unit that suits it, and any other amount as a number."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if resource == MEMORY and amount >= size:
+        if resource in IN_BYTES and amount >= size:
             return f"{amount / size:.4g} {unit}"
     return number(amount)
 

@@ -22,7 +22,8 @@ from jaxsched.report.text.formatting import (
     shortened,
     sizes,
 )
-from jaxsched.report.usage import Stays, Use, resource_use
+from jaxsched.report.text.peaks import peak_lines
+from jaxsched.report.usage import Use, fullest, use_in
 
 MOST_DEVICE_ROWS = 32
 WIDTH_IN_A_FILE = 120
@@ -46,9 +47,10 @@ def summary(
         console.print(
             Group(_figures(schedule, heft_cost, seconds, contention), "", _use(schedule), "")
         )
-        if by_resource := resource_use(problem, Stays.of(schedule.from_origin)):
+        if by_resource := use_in(schedule):
             console.print(Group(_resources(by_resource, problem.platform.names), ""))
-    lines = [*body.get().splitlines(), *chain_lines(schedule, contention), *note_lines(problem)]
+    lines = [*body.get().splitlines(), *peak_lines(by_resource, problem.platform.names)]
+    lines += [*chain_lines(schedule, contention), *note_lines(problem)]
     indented = (f"  {line}".rstrip() for line in lines)
     return "\n".join([f"{printable(title)}: {sizes(problem, ', ')}", *indented])
 
@@ -130,8 +132,7 @@ def _resources(by_resource: dict[str, dict[int, Use]], names: tuple[str, ...]) -
         table.add_column(heading, justify="right")
     few = sum(map(len, by_resource.values())) <= MOST_DEVICE_ROWS // 2
     for resource, uses in by_resource.items():
-        fullest = max(uses, key=lambda j: uses[j].peak / (uses[j].capacity or 1))
-        for j in uses if few else [fullest]:
+        for j in uses if few else [fullest(uses)]:
             use, name = uses[j], shortened(names[j], 32)
             if not few and len(uses) > 1:
                 name += f" (the fullest of {len(uses)})"

@@ -92,8 +92,8 @@ def _scheduled(problem: Problem, solver: Solver, given: Schedule) -> Schedule:
     try:
         return solver(problem)
     except InputError:
-        # A method may find no room for what tasks keep, though the given placement still fits.
+        # A method may find no room for what tasks keep or make, though the given plan still fits.
         keeps = problem.resources and problem.resources.keeps.size
-        if keeps and (carried := solver.carried(given, problem)):
+        if (keeps or problem.result_table) and (carried := solver.carried(given, problem)):
             return carried
         raise

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from jaxsched.problem.errors import InputError
 from jaxsched.problem.topology import group_edges
 
+PRODUCERS_AT_ONCE = 4096  # in the search for paths, which keeps that many bits for each task
+
 
 class Result(NamedTuple):
     """Something that a task makes, such as a tensor or a file.
@@ -135,14 +137,13 @@ def checked_results(
         if checked.setdefault(result.name, result) is not result:
             raise InputError(f"the result name {result.name!r} is used more than once")
     if checked:
-        parents, depths = _grouped(edges[1], edges[0], len(ids)), depth.tolist()
-        lookup = [frozenset(each) for each in parents]
-        for result in checked.values():
-            if (stray := _first_stray_reader(result, lookup, depths)) is not None:
-                raise InputError(
-                    f"task {ids[stray]!r} reads the result {result.name!r}, but does not follow "
-                    f"its producer {ids[result.producer]!r}; add an edge between them"
-                )
+        table = ResultTable.of(list(checked.values()), (), len(ids))
+        if (stray := _stray_read(table, *edges, depth)) is not None:
+            result = checked[table.names[table.read[stray]]]
+            raise InputError(
+                f"task {ids[table.reader[stray]]!r} reads the result {result.name!r}, but does not "
+                f"follow its producer {ids[result.producer]!r}; add an edge between them"
+            )
     return tuple(checked.values())
 
 
@@ -161,20 +162,26 @@ def _plain(result: Result) -> Result:
     return plain
 
 
-def _first_stray_reader(
-    result: Result, parents: list[frozenset[int]], depth: list[int]
-) -> int | None:
-    """A reader with no path from the producer. Most are its children, or another reader's."""
-    known, floor = {result.producer}, depth[result.producer]
-    for reader in sorted(result.readers, key=depth.__getitem__):
-        seen, stack = {reader}, [reader]
-        while stack and parents[stack[-1]].isdisjoint(known):
-            further = [p for p in parents[stack.pop()] if p not in seen and depth[p] > floor]
-            seen.update(further)
-            stack += further
-        if not stack:
-            return reader
-        known.add(reader)
+def _stray_read(table: ResultTable, source: NDArray, target: NDArray, depth: NDArray) -> int | None:
+    """A read whose task has no path from the producer, if there is one.
+
+    Most readers are the producer's children. For the others, each producer gets a bit that is
+    passed down all edges, since a search from each would be quadratic in a backward pass.
+    """
+    n, producer = table.tasks, table.producer[table.read]
+    far = np.flatnonzero(~np.isin(producer * n + table.reader, source * n + target))
+    producers, number = np.unique(producer[far], return_inverse=True)
+    by_depth = np.argsort(depth[source], kind="stable")
+    for first in range(0, len(producers), PRODUCERS_AT_ONCE):
+        own = [0] * n
+        for bit, task in enumerate(producers[first : first + PRODUCERS_AT_ONCE].tolist()):
+            own[task] = 1 << bit
+        reached = own.copy()
+        for parent, child in zip(source[by_depth].tolist(), target[by_depth].tolist(), strict=True):
+            reached[child] |= reached[parent]
+        for read in far[(first <= number) & (number < first + PRODUCERS_AT_ONCE)].tolist():
+            if not reached[table.reader[read]] & own[producer[read]]:
+                return int(read)
     return None
 
 

@@ -1,6 +1,5 @@
 """Results in a problem, in its checkers, and in the problems that are made from it."""
 
-import itertools
 import random
 from dataclasses import replace
 
@@ -66,21 +65,20 @@ def test_a_fault_names_the_largest_results_first():
     ]
 
 
-def test_readers_are_accepted_exactly_if_a_path_leads_to_each():
+def test_a_reader_is_accepted_exactly_if_a_path_leads_to_it(monkeypatch):
+    monkeypatch.setattr("jaxsched.problem.results.PRODUCERS_AT_ONCE", 2)
     for seed in range(200):
-        problem, rng = random_schedule(seed).problem, random.Random(seed)
-        n, producer = problem.num_tasks, int(problem.depth.argmin())
+        problem = random_schedule(seed).problem
+        n, edges = problem.num_tasks, list(zip(problem.source, problem.target, strict=True))
+        producer, reader = random.Random(seed).sample(range(n), 2)
         reached = {producer}
-        for _, (a, b) in itertools.product(
-            range(n), zip(problem.source, problem.target, strict=True)
-        ):
-            reached |= {b} if a in reached else set()
-        readers = rng.sample(sorted(set(range(n)) - {producer}), min(n - 1, 2))
-        results = [Result("x", producer, readers, {})]
-        if reached.issuperset(readers):
-            assert problem.replace(results=results).results[0].readers == tuple(sorted(readers))
+        for _ in range(n):
+            reached |= {child for parent, child in edges if parent in reached}
+        results = [*problem.results, Result("x", producer, [reader], {})]
+        if reader in reached:
+            assert problem.replace(results=results).results[-1].readers == (reader,)
         else:
-            with pytest.raises(InputError, match="does not follow its producer"):
+            with pytest.raises(InputError, match=f"'t{reader}' reads the result 'x', but does not"):
                 problem.replace(results=results)
 
 

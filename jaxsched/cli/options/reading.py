@@ -35,7 +35,7 @@ class ReadOptions:
     devices: Annotated[Unset[str | None], arg(metavar="SPEC")] = None
     """The devices: a count such as 4, or counts by class such as cpu:4,gpu:2."""
     capacity: Annotated[Unset[str | None], arg(metavar="NAME=AMOUNT,...")] = None
-    """What every device has, as in cores=32,memory=128GB,disk=2TB. Tasks share it while they fit."""
+    """What every device has, as in cores=32,memory=128GB,disk=2TB. Tasks share it if they fit."""
     bandwidth: Annotated[Unset[str | None], arg(metavar="RATE")] = None
     """Between two devices: 10Gb/s, 1.25GB/s, or a bare number of the file's data per time."""
     latency: Annotated[Unset[str | None], arg(metavar="TIME")] = None

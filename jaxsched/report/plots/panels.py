@@ -18,7 +18,7 @@ from jaxsched.report.text.formatting import short_amount, shortened
 from jaxsched.report.usage import Stays, Use, resource_use, steps
 
 USE_COLOUR, KEPT_COLOUR, TRAFFIC_COLOUR = "#7fa6c9", "#35597d", "#a9b1ba"
-RESULT_COLOUR = "#8fc2a4"
+RESULT_COLOUR = "#3fa7a0"
 LOW_PANEL, USE_PANEL, TALLEST_PANEL, LABELLED_ROW = 40.0, 52.0, 260.0, 9.0  # points
 MOST_USE_PANELS = 8
 COLUMNS = 1000  # a panel with more steps than this shows the peak of each column instead

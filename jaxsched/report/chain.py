@@ -116,8 +116,10 @@ def _booking_by_handovers(schedule: Schedule) -> Callable[[int, int, float, floa
     passed, table = handovers(schedule), schedule.problem.result_table
     assert table is not None
     held, n, device = passed.holdings, table.tasks, schedule.device.tolist()
+    # For each task, the holdings that begin no later than its start, and end no sooner than it.
     opens, closes = [[task] for task in range(n)], [[task] for task in range(n)]
-    for i, (result, j) in enumerate(zip(*(a[n:].tolist() for a in held[:2]), strict=True), n):
+    for i in range(n, len(held.result)):
+        result, j = int(held.result[i]), int(held.device[i])
         readers, producer = table.readers[result], table.producer[result]
         there = [task for task in readers if device[task] == j]
         for task in [producer] if device[producer] == j else there:

@@ -20,6 +20,7 @@ from .env.tracing import to_trace as to_trace
 from .formats import from_arrays as from_arrays
 from .formats import from_jax as from_jax
 from .formats import from_networkx as from_networkx
+from .formats import from_torch as from_torch
 from .formats import load as load
 from .formats import save as save
 from .formats.schedules.loading import load_schedule as load_schedule

@@ -45,12 +45,12 @@ class ReadOptions:
     dim: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="NAME=N")] = ()
     """The size of a symbolic dimension of an ONNX model."""
     times: Unset[Path | None] = None
-    """A table of measured times for the operations of an ONNX model or a program."""
+    """A table of measured times for the operations of a model or a program."""
     columns: Annotated[Unset[str | None], arg(metavar="ROLE=HEADING,...", help=COLUMNS_HELP)] = None
     reverse: bool = False
     """The file's edges point at what a task needs."""
     graph_name: Annotated[Unset[str | None], arg(metavar="NAME")] = None
-    """Which graph to read from one of ESTEE's sets."""
+    """Which graph to read from one of ESTEE's sets, or from a .pt2 archive."""
     group: Annotated[Unset[str | None], arg(metavar="DEPTH|SCOPE,...")] = None
     """Make one task of each scope of ids such as encoder/layer0/add: at a depth, or those named."""
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -57,7 +58,7 @@ def build(
     slowdowns = _apply_cpu_use(parsed, platform)
     platform = _matched(parsed, platform)
     if measured is not None:
-        _report_unused(parsed, measured)
+        measured = _matched_times(parsed, measured)
     times = _class_times(parsed, platform, sources, measured or {})
     if slowdowns:
         times *= np.array([slowdowns.get(task, 1.0) for task in ids])[:, None]
@@ -194,13 +195,22 @@ def _column(
     return column
 
 
-def _report_unused(parsed: ParsedGraph, measured: Mapping[str, Time]) -> None:
+def _matched_times(parsed: ParsedGraph, measured: Mapping[str, Time]) -> dict[str, Time]:
+    """By kind or by full id, since an id may be given without its scopes. Others are reported."""
     operations = (time for time in parsed.times.values() if isinstance(time, Operation))
     kinds = {step.kind for operation in operations for step in operation.walk()}
     if not kinds:
-        parsed.odd("ignored it", "a table of measured times applies only to ONNX and JAX graphs")
-        return
-    for key in measured:
-        if key not in kinds and key not in parsed.times:
+        parsed.odd("ignored it", "a table of measured times applies only to the graphs of models")
+        return {}
+    ids, matched = defaultdict(list), {}
+    for task in parsed.times:
+        ids[task.rpartition("/")[2]].append(task)
+    for key, time in measured.items():
+        if key in kinds or key in parsed.times:
+            matched[key] = time
+        elif len(ids[key]) == 1:
+            matched[ids[key][0]] = time
+        else:
             case = f"the measured time for {key!r} matches no operation's id or kind"
             parsed.odd("ignored such times", case)
+    return matched

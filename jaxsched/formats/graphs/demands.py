@@ -190,7 +190,9 @@ class Demands:
                 hint = f"; did you mean {near[0]!r}?" if near else ""
                 notes.append(f"no task uses {name!r}, so its capacity limits nothing{hint}")
         most = max(self.amounts["needs"].get(MEMORY, {}).values(), default=0)
-        if MEMORY in capacity and 0 < most < 1e6 and capacity[MEMORY].min() >= 1e9:
+        has_tensors = any(MEMORY in sizes for _, sizes, _, _ in self._results)
+        is_little = 0 < most < 1e6 and not has_tensors
+        if is_little and MEMORY in capacity and capacity[MEMORY].min() >= 1e9:
             notes.append(
                 f"no task needs more than {amount_text(MEMORY, most)}, which counts as bytes; "
                 "if another unit is meant, write it"

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from jaxsched.formats.files import FilePath, located
 from jaxsched.formats.graphs.build import build, overrides
+from jaxsched.formats.graphs.dataflow import Dataflow, Tensor
 from jaxsched.formats.graphs.jaxpr_costs import CALLS, bodies, live_equations, operation, size
+from jaxsched.formats.graphs.jaxpr_tensors import fuses, made_by, temporaries
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
 from jaxsched.formats.graphs.parsed import ParsedGraph
 from jaxsched.formats.graphs.roofline import DEVICE_LINKS
@@ -25,48 +27,36 @@ if TYPE_CHECKING:
 _CHANGES = "WriteEffect", "AccumEffect"  # the effects by which an equation changes a ref
 
 
-class _Array(NamedTuple):
-    """A value that depends on the arguments. An argument itself has no producer."""
-
-    producer: str | None
-    output: int
-    size: float
-    weights: tuple["_Weight", ...] = ()
-
-
 @dataclass
 class _Ref:
     """A mutable array: what was last written to it, and the tasks that have read that."""
 
-    content: _Array | None = None
+    content: Tensor | None = None
+    is_given: bool = False
     readers: list[str] = field(default_factory=list)
 
 
-class _Weight(NamedTuple):
-    name: str
-    size: float
-
-
 class _Constant(NamedTuple):
-    """A value that is computed from arrays that the function has captured, and from no argument."""
+    """A value that is computed from no argument, and the captured arrays that it comes from."""
 
-    weights: tuple[_Weight, ...]
+    weights: tuple[Tensor, ...]
 
 
 @dataclass
-class _Tally:
-    """How many tasks there are of each kind, and the tasks that use each weight."""
+class _Trace:
+    """The tasks so far, how many there are of each kind, and the arrays that were captured."""
 
+    flow: Dataflow
     kinds: Counter[str] = field(default_factory=Counter)
-    users: dict[_Weight, list[str]] = field(default_factory=dict)
-    captured: dict[int, _Weight] = field(default_factory=dict)
+    captured: dict[int, Tensor] = field(default_factory=dict)
 
-    def capture(self, var: "Var", array: object) -> _Constant:
-        weight = _Weight(f"constant_{len(self.captured)}", size([var]))
-        return _Constant((self.captured.setdefault(id(array), weight),))
+    def capture(self, var: "Var", array: object) -> _Ref | _Constant:
+        weight = Tensor(f"constant_{len(self.captured)}", size([var]))
+        weight = self.captured.setdefault(id(array), weight)
+        return _Ref(weight, is_given=True) if _is_ref(var) else _Constant((weight,))
 
 
-_Value = _Array | _Ref | _Constant | None  # None stands for any other constant
+_Value = Tensor | _Ref | _Constant | None  # None stands for a literal
 
 
 def from_jax(
@@ -84,29 +74,27 @@ def from_jax(
 
     The arguments may be pytrees of arrays or of `jax.ShapeDtypeStruct`. Nested calls are opened
     up; a scan, a loop, a conditional or a `shard_map` is one task. Ids are as in `dot_general_0`,
-    after any `jax.named_scope`s: `encoder/layer0/dot_general_0`.
+    after any `jax.named_scope`s: `encoder/layer0/dot_general_0`. The arrays that tasks make are
+    the problem's results, with names such as `encoder/layer0/dot_general_0 float32[8,512]`.
 
     Args:
         weights: the positions of the arguments that tasks keep in memory; by default all.
-            They also keep the arrays that `fn` has captured.
+            They also keep the arrays that `fn` has captured. Any other argument takes room
+            only while a task reads it.
     """
     import jax
 
     parsed = ParsedGraph(getattr(fn, "__name__", ""), DEVICE_LINKS)
-    closed, tally = jax.make_jaxpr(fn)(*example_args), _Tally()
+    closed, flow = jax.make_jaxpr(fn)(*example_args), Dataflow(parsed)
     if closed.jaxpr.is_high:  # the work of hijax primitives shows only once they are expanded
         closed = jax.jit(fn).trace(*example_args).lojax.jaxpr
     with located(parsed.name):
         arguments = _arguments(closed.jaxpr.invars, example_args, weights)
-        _add_tasks(parsed, closed.jaxpr, closed.consts, arguments, tally)
+        flow.finish(_tensors(_add_tasks(_Trace(flow), closed.jaxpr, closed.consts, arguments)))
         if not parsed.times:
             raise InputError("the function computes nothing from its arguments")
-        parsed.demands.add_weights({w.name: (w.size, tasks) for w, tasks in tally.users.items()})
         options = overrides(devices, bandwidth, latency, platform, capacity)
-        if measured := read_measured(times):  # an id is unique without its scopes too
-            ids = {task.rpartition("/")[2]: task for task in parsed.times}
-            measured = {ids.get(key, key): time for key, time in measured.items()}
-        return build(parsed, options, measured, origin=parsed.name)
+        return build(parsed, options, read_measured(times), origin=parsed.name)
 
 
 def _arguments(variables: list["Var"], args: tuple, weights: Sequence[int] | None) -> list[_Value]:
@@ -120,60 +108,88 @@ def _arguments(variables: list["Var"], args: tuple, weights: Sequence[int] | Non
     if len(leaves) != len(variables):  # a hijax type has expanded into several arrays
         if weights is not None:
             raise InputError("weights cannot choose among arguments of hijax types")
-        return [_given(var, _Weight(f"array_{i}", size([var]))) for i, var in enumerate(variables)]
-    known: dict[int, _Weight] = {}
+        return [_given(var, Tensor(f"array_{i}", size([var]))) for i, var in enumerate(variables)]
+    known: dict[int, Tensor] = {}
     values = []
     for var, (path, leaf) in zip(variables, leaves, strict=True):
-        weight = _Weight(f"args{keystr(path)}", size([var]))
+        tensor = Tensor(f"args{keystr(path)}", size([var]), kept=False)
         if hasattr(leaf, "nbytes"):  # one `ShapeDtypeStruct` may stand for many arrays
-            weight = known.setdefault(id(leaf), weight)
-        values.append(_given(var, *[weight] * (path[0].idx in kept)))
+            tensor = known.setdefault(id(leaf), tensor)
+        tensor.kept |= path[0].idx in kept
+        values.append(_given(var, tensor))
     return values
 
 
 def _add_tasks(
-    parsed: ParsedGraph,
+    trace: _Trace,
     jaxpr: "Jaxpr",
     captured: Sequence[object],
     arguments: Sequence[_Value],
-    tally: _Tally,
     around: tuple[Any, ...] = (),
 ) -> list[_Value]:
     """Add the tasks of a jaxpr, and return its results. `around` is its caller's name stack."""
     values: dict[int, _Value] = {
-        id(var): _given(var) if _is_ref(var) else tally.capture(var, array)
+        id(var): trace.capture(var, array)
         for var, array in zip(jaxpr.constvars, captured or jaxpr.constvars, strict=True)
     }
     values.update(zip(map(id, jaxpr.invars), arguments, strict=True))
     for equation in live_equations(jaxpr):
         kind, inputs = equation.primitive.name, [values.get(id(var)) for var in equation.invars]
         arrays = [value.content if isinstance(value, _Ref) else value for value in inputs]
-        given = (value for value in arrays if isinstance(value, _Array | _Constant))
-        weights = tuple(dict.fromkeys(weight for value in given for weight in value.weights))
-        distinct = dict.fromkeys(value for value in arrays if isinstance(value, _Array))
         names = (*around, *equation.source_info.name_stack.stack)
         results: Sequence[_Value]
         if kind in CALLS:
             called = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
             consts = getattr(called, "consts", ())
-            results = _add_tasks(parsed, bodies(equation)[0], consts, inputs, tally, names)
+            results = _add_tasks(trace, bodies(equation)[0], consts, inputs, names)
         elif kind in ("new_ref", "empty_ref"):
-            results = [_Ref(next(iter(distinct), None))]
+            results = [_Ref(next(iter(_tensors(arrays)), None))]
         elif kind == "freeze":
             results = arrays
-        elif distinct:
-            task = "/".join([*_scopes(names), f"{kind}_{tally.kinds[kind]}"])
-            tally.kinds[kind] += 1
-            for weight in weights:
-                tally.users.setdefault(weight, []).append(task)
-            tensors = [(array.producer, array.size) for array in distinct if array.producer]
-            tensors += [(reader, 0.0) for reader in _use_refs(task, equation, inputs)]
-            parsed.add_operation(task, operation(equation, parsed), tensors, "the trace")
-            results = [_Array(task, i, size([var])) for i, var in enumerate(equation.outvars)]
+        elif _tensors(arrays):
+            task = "/".join([*_scopes(names), f"{kind}_{trace.kinds[kind]}"])
+            trace.kinds[kind] += 1
+            results = _add_task(trace.flow, task, equation, inputs, arrays)
         else:
-            results = [_Constant(weights)] * len(equation.outvars)
+            results = [_Constant(_weights(arrays))] * len(equation.outvars)
         values.update(zip(map(id, equation.outvars), results, strict=True))
     return [values.get(id(var)) for var in jaxpr.outvars]
+
+
+def _add_task(
+    flow: Dataflow,
+    task: str,
+    equation: "JaxprEqn",
+    inputs: Sequence[_Value],
+    arrays: Sequence[_Value],
+) -> list[Tensor]:
+    """Return the equation's outputs. `arrays` are its `inputs`, with each ref's content."""
+    cost = operation(equation, flow.parsed)
+    made = made_by(task, equation, [each if isinstance(each, Tensor) else None for each in inputs])
+    written, readers = _use_refs(task, equation, inputs)
+    workspace = temporaries(equation, [each == _Constant(()) for each in inputs])
+    if cost.branches:
+        workspace += max(map(_workspace, bodies(equation)))
+    reads, makes = [*_tensors(arrays), *_weights(arrays)], [*made, *written]
+    fused = fuses(equation)
+    flow.add(task, cost, reads, makes, "the trace", after=readers, fuses=fused, workspace=workspace)
+    return made
+
+
+def _workspace(body: "Jaxpr") -> float:
+    """The most bytes that the arrays inside a loop or a branch take at once."""
+    flow = Dataflow(ParsedGraph())
+    arguments = [_given(var, Tensor("an argument", size([var]))) for var in body.invars]
+    return flow.workspace(_tensors(_add_tasks(_Trace(flow), body, (), arguments)))
+
+
+def _tensors(values: Sequence[_Value]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _weights(values: Sequence[_Value]) -> tuple[Tensor, ...]:
+    constants = (value for value in values if isinstance(value, _Constant))
+    return tuple(dict.fromkeys(weight for value in constants for weight in value.weights))
 
 
 def _scopes(names: Sequence[Any]) -> list[str]:
@@ -189,22 +205,28 @@ def _scopes(names: Sequence[Any]) -> list[str]:
     return scopes
 
 
-def _use_refs(task: str, equation: "JaxprEqn", inputs: Sequence[_Value]) -> list[str]:
-    """Record what the task does to its refs, and return the readers that a write must wait for."""
+def _use_refs(
+    task: str, equation: "JaxprEqn", inputs: Sequence[_Value]
+) -> tuple[list[Tensor], list[str]]:
+    """Record what the task does to its refs: what it writes, and the readers that it waits for."""
     changes: list[Any] = [e for e in equation.effects if type(e).__name__ in _CHANGES]
-    written, readers = {id(effect.input) for effect in changes}, []
+    changed, written, readers = {id(effect.input) for effect in changes}, [], []
     for place, (var, ref) in enumerate(zip(equation.invars, inputs, strict=True)):
-        if isinstance(ref, _Ref) and id(var) in written:
+        if isinstance(ref, _Ref) and id(var) in changed:
+            content = Tensor(f"{task} ref {place}", size([var]), task)
+            # A new ref begins as a copy of an array, which saves no room while others read that.
+            content.view_of = ref.content if ref.is_given else None
+            content.may_replace = _tensors([ref.content])
+            written.append(content)
             readers += ref.readers
-            ref.content, ref.readers = _Array(task, -1 - place, size([var])), []
+            ref.content, ref.readers = content, []
         elif isinstance(ref, _Ref):
             ref.readers.append(task)
-    return [reader for reader in readers if reader != task]
+    return written, [reader for reader in readers if reader != task]
 
 
-def _given(var: "Var", *weights: _Weight) -> _Value:
-    argument = _Array(None, 0, 0.0, weights)
-    return _Ref(argument) if _is_ref(var) else argument
+def _given(var: "Var", tensor: Tensor) -> _Value:
+    return _Ref(tensor, is_given=True) if _is_ref(var) else tensor
 
 
 def _is_ref(var: "Var") -> bool:

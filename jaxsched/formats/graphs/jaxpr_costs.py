@@ -15,7 +15,7 @@ CALLS = frozenset(
     | {"custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "custom_partitioning"}
     | {"composite", "compute_on", "xla_metadata_call", "fused_call"}
 )
-_VIEWS = frozenset({"reshape", "squeeze", "expand_dims", "stop_gradient", "pvary"})
+VIEWS = frozenset({"reshape", "squeeze", "expand_dims", "stop_gradient", "pvary"})
 _SELECTIONS = frozenset({"gather", "slice", "dynamic_slice", "get"})
 # FLOPs for a square matrix, as a multiple of its side cubed.
 _FACTORISATIONS = {"cholesky": 1 / 3, "lu": 2 / 3, "eigh": 9, "svd": 21, "eig": 25, "schur": 25}
@@ -23,28 +23,32 @@ _FACTORISATIONS |= dict.fromkeys(("qr", "geqrf", "geqp3", "householder_product")
 _FACTORISATIONS |= {"tridiagonal": 4 / 3, "hessenberg": 10 / 3}
 _RANDOM = frozenset({"random_bits", "random_split", "random_fold_in", "threefry2x32"})
 _THREEFRY_STEPS = 117  # 20 rounds of 5, and 17 to add the key
-_ONE_STEP_AN_ELEMENT = """
-    abs acos acosh acospi add add_any and argmax argmin asin asinh asinpi atan atan2 atan2pi atanh
-    atanpi axis_index bessel_i0e bessel_i1e bitcast_convert_type broadcast_in_dim broadcast_to cbrt
-    ceil clamp clz complex concatenate conj convert_element_type copy cos cosh cospi cumlogsumexp
-    cummax cummin cumprod cumsum debug_print device_put digamma div dynamic_update_slice empty eq
-    eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd freeze ge gt imag integer_pow
-    iota is_finite layout_constraint le le_to lgamma log log1p log2 log2p1 logistic lt lt_to
-    lu_pivots_to_permutation max min mul mulhi multiple_of name ne neg new_ref nextafter not
-    num_programs one_minus_square optimization_barrier or pad platform_index population_count pow
-    program_id random_clone random_seed random_unwrap random_wrap real reciprocal reduce reduce_and
-    reduce_max reduce_min reduce_or reduce_precision reduce_prod reduce_sum reduce_xor rem reshard
-    rev round rsqrt scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub select_n
-    sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi
-    split sqrt square stack stage sub tan tanh tanpi tile transpose tridiagonal_solve unstack xor
+_ELEMENTWISE = """
+    abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp clz complex conj convert_element_type
+    copy cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma
+    fmuladd ge gt imag integer_pow is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to
+    max min mul mulhi multiple_of ne neg nextafter not one_minus_square or population_count pow
+    random_clone random_unwrap random_wrap real reciprocal reduce_precision rem round rsqrt select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square stage sub
+    tan tanh tanpi xor
 """
-_SIMPLE = frozenset(_ONE_STEP_AN_ELEMENT.split())
+_ONE_STEP_AN_ELEMENT = """
+    argmax argmin axis_index broadcast_in_dim broadcast_to concatenate cumlogsumexp cummax cummin
+    cumprod cumsum debug_print device_put dynamic_update_slice empty freeze iota layout_constraint
+    lu_pivots_to_permutation name new_ref num_programs optimization_barrier pad platform_index
+    program_id random_seed reduce reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum
+    reduce_xor reshard rev scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub
+    sharding_constraint split stack tile transpose tridiagonal_solve unstack
+"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
+_SIMPLE = ELEMENTWISE.union(_ONE_STEP_AN_ELEMENT.split())
 
 
 def operation(equation: "JaxprEqn", parsed: ParsedGraph) -> Operation:
     """The FLOPs and bytes moved of one equation of a jaxpr. What is odd is told to `parsed`."""
     kind, written = equation.primitive.name, size(equation.outvars)
-    if kind in _VIEWS:
+    if kind in VIEWS:
         return Operation(kind, 0.0, 0.0)
     if kind in _SELECTIONS:  # they read only what they return
         return Operation(kind, 0.0, 2 * written)
@@ -124,7 +128,7 @@ def _rows(scan: "JaxprEqn", body: "Jaxpr") -> list[Operation]:
         Operation(kind, 0.0, 2 * size([row]))
         for kind, wholes, rows in ends
         for whole, row in zip(wholes, rows, strict=True)
-        if len(_shape(whole)) > len(_shape(row))
+        if len(shape(whole)) > len(shape(row))
     ]
 
 
@@ -146,7 +150,7 @@ def _flops(equation: "JaxprEqn") -> float | None:
     kind, params = equation.primitive.name, equation.params
     if kind in _SIMPLE:
         return _largest(equation)
-    shapes = [_shape(var) for var in (*equation.invars, *equation.outvars)] or [()]
+    shapes = [shape(var) for var in (*equation.invars, *equation.outvars)] or [()]
     first, results = math.prod(shapes[0]), math.prod(shapes[-1])
     if kind == "dot_general":
         (contracted, _), _ = params["dimension_numbers"]
@@ -184,8 +188,9 @@ def _largest(equation: "JaxprEqn") -> float:
 
 
 def _elements(var: "Var | Literal") -> int:
-    return math.prod(_shape(var))
+    return math.prod(shape(var))
 
 
-def _shape(var: "Var | Literal") -> tuple[int, ...]:
+def shape(var: "Var | Literal") -> tuple[int, ...]:
+    """The shape of a variable of a jaxpr."""
     return getattr(var.aval, "shape", ())  # a token has none

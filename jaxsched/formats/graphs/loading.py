@@ -1,9 +1,11 @@
 """Read a graph file of any format."""
 
 import gc
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ from jaxsched.formats.graphs.dot import reader as dot_reader
 from jaxsched.formats.graphs.measured import MeasuredTimes, read_measured
 from jaxsched.formats.graphs.ninja import reader as ninja
 from jaxsched.formats.graphs.parsed import ParsedGraph
+from jaxsched.formats.graphs.pytorch import archive as pt2
 from jaxsched.formats.graphs.recognition.guess import Guess
 from jaxsched.formats.graphs.recognition.text import recognise
 from jaxsched.formats.graphs.table import reader as task_table
@@ -67,7 +70,7 @@ _TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], ParsedGraph
     "estee": (_json_object, estee.read),
     "dbt": (_json_object, dbt.read),
 }
-FORMATS = (*_TEXT_FORMATS, "ninja", "onnx")
+FORMATS = (*_TEXT_FORMATS, "ninja", "onnx", "pt2")
 
 _ZIP_START = b"PK\x03\x04"
 # The protobuf tag of a model's first field, and its value, the IR version. TensorFlow's saved
@@ -99,11 +102,11 @@ def load(
         latency: time added to each transfer, likewise.
         platform: a platform file, with classes, speeds, rooflines and links.
         dims: the sizes of an ONNX model's symbolic dimensions.
-        times: measured seconds by ONNX operation id or kind, or a file of them.
+        times: measured seconds by the id or kind of a model's operation, or a file of them.
         columns: a table's heading for each role, as `{"time": "Effort"}` or `"time=Effort"`.
         reverse: the file's edges point at what a task needs.
         capacity: of every device, as `{"cores": 32, "memory": "128GB"}` or `"cores=32"`.
-        graph_name: which graph to read from one of ESTEE's sets.
+        graph_name: which graph to read from one of ESTEE's sets, or from a `.pt2` archive.
 
     Raises:
         InputError: with the file, the place and the cause.
@@ -157,22 +160,39 @@ def _read(
     reverse: bool,
     graph_name: str | None,
 ) -> ParsedGraph:
-    content = read_bytes(path)
-    if content.startswith(_ZIP_START):
-        content = only_member(content) or content
-    if content.startswith((_ZIP_START, b"\xd0\xcf\x11\xe0")):
-        raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
-    if format == "onnx" or (format is None and _ONNX_START.match(content)):
+    content, is_exported = _content(path, graph_name)
+    if format not in (None, "pt2") and is_exported:
+        raise InputError(f"this is an archive of torch.export, whose format is pt2, not {format}")
+    if is_exported:
+        format, parsed = "pt2", pt2.read(content)
+    elif format == "pt2":
+        raise InputError("this is not an archive that torch.export.save wrote")
+    elif format == "onnx" or (format is None and _ONNX_START.match(content)):
         format, parsed = "onnx", _read_onnx(content, dims)
     else:
         format, parsed = _read_text(content, path, format, roles, reverse, graph_name)
-    if graph_name and format != "estee":
-        parsed.odd("ignored the name", "--graph-name applies only to ESTEE's sets")
+    if graph_name and format not in ("estee", "pt2"):
+        parsed.odd("ignored the name", "--graph-name applies only to ESTEE's sets and .pt2 files")
     if dims and format != "onnx":
         parsed.odd("ignored them", "sizes of dimensions apply only to ONNX models")
     if roles and format != "csv":
         parsed.odd("ignored the columns", "--columns applies only to tables")
     return parsed
+
+
+def _content(path: FilePath, graph_name: str | None) -> tuple[bytes, bool]:
+    """A file's unpacked bytes, and whether they are the graph out of a `.pt2` archive."""
+    # Looked for first, since the weights in such an archive may be over the limit of a file.
+    if os.path.isfile(path) and (graph := pt2.graph_in(path, graph_name)) is not None:
+        return graph, True
+    content = read_bytes(path)
+    if content.startswith(_ZIP_START):
+        content = only_member(content) or content
+    if not content.startswith((_ZIP_START, b"\xd0\xcf\x11\xe0")):
+        return content, False
+    if (graph := pt2.graph_in(BytesIO(content), graph_name)) is None:
+        raise InputError("this is a zip archive or a workbook: unpack it, or save the sheet as CSV")
+    return graph, True
 
 
 def _read_text(

@@ -1,6 +1,7 @@
 """Estimate an operation's time on a device class from three figures."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 from jaxsched.formats.graphs.parsed import AssumedLinks, Operation
 from jaxsched.problem import InputError
@@ -13,6 +14,17 @@ DEFAULT_ROOFLINES = {
     "gpu": {"flops": 2e13, "memory_bandwidth": 1e12, "overhead": 5e-6},
     "tpu": {"flops": 1e14, "memory_bandwidth": 8e11, "overhead": 1e-5},
 }
+
+
+def einsum_flops(equation: str, operands: Sequence[Sequence[int]]) -> int:
+    """The FLOPs of an equation such as `ij,jk->ik`, on operands of these shapes."""
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    sizes: dict[str, int] = {}
+    for term, shape in zip(terms, operands, strict=True):
+        batch = "9876543210"[10 - (len(shape) - len(term) + 3) :]
+        for letter, size in zip(term.replace("...", batch), shape, strict=True):
+            sizes[letter] = max(size, sizes.get(letter, 0))  # a size of 1 is broadcast
+    return len(terms) * math.prod(sizes.values())
 
 
 class Roofline:

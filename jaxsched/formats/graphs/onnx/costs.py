@@ -4,11 +4,12 @@ import math
 
 import onnx
 
-from jaxsched.formats.graphs.onnx.contrib import Options, Shape, attributes, describe
+from jaxsched.formats.graphs.onnx.contrib import attributes, describe
 from jaxsched.formats.graphs.onnx.shapes import Shapes
 from jaxsched.formats.graphs.parsed import Operation
+from jaxsched.formats.graphs.roofline import einsum_flops
 
-_VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
+VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"})
 _SELECTIONS = frozenset(
     {"Gather", "GatherElements", "GatherND", "Slice", "GatherBlockQuantized"}
     | {"EmbedLayerNormalization"}
@@ -16,34 +17,38 @@ _SELECTIONS = frozenset(
 _PRODUCTS = frozenset({"MatMul", "MatMulInteger", "QLinearMatMul"})
 _WEIGHT_INPUT = dict.fromkeys(("Conv", "ConvInteger", "DeformConv", "FusedConv", "NhwcConv"), 1)
 _WEIGHT_INPUT |= {"QLinearConv": 3}
-_ONE_STEP_AN_ELEMENT = """
-    Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh BatchNormalization
-    Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu
-    CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence ConstantOfShape Cos Cosh CumProd
-    CumSum DepthToSpace DequantizeLinear Div DynamicQuantizeLinear Elu Equal Erf Exp Expand Expm1
-    EyeLike Floor GeGLU Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool Greater GreaterOrEqual
-    GridSample GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN
-    LayerNormalization LeakyRelu Less LessOrEqual Log Log1p LogCumSumExp LogSoftmax LpNormalization
-    Max MaxUnpool Mean MeanVarianceNormalization Min Mish Mod Mul Neg NegativeLogLikelihoodLoss
-    NonZero Not OneHot Or PRelu Pad Pow QLinearAdd QLinearConcat QLinearGlobalAveragePool
-    QLinearMul QuantizeLinear RMSNormalization RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
-    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Resize ReverseSequence
-    RotaryEmbedding Round Scatter ScatterElements ScatterND Selu SequenceAt SequenceConstruct Shape
-    Shrink Sigmoid Sign Sin Sinh Size Softmax SoftmaxCrossEntropyLoss Softplus Softsign
-    SpaceToDepth Split SplitToSequence Sqrt Sub Sum SwiGLU Swish Tan Tanh TensorScatter
-    ThresholdedRelu Tile Transpose Trilu Upsample Where Xor
+_ELEMENTWISE = """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BatchNormalization BitShift BitwiseAnd BitwiseNot
+    BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Cos Cosh DequantizeLinear Div Elu Equal Erf
+    Exp Expm1 Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less
+    LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow QLinearAdd QLinearMul
+    QuantizeLinear Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt
+    Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
 """
-_SIMPLE = frozenset(_ONE_STEP_AN_ELEMENT.split())
+_ONE_STEP_AN_ELEMENT = """
+    AffineGrid ArgMax ArgMin Bernoulli BitCast CenterCropPad Col2Im Compress Concat
+    ConcatFromSequence ConstantOfShape CumProd CumSum DepthToSpace DynamicQuantizeLinear Expand
+    EyeLike GeGLU GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization Hardmax
+    InstanceNormalization LayerNormalization LogCumSumExp LogSoftmax LpNormalization MaxUnpool
+    MeanVarianceNormalization NegativeLogLikelihoodLoss NonZero OneHot Pad QLinearConcat
+    QLinearGlobalAveragePool RMSNormalization RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
+    ReduceMin ReduceProd ReduceSum ReduceSumSquare Resize ReverseSequence RotaryEmbedding Scatter
+    ScatterElements ScatterND SequenceAt SequenceConstruct Shape Size Softmax
+    SoftmaxCrossEntropyLoss SpaceToDepth Split SplitToSequence SwiGLU TensorScatter Tile Transpose
+    Trilu Upsample
+"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
+_SIMPLE = ELEMENTWISE.union(_ONE_STEP_AN_ELEMENT.split())
 # In any other domain, a familiar name may mean anything.
-_DOMAINS = ("", "ai.onnx", "com.microsoft")
+DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 
 def operation(node: onnx.NodeProto, inputs: list[str], shapes: Shapes) -> Operation:
     """The FLOPs and bytes moved of a node that reads the tensors named in `inputs`."""
     kind, written = node.op_type, sum(map(shapes.size, node.output))
-    familiar = node.domain in _DOMAINS
-    if familiar and kind in _VIEWS:
+    familiar = node.domain in DOMAINS
+    if familiar and kind in VIEWS:
         return Operation(kind, 0.0, 0.0)
     if familiar and kind in _SELECTIONS:  # they read only what they return
         return Operation(kind, 0.0, 2 * written)
@@ -81,14 +86,4 @@ def _flops(node: onnx.NodeProto, shapes: Shapes) -> float | None:
     if kind == "Attention" and not node.domain:
         past = operands[4][-2] if len(operands) > 4 and operands[4] else 0
         return 2 * (math.prod(operands[0]) + results) * (past + operands[1][-2])
-    return _einsum_flops(operands, options) if kind == "Einsum" else None
-
-
-def _einsum_flops(operands: list[Shape], options: Options) -> int:
-    terms = options["equation"].decode().replace(" ", "").partition("->")[0].split(",")
-    sizes: dict[str, int] = {}
-    for term, shape in zip(terms, operands, strict=True):
-        batch = "9876543210"[10 - (len(shape) - len(term) + 3) :]
-        for letter, size in zip(term.replace("...", batch), shape, strict=True):
-            sizes[letter] = max(size, sizes.get(letter, 0))  # a size of 1 is broadcast
-    return len(terms) * math.prod(sizes.values())
+    return einsum_flops(options["equation"].decode(), operands) if kind == "Einsum" else None

@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """Hold the peak memory of `from_jax`'s graphs against XLA's own. Nothing is run or allocated."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -110,18 +110,19 @@ def xla_peak(fn: Callable[..., Any], *arguments: Any) -> float:
     return float(given + stats.output_size_in_bytes + stats.temp_size_in_bytes)
 
 
-def rows() -> Iterator[str]:
-    models = {"MLP": mlp(), "Convolutional": convolutional(), "Transformer": transformer()}
-    models["Transformer, scanned"] = transformer(scanned=True)
+def main() -> None:
+    models = {"MLP": mlp(), "Residual convolutions": convolutional(), "Transformer": transformer()}
+    models["Transformer, scanned and checkpointed"] = transformer(scanned=True)
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
+    print("| Model | Forward: ours, XLA's | Ratio | Training step: ours, XLA's | Ratio |")
+    print("|---|---|---|---|---|")
     for name, (apply, *arguments) in models.items():
-        for what, fn in ("forward", apply), ("training step", training_step(apply)):
+        cells = [name]
+        for fn in apply, training_step(apply):
             ours, theirs = peak(jaxsched.from_jax(fn, *arguments)), xla_peak(fn, *arguments)
-            figures = f"{ours / 1e6:,.0f} | {theirs / 1e6:,.0f} | {ours / theirs:.2f}"
-            yield f"| {name} | {what} | {figures} |"
+            cells += [f"{ours / 1e6:,.0f}, {theirs / 1e6:,.0f} MB", f"{ours / theirs:.2f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}\n")
-    print("| Model | Program | Ours, MB | XLA, MB | Ratio |\n|---|---|---|---|---|")
-    for row in rows():
-        print(row, flush=True)
+    main()

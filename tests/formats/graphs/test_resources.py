@@ -246,7 +246,7 @@ def test_an_onnx_weight_is_kept_once_however_it_is_reached(load):
     x, c = (make.make_tensor_value_info(name, real, [1, 4]) for name in "xc")
     model = make.make_model(make.make_graph(nodes, "tied", [x], [c], weights))
     problem = load(model.SerializeToString())
-    assert lists(problem.keeps) == {"memory": [0, 0, 16]}
+    assert lists(problem.keeps) == {"memory": [16, 0, 16]}  # the input, and B
     assert problem.shared == (("W", {"memory": 128}, (0, 1)),)
 
 

@@ -82,7 +82,7 @@ def _outputs(
     node: onnx.NodeProto, kind: str, task: str, tensors: dict[str, Tensor], shapes: Shapes
 ) -> list[Tensor]:
     """The tensors that a node makes, which are added to `tensors`. The first may reuse memory."""
-    made = {name: Tensor(name, shapes.size(name), task) for name in node.output if name}
+    made = {name: Tensor(str(name), shapes.size(name), task) for name in node.output if name}
     for name in made.keys() & tensors.keys():  # ONNX forbids this, but names must stay apart
         made[name].name = f"{name} of {task}"
     if node.input and node.output and (first := made.get(node.output[0])):

@@ -51,6 +51,11 @@ class Value(NamedTuple):
     stored: int
 
     @property
+    def layout(self) -> list[tuple[int, int]]:
+        """The length and the stride of each axis that has several elements."""
+        return [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
+
+    @property
     def size(self) -> float:
         """Its own bytes. An expanded tensor has no more than its storage."""
         return float(min(math.prod(self.shape) * self.itemsize, self.stored))
@@ -96,7 +101,8 @@ class Kernels:
             tensor = Tensor(f"{task}{which} {value.dtype}[{sides}]", float(value.stored), task)
             tensor.view_of = self._contents.get(value.storage)
             if library == "aten":
-                tensor.may_replace = [reads[old] for old in replaceable if old.shape == value.shape]
+                alike = (old for old in replaceable if old.layout == value.layout)
+                tensor.may_replace = [reads[old] for old in alike]
             after += self._readers.pop(value.storage, [])
             self._contents[value.storage] = tensor
             makes.append(tensor)

@@ -183,4 +183,6 @@ def test_the_onnx_benchmark_keeps_its_references():
         pytest.skip("this release of onnx does not ship the benchmark's files")
     for problem, reference in zip(problems, benchmark.references, strict=True):
         assert problem.results and problem.resources is None
-        assert jaxsched.heft(problem).makespan == pytest.approx(reference.heft, rel=1e-9)
+        assert jaxsched.schedule(problem, "heft").makespan == pytest.approx(
+            reference.heft, rel=1e-9
+        )

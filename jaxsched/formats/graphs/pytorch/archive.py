@@ -42,6 +42,8 @@ def graph_in(archive: FilePath | BytesIO, name: str | None) -> bytes | None:
         members = opened.namelist()
         kinds = {member.rpartition("/")[2] for member in members}
         if "data.pkl" in kinds:
+            if opened.infolist()[0].header_offset:  # zipfile found the example inputs' own archive
+                raise InputError("this archive of PyTorch's is cut off")
             raise InputError("this is a pickled PyTorch model; save it with torch.export.save")
         if not kinds & {"archive_format", "serialized_exported_program.json"}:
             return None

@@ -90,8 +90,8 @@ class Dataflow:
         """State what the tasks keep, need and make, given the tensors that the model returns."""
         buffers, demands = self._buffers(outputs), self.parsed.demands
         tasks = [step.task for step in self._steps]
-        for task, size in zip(tasks, self._needs(buffers), strict=True):
-            demands.add_amount(task, "needs", MEMORY, size or None, task)
+        for task, need in zip(tasks, self._needs(buffers), strict=True):
+            demands.add_amount(task, "needs", MEMORY, need or None, task)
         weights = {}
         for buffer in buffers:
             first, readers = buffer.first, [tasks[i] for i in buffer.readers]

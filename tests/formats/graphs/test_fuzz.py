@@ -147,7 +147,8 @@ def loads(path, content, **options):
         assert time.process_time() - start < 5, content[:2000]
 
 
-each_format = pytest.mark.parametrize("format", [name for name in FORMATS if name != "onnx"])
+TEXT_FORMATS = [name for name in FORMATS if name not in ("onnx", "pt2")]
+each_format = pytest.mark.parametrize("format", TEXT_FORMATS)
 
 
 @each_format

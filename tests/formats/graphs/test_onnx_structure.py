@@ -35,7 +35,8 @@ def test_the_weights_of_nested_subgraphs_count(load):
     }""")
     problem = load(looping.SerializeToString(), warns="Loop runs a subgraph")
     outer, bias, then_w, else_w, size, filled = 16, 16, 16, 4, 8, 16
-    assert problem.keeps["memory"].tolist() == [outer + bias + then_w + else_w + size + filled]
+    weights, inputs = outer + bias + then_w + else_w + size + filled, 16 + 8 + 1
+    assert problem.keeps["memory"].tolist() == [weights + inputs]
 
 
 def test_a_large_weight_in_a_scan_counts(load):
@@ -46,7 +47,7 @@ def test_a_large_weight_in_a_scan_counts(load):
     body = scanning.graph.node[0].attribute[1].g
     body.initializer.append(onnx.numpy_helper.from_array(np.ones((50, 50), np.float32), "w"))
     problem = load(scanning.SerializeToString(), warns="Scan runs a subgraph")
-    assert problem.keeps["memory"].tolist() == [4 * 50 * 50]
+    assert problem.keeps["memory"].tolist() == [4 * 50 * 50 + 4 * 3 * 50]  # and the input
 
 
 NODES = [

@@ -3,9 +3,11 @@
 import gzip
 import json
 import pickle
+import random
 import sys
 import zipfile
 from io import BytesIO
+from itertools import accumulate
 
 import pytest
 from memory_against_xla import peak
@@ -136,6 +138,26 @@ def test_a_backward_pass_holds_what_autograd_saves_and_ends_in_the_gradients():
     assert all(weight.grad is None for weight in model.parameters())
 
 
+def allocated(step):
+    """The most bytes that PyTorch's allocator holds at once for `step()`."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]")
+    return max(accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+
+
+def test_the_peak_of_a_training_step_is_near_that_of_a_real_one():
+    layers = (nn.TransformerEncoderLayer(64, 4, 256, 0.0, batch_first=True) for _ in range(2))
+    model, x = (
+        Calls(lambda m, x: m.all(x).sum(), all=nn.Sequential(*layers)),
+        torch.ones(32, 64, 64),
+    )
+    given = sum(tensor.nbytes for tensor in (x, *model.parameters()))
+    real = given + allocated(lambda: model(x).backward())
+    print(peak(from_torch(model, x, backward=True)), real)
+    assert peak(from_torch(model, x, backward=True)) == pytest.approx(real, rel=0.15)
+
+
 def test_a_write_in_place_waits_for_reads_and_takes_no_room(read, graph_of):
     def fn(_, x):
         y = x.cumsum(0)
@@ -248,6 +270,29 @@ def test_weights_do_not_count_towards_the_limit_of_a_file(archive, load, monkeyp
     heavy = rewritten(archive, lambda name, data: bytes(10**5) if "/weight_" in name else data)
     monkeypatch.setitem(LIMITS, "bytes", 10**5)
     assert load(heavy).num_tasks == 5
+
+
+def test_a_damaged_graph_loads_or_is_refused(archive, load):
+    def fields(tree):
+        for key in tree if isinstance(tree, dict) else range(len(tree)):
+            yield tree, key
+            yield from fields(tree[key]) if isinstance(tree[key], dict | list) else ()
+
+    def damaged(name, content):
+        if "models/" not in name:
+            return content
+        program = json.loads(content)
+        holder, key = rng.choice(list(fields(program)))
+        holder[key] = rng.choice([None, -1, 2**70, 1.5, "a", [], {}, [1], True])
+        return json.dumps(program)
+
+    rng, refused = random.Random(0), 0
+    for _ in range(100):
+        try:
+            load(rewritten(archive, damaged))
+        except InputError:
+            refused += 1
+    assert 0 < refused < 100
 
 
 def test_files_that_cannot_be_read(archive, load, refusal):

@@ -125,7 +125,7 @@ class _Reader:
     def _add_call(self, node: Json, inputs: list[Value], outputs: list[Value]) -> list[Value]:
         """Return the outputs, with the storage of the first input where they share it."""
         library, kind = node["target"].removeprefix("torch.ops.").split(".")[:2]
-        options = {each["name"]: next(iter(each["arg"].values())) for each in node["inputs"]}
+        options = {each["name"]: value for each in node["inputs"] for value in each["arg"].values()}
         if not outputs:
             if inputs and (library != "aten" or kind.endswith("_")):
                 case = f"{self.place}: {library}.{kind} returns no tensor"

@@ -121,6 +121,8 @@ class _Interpreter(torch.fx.Interpreter):
     def call_function(self, target: Any, args: tuple, kwargs: dict) -> Any:
         if target is torch.ops.aten.scaled_dot_product_attention.default and args[0].dim() == 4:
             return _fused_attention(*args, **kwargs)
+        if target is torch.ops.aten.dropout.default and 0 < args[1] < 1 and args[2]:
+            return torch.native_dropout(*args)[0]  # as on a GPU: one kernel, and a mask of bytes
         if getattr(target, "__name__", "").startswith("wrap_with"):  # no_grad or autocast
             args = tuple(self._opened(argument) for argument in args)
         return super().call_function(target, args, kwargs)

@@ -154,7 +154,6 @@ def test_the_peak_of_a_training_step_is_near_that_of_a_real_one():
     )
     given = sum(tensor.nbytes for tensor in (x, *model.parameters()))
     real = given + allocated(lambda: model(x).backward())
-    print(peak(from_torch(model, x, backward=True)), real)
     assert peak(from_torch(model, x, backward=True)) == pytest.approx(real, rel=0.15)
 
 

@@ -106,8 +106,8 @@ def _looking_ahead(state: PlanState, params: Params) -> PlanState:
         return state
     turn = jnp.where(state.device >= 0, PLACED, resources.results.position + FIRST_TURN)
     next_task = jnp.where(state.device >= 0, len(turn) + FIRST_TURN, turn).argmin()
-    progress = holdings.device, turn, next_task.astype(jnp.int32)
-    spans = Spans.of(resources, holdings.device, turn)
-    since = timeline.occupancy.greatest_from(holdings.end)
+    device = jnp.where(state.device >= 0, state.device, holdings.expected)
+    progress, spans = (device, turn, next_task.astype(jnp.int32)), Spans.of(resources, device, turn)
+    since = timeline.occupancy.greatest_from(holdings.copies.end)
     outlook = look_ahead(resources, params.times, timeline.reservations, progress, spans, since)
     return state.replace(outlook=outlook)

@@ -151,10 +151,13 @@ class Segments(NamedTuple):
         """With `[r]` amounts more from a moment on; and `[r]` the greatest use from then on."""
         base = self._first_row(device)
         end = base + take(self.lengths, device)
-        first = lax.while_loop(
-            lambda row: (row > base) & (self._begin(row - 1) >= moment), lambda row: row - 1, end
+        # The loop hands on the row's beginning. Read again later, XLA would copy the table.
+        first, begin = lax.while_loop(
+            lambda at: (at[0] > base) & (self._begin(at[0] - 1) >= moment),
+            lambda at: (at[0] - 1, self._begin(at[0] - 1)),
+            (end, jnp.float32(jnp.inf)),
         )
-        splits = active & ((first == end) | (self._begin(first) > moment))
+        splits = active & (begin > moment)
         top, more = end + splits, jnp.append(0, amounts)
 
         def write(nth: Array, table: Array) -> Array:

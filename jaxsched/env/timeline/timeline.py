@@ -184,10 +184,9 @@ class Timeline(struct.PyTreeNode):
         occupancy, peak = self.occupancy.occupy(device, free, fit, time, own, takes_room)
         if holdings := self.holdings:
             assert tasks.resources
-            holdings, occupancy, reached = holdings.place(
-                tasks.resources, occupancy, task, device, (fit[0], fit[0] + time), active
+            holdings, (occupancy, peak) = holdings.place(
+                tasks.resources, (occupancy, peak), task, device, (fit[0], fit[0] + time), active
             )
-            peak = jnp.maximum(peak, reached)
         there = takes_room & (jnp.arange(len(self.free)) == device)
         return Timeline(
             jnp.where(there, jnp.maximum(free, fit[0] + time), self.free),

@@ -35,7 +35,7 @@ class ReadOptions:
     devices: Annotated[Unset[str | None], arg(metavar="SPEC")] = None
     """The devices: a count such as 4, or counts by class such as cpu:4,gpu:2."""
     capacity: Annotated[Unset[str | None], arg(metavar="NAME=AMOUNT,...")] = None
-    """What every device has, as in cores=32,memory=128GB. Tasks share a device while they fit."""
+    """What every device has, as in cores=32,memory=128GB,disk=2TB. Tasks share it if they fit."""
     bandwidth: Annotated[Unset[str | None], arg(metavar="RATE")] = None
     """Between two devices: 10Gb/s, 1.25GB/s, or a bare number of the file's data per time."""
     latency: Annotated[Unset[str | None], arg(metavar="TIME")] = None
@@ -45,12 +45,12 @@ class ReadOptions:
     dim: Annotated[UseAppendAction[tuple[str, ...]], arg(metavar="NAME=N")] = ()
     """The size of a symbolic dimension of an ONNX model."""
     times: Unset[Path | None] = None
-    """A table of measured times for the operations of an ONNX model or a program."""
+    """A table of measured times for the operations of a model or a program."""
     columns: Annotated[Unset[str | None], arg(metavar="ROLE=HEADING,...", help=COLUMNS_HELP)] = None
     reverse: bool = False
     """The file's edges point at what a task needs."""
     graph_name: Annotated[Unset[str | None], arg(metavar="NAME")] = None
-    """Which graph to read from one of ESTEE's sets."""
+    """Which graph to read from one of ESTEE's sets, or from a .pt2 archive."""
     group: Annotated[Unset[str | None], arg(metavar="DEPTH|SCOPE,...")] = None
     """Make one task of each scope of ids such as encoder/layer0/add: at a depth, or those named."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxsched.agent.features.columns import SHARING, expand
+from jaxsched.agent.features.columns import RESULTS, SHARING, expand
 from jaxsched.agent.released import Branch
 from jaxsched.problem import InputError
 from jaxsched.settings.checks import Arguments, check_types, require_at_least
@@ -48,8 +48,9 @@ class Architecture:
         critic: your own critic, given like `network`, with `critic_options`.
         layers: the rounds of messages in a graph encoder; 0 for no encoder.
         features: the columns that describe a pair: names of columns, or of the sets `lean`,
-            `basic`, `extended` and `sharing`. By default `lean` for `gnn`, and otherwise `basic`.
-            Your own `(state, params) -> [n] or [n, k]`, or its `module:name`, is a column too.
+            `basic`, `extended`, `sharing` and `results`. By default `lean` for `gnn`, and
+            otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its `module:name`,
+            is a column too.
         direction: with `auto`, Plan goes from the end of a graph to its start if its joins
             cost more than its forks. By default it goes `forwards`.
         rivals: whether each pair gets messages from the other pairs of its device and its task.
@@ -154,13 +155,13 @@ class Architecture:
         """The columns that are a user's functions."""
         return tuple(filter(is_own, self.columns(sharing=False))) if self.has_shortlist else ()
 
-    def columns(self, sharing: bool) -> tuple[Code, ...]:
-        """The names that `features` stands for, on problems with or without resources or jobs."""
-        return expand(self.features, self.mode, sharing)
+    def columns(self, sharing: bool, results: bool = False) -> tuple[Code, ...]:
+        """The names that `features` stands for, with or without resources or jobs, and results."""
+        return expand(self.features, self.mode, sharing, results)
 
-    def with_sharing(self) -> "Architecture":
-        """The same, with weights for the columns on resources and jobs even on plain problems."""
-        return replace(self, features=self.columns(sharing=True))
+    def with_sharing(self, results: bool = False) -> "Architecture":
+        """The same, with weights for resources and jobs, and perhaps `results`, on any problem."""
+        return replace(self, features=self.columns(True, results))
 
     def in_training(self, shortlist: tuple[int, int] | None = None) -> "Architecture":
         """The same, with the `(tasks, devices)` of the shortlist that it trains on.
@@ -196,9 +197,10 @@ class Architecture:
             name: getattr(self, name) for name in ("devices", "rivals", "summary", "layers")
         }
         if self.branches is None:
-            sharing = sum(name in SHARING for name in self.columns(not env.unwrapped.is_plain))
+            columns = self.columns(not env.unwrapped.is_plain, env.unwrapped.max_results > 0)
+            sharing, results = (sum(name in own for name in columns) for own in (SHARING, RESULTS))
             kind = networks.EncodingActor if self.layers else networks.Actor
-            return kind(*sizes, **settings, sharing=sharing)
+            return kind(*sizes, **settings, sharing=sharing, results=results)
         needed: Branch = "resources" if env.unwrapped.objective == "makespan" else "completion"
         branched = branches.BranchedEncodingActor if self.layers else branches.BranchedActor
         return branched(*sizes, **settings, needed=needed, held=self.branches)

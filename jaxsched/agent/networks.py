@@ -83,12 +83,34 @@ class Encoder(nn.Module):
         return layer(self.outputs, gain=0.01, use_bias=False)(hidden)
 
 
+class ResultLayers(nn.Module):
+    """What the `columns` on results add to each layer of a `Scorer`: `[..., pairs, depth * width]`.
+
+    That is 0 at the start, and always for a problem without results. So a trained policy can learn
+    about results in these weights alone, and stay as it was on all other problems.
+    """
+
+    width: int
+    depth: int
+    dtype: str
+
+    @nn.compact
+    def __call__(self, options: Options, columns: Array, real: Array) -> Array:
+        layer = partial(Dense, self.width, self.dtype)
+        inputs = jnp.concatenate([options.pairs, columns], axis=-1)
+        shared = jnp.concatenate([pooled(columns, real), options.context], axis=-1)
+        hidden = layer(use_bias=False, name="pair")(inputs)
+        hidden += products.to_each_row(layer(gain=0.5, name="context")(shared), real)
+        hidden = nn.relu(hidden) * columns.any(axis=(-2, -1), keepdims=True)
+        return Dense(self.depth * self.width, self.dtype, 0, use_bias=False, name="added")(hidden)
+
+
 class Scorer(nn.Module):
     """One MLP that scores each (task, device) pair, and also sees the mean over all pairs.
 
     It gives logits in the shape of the mask, and its `[..., pairs, width]` last hidden layer. If
     the mask has one entry more than there are pairs, that last action waits. `encoded` is
-    `[..., pairs, width]`, and is added to the first layer.
+    `[..., pairs, width]`, and is added to the first layer. `added` is that of `ResultLayers`.
 
     Attributes:
         devices: the shortlist's, for each task.
@@ -109,7 +131,11 @@ class Scorer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, options: Options, mask: Array, encoded: Array | None = None
+        self,
+        options: Options,
+        mask: Array,
+        encoded: Array | None = None,
+        added: Array | None = None,
     ) -> tuple[Array, Array]:
         layer, pairs = partial(Dense, self.width, self.dtype), options.pairs.shape[-2]
         context = options.context.astype(DTYPES[self.dtype][1])
@@ -132,6 +158,8 @@ class Scorer(nn.Module):
             if self.rivals:
                 own *= products.to_each_row(1 + layer(gain=0.01, name=f"scale{nth}")(shared), real)
             own += products.to_each_row(layer(gain=0.5, name=f"context{nth}")(shared), real)
+            if added is not None:
+                own += added[..., nth * self.width : (nth + 1) * self.width]
             hidden = nn.relu(products.normalised(own) if self.rivals and nth else own)
         last = partial(Dense, 1, self.dtype, gain=0.01, final=True)
         logits = last(use_bias=False, name="score")(hidden)[..., 0]
@@ -164,7 +192,10 @@ def from_rivals(sent: Array, weight: Array, device: Array, real: Array, devices:
 
 
 class Actor(nn.Module):
-    """Scores the pairs of a `Shortlist`. The attributes are as in `Architecture` and `Scorer`."""
+    """Scores the pairs of a `Shortlist`. The attributes are as in `Architecture` and `Scorer`.
+
+    `results` is how many columns on results it reads.
+    """
 
     width: int = 32
     depth: int = 2
@@ -174,6 +205,7 @@ class Actor(nn.Module):
     rivals: bool = True
     summary: bool = True
     layers: int = 0
+    results: int = 0
 
     def __call__(self, options: Options, mask: Array, encoding: Array | None = None) -> Array:
         return self.with_summary(options, mask, encoding)[0]
@@ -201,8 +233,14 @@ class Actor(nn.Module):
 
     def scores(self, options: Options, mask: Array, encoded: Array | None) -> tuple[Array, Array]:
         """What `Scorer` gives. The actor of stored policies with branches overrides this."""
-        settings = self.width, self.depth, self.dtype, self.devices, self.sharing, self.rivals
-        return Scorer(*settings, name="scorer")(options, mask, encoded)
+        sizes, added = (self.width, self.depth, self.dtype), None
+        if self.results and (options.results is not None or self.is_initializing()):
+            real = mask[..., : options.pairs.shape[-2]]
+            blank = jnp.zeros((*real.shape, self.results), jnp.float32)
+            columns = blank if options.results is None else options.results
+            added = ResultLayers(*sizes, name="results")(options, columns, real)
+        scorer = Scorer(*sizes, self.devices, self.sharing, self.rivals, name="scorer")
+        return scorer(options, mask, encoded, added)
 
 
 class EncodingActor(Actor):

@@ -83,7 +83,8 @@ class Policy:
         if shape.branches is not None:
             branches = tuple(name for name in released.BRANCH_COLUMNS if name in self.weights)
         reads_sharing = branches or "sharing" in self.weights.get("scorer", {})
-        columns = shape.columns(sharing=bool(reads_sharing) or not shape.is_built_in)
+        is_own = not shape.is_built_in
+        columns = shape.columns(is_own or bool(reads_sharing), is_own or "results" in self.weights)
         shape = replace(shape, features=columns, branches=branches or None)
         object.__setattr__(self, "architecture", shape)
 
@@ -253,9 +254,9 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
     found = {k: np.shape(v) for k, v in flatten_dict(policy.variables, sep="/").items()}
     if not (expected := traced()) or found == expected:
         return
-    # A user's network may have more weights for `Options.sharing`, or for the `extras` of the
-    # problems that it was trained on. We cannot tell what those extras were.
-    if found == traced(arrivals=True) or expected != traced(extras=True):
+    # A user's network may have more weights for `Options.sharing` and `results`, or for the
+    # `extras` of the problems that it was trained on. We cannot tell what those extras were.
+    if found in (traced(arrivals=True), traced(results=1)) or expected != traced(extras=True):
         return
     name = min(name for name in found | expected if found.get(name) != expected.get(name))
     raise InputError(
@@ -271,10 +272,11 @@ def _expected_shapes(
     tasks: int,
     devices: int,
     arrivals: bool = False,
+    results: int = 0,
     extras: bool = False,
 ) -> dict[str, tuple[int, ...]]:
     """The shape of each variable, by its path. Empty if the network fails on a made-up problem."""
-    env = Env(tasks, devices, tasks, arrivals=arrivals)
+    env = Env(tasks, devices, tasks, arrivals=arrivals, max_resources=results, max_results=results)
     seen, network = build_actor(architecture, env, wrappers)
 
     def init(key: jax.Array, params: Params) -> Variables:

@@ -45,7 +45,8 @@ class Shortlist(Wrapper):
     Action `t * devices + d` is the `d`th device of the `t`th task, and the observation is
     `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
-    action. For the mean completion, the tasks of the shortest jobs come first instead. The mask
+    action. For the mean completion, the tasks of the shortest jobs come first instead. With
+    results, the second half goes to tasks that free room or are early in the safe order. The mask
     marks the distinct choices; any other action stands for action 0, so a trainer may ignore the
     mask. With `indices`, `Options` names each pair's task and device. `features` names its columns,
     as in `Architecture`, and no others are computed. They describe the wrapped environment's
@@ -78,8 +79,9 @@ class Shortlist(Wrapper):
 
     @property
     def columns(self) -> tuple[Code, ...]:
-        """The names of the columns of `Options.pairs` and `Options.sharing`, each in order."""
-        return expand(self.features, self.unwrapped.mode, not self.unwrapped.is_plain)
+        """The names of the columns of `Options.pairs`, `sharing` and `results`, each in order."""
+        env = self.unwrapped
+        return expand(self.features, env.mode, not env.is_plain, env.max_results > 0)
 
     @own_buffers
     def reset(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:

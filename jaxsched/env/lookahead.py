@@ -68,6 +68,7 @@ class Outlook(struct.PyTreeNode):
         new: `[n, k, r]` the room that a task's inputs and outputs would newly take.
         returning: `[n, k, r]` the part of that for copies which the device had dropped.
         growth: `[n, k, r]` how much more the device would store once the task is over.
+        freed: `[n, k, r]` what then leaves each device, wherever the task runs.
         spare: `[n, k, r]` the room then left at the fullest moment that the task has a part in.
         allowed: `[n, k]` where it fits once the placed tasks are over, and leads to no dead end.
     """
@@ -78,6 +79,7 @@ class Outlook(struct.PyTreeNode):
     new: Array
     returning: Array
     growth: Array
+    freed: Array
     spare: Array
     allowed: Array
 
@@ -151,4 +153,4 @@ def look_ahead(
     spare = room - jnp.stack(peaks).max(axis=0)
     allowed = reduce(jnp.logical_and, spare >= 0) | (on_own & (jnp.arange(n) == next_task)[:, None])
     allowed &= admitted & (times < jnp.inf)
-    return Outlook(turn, next_task, stored, new, returning, gain - freed, spare, allowed)
+    return Outlook(turn, next_task, stored, new, returning, gain - freed, freed, spare, allowed)

@@ -4,6 +4,8 @@ The order and its devices are made much as `host.packing.safe_order` makes those
 since a policy meets these in training and those in use.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -35,7 +37,7 @@ def with_results(params: Params, output: Array, memory: Array) -> Params:
     evenly, least = _spread(params, sizes, order, quick, jnp.float32(0))
     room = jnp.minimum(jnp.ceil(memory * least), MOST_UNITS).astype(jnp.int32)
     limits = room * jnp.array(FILL_LIMITS, jnp.float32)
-    devices, peaks = jax.vmap(lambda limit: _spread(params, sizes, order, quick, limit))(limits)
+    devices, peaks = jax.vmap(partial(_spread, params, sizes, order, quick))(limits)
     fits = jnp.append(peaks <= room, True)
     reserved = take(jnp.vstack([devices, evenly]), fits.argmax())
     reserved = jnp.where(memory > 0, reserved, resources.reserved)
@@ -55,9 +57,12 @@ def with_results(params: Params, output: Array, memory: Array) -> Params:
 
 
 def _frugal_order(params: Params, sizes: Array) -> Array:
-    """`[n]` the tasks as numbered, or depth first, whichever holds less at once."""
-    places = jnp.stack([jnp.arange(len(sizes), dtype=jnp.int32), _depth_first_places(params)])
-    orders, peaks = jax.vmap(lambda place: _list_order(params, sizes, place))(places)
+    """`[n]` the tasks as numbered or in one of two depth-first orders, whichever holds least."""
+    tasks = jnp.arange(len(sizes), dtype=jnp.int32)
+    backwards = jnp.where(params.task_mask, params.num_tasks - 1 - tasks, tasks)
+    places = jax.vmap(partial(_depth_first_places, params))(jnp.stack([tasks, backwards]))
+    places = jnp.vstack([tasks, places])
+    orders, peaks = jax.vmap(partial(_list_order, params, sizes))(places)
     return take(orders, peaks.argmin())
 
 
@@ -81,17 +86,16 @@ def _list_order(params: Params, sizes: Array, place: Array) -> tuple[Array, Arra
     return order, held.max()
 
 
-def _depth_first_places(params: Params) -> Array:
-    """`[n]` each task's place in a postorder from the sinks, with padding last."""
-    n = len(params.times)
+def _depth_first_places(params: Params, turn: Array) -> Array:
+    """`[n]` each task's place in a postorder from the sinks. Parents go by their `[n]` `turn`."""
+    n, by_turn, turn_of_source = len(turn), jnp.argsort(turn), take(turn, params.source)
 
     def visit(nth: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         task, child, left_at = carry  # The task `n` stands for a child of all sinks.
         into = params.edge_mask & (params.target == task) & (take(left_at, params.source) < 0)
         sinks = (task == n) & (params.num_children == 0) & (left_at < 0)
-        parent = jnp.where(into, params.source, n).min()
-        parent = jnp.where(sinks, jnp.arange(n, dtype=jnp.int32), parent).min()
-        descends = parent < n
+        first = jnp.where(sinks, turn, jnp.where(into, turn_of_source, n).min()).min()
+        parent, descends = take(by_turn, first).astype(jnp.int32), first < n
         return (
             jnp.where(descends, parent, take(child, task)),
             put(child, parent, task, descends),

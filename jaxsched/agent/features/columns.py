@@ -40,6 +40,12 @@ JOBS = (
     *("rank_under_job_path", "job_tasks_left", "jobs_left", "path_over_job"),
 )
 SHARING = *RESOURCES, *JOBS
+RESULTS = (
+    *("share_stored", "mean_share_stored", "share_new", "share_gained", "share_freed"),
+    *("share_freed_in_all", "share_spare", "wait_for_room", "is_reserved", "child_is_reserved"),
+    *("tasks_overtaken", "tasks_before_child", "parents_awaited_by_child", "share_of_devices"),
+    *("tasks_without_room", "ready_rank_over_own"),
+)
 _IN_DISPATCH = *BASIC, *QUEUES, *WAITING
 SETS = {
     "plan": {
@@ -63,26 +69,29 @@ READERS = {
 }
 
 
-def expand(features: Code | Sequence[Code], mode: str, sharing: bool) -> tuple[Code, ...]:
+def expand(
+    features: Code | Sequence[Code], mode: str, sharing: bool, results: bool = False
+) -> tuple[Code, ...]:
     """The columns that some names of sets and of single columns stand for, each once.
 
     A user's own function, or its `module:name`, is a column too. With `sharing`, that is for
-    problems with resources or jobs, every set brings `SHARING` too.
+    problems with resources or jobs, every set brings `SHARING` too, and with `results` it brings
+    `RESULTS`. The set `sharing` brings only those two, and the set `results` only the second.
     """
     names: Sequence[Code] = features if isinstance(features, list | tuple) else [features]
-    sets = SETS[mode] | {"sharing": ()}
+    sets = SETS[mode] | {"sharing": (), "results": ()}
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
-    known = [*sets, *sets["extended"], *SHARING]
+    known = [*sets, *sets["extended"], *SHARING, *RESULTS]
     if unknown := [name for name in names if not is_own(name) and name not in known]:
         advice = suggestion(unknown[0], known)
         raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")
     found = [column for name in names for column in sets.get(name, [name])]
-    if set(found) <= set(SHARING):
-        raise InputError("features must name a column that is not about resources or jobs")
-    return tuple(
-        dict.fromkeys([*found, *SHARING * (sharing and not sets.keys().isdisjoint(names))])
-    )
+    if set(found) <= {*SHARING, *RESULTS}:
+        raise InputError("features must name a column that is not about resources, jobs or results")
+    named = sets.keys() & names
+    found += SHARING * (sharing and bool(named - {"results"})) + RESULTS * (results and bool(named))
+    return tuple(dict.fromkeys(found))
 
 
 def tables_for(columns: Sequence[Code], mode: str) -> tuple[str, ...]:

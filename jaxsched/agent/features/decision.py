@@ -15,6 +15,7 @@ from jaxsched.agent.features import arrivals
 from jaxsched.agent.features.tables import NEVER, WASTE_WEIGHT, KnownTables, Tables
 from jaxsched.env import bits
 from jaxsched.env.dynamics.plan import PlanState
+from jaxsched.env.lookahead import Outlook
 from jaxsched.env.ops import pick, reduce, take
 from jaxsched.env.ops.times import at_most, first_least, greatest, least
 from jaxsched.env.params import Params
@@ -88,6 +89,8 @@ class Decision:
             has_pair = (state.admits(params) & ~forbidden).any(axis=1)
             self.ready &= bits.pack_bits(take(has_pair, params.order))
         self.task = self._listed(shape[0])
+        if params.results:
+            self.task = jnp.where(self.has_results, self._with_frugal(self.task), self.task)
         self.usable, self.on_all = self._estimates(forbidden)
         self.has_room = self.idle[:, None]
         if self.shares_now:
@@ -109,6 +112,16 @@ class Decision:
         """The mean of `[k]` values over the real devices."""
         total = reduce(jnp.add, jnp.where(self.params.device_mask, by_device, 0))
         return total / self.params.num_devices
+
+    @property
+    def outlook(self) -> Outlook:
+        """With results: what they mean for each ready task on each device."""
+        return (self.state if self.is_plan else self.state.sharing.results).outlook
+
+    @cached_property
+    def has_results(self) -> Array:
+        """Whether this problem has any. An environment with room for results holds others too."""
+        return self.params.results.sizes.any()
 
     @cached_property
     def rank(self) -> Array:
@@ -160,6 +173,21 @@ class Decision:
         others = bits.nth_member(rest & ~suited, jnp.maximum(more - many, 0))
         places = jnp.append(top, jnp.where(more < many, bits.nth_member(suited, more), others))
         return take(params.order, places)
+
+    def _with_frugal(self, listed: Array) -> Array:
+        """With the second half of a list given to tasks that free room, then to the safe order.
+
+        When memory is tight, the tasks of highest rank would often only fill the devices.
+        """
+        params, outlook, order = self.params, self.outlook, self.params.results.order
+        first, nth = listed[: (len(listed) + 1) // 2], jnp.arange(len(listed) // 2, dtype=jnp.int32)
+        others = bits.contains(self.ready, params.position)
+        others &= reduce(jnp.logical_and, first[:, None] != jnp.arange(len(order)), 0)
+        gained = reduce(jnp.maximum, outlook.growth + outlook.freed, 1)
+        frees = reduce(jnp.logical_or, reduce(jnp.add, outlook.freed, 1) > gained)
+        in_turn = take(jnp.stack([others & frees, others & ~frees], axis=1), order).T.ravel()
+        places = bits.nth_member(bits.pack_bits(in_turn), nth)
+        return jnp.append(first, take(order, places % len(order)))
 
     def _estimates(self, forbidden: Array | None) -> tuple[Array, Estimates]:
         state, params, task = self.state, self.params, self.task

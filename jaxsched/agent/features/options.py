@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsched.agent.features import basic, joins, outlook, sharing, waiting
+from jaxsched.agent.features import basic, joins, outlook, results, sharing, waiting
 from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
 from jaxsched.agent.features.decision import Decision
@@ -21,6 +21,7 @@ from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 
 _FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
+_FUNCTIONS |= vars(results)
 
 
 class Options(struct.PyTreeNode):
@@ -34,6 +35,7 @@ class Options(struct.PyTreeNode):
         device: likewise, its device.
         sharing: like `pairs`, the columns on resources and jobs; `None` for a plain problem.
         busy: `[tasks * devices]` in Dispatch, the pairs whose device is busy: choosing one waits.
+        results: like `pairs`, the columns on results; `None` unless the environment holds any.
     """
 
     pairs: Array
@@ -43,6 +45,7 @@ class Options(struct.PyTreeNode):
     device: Any = None
     sharing: Any = None
     busy: Array | None = None
+    results: Any = None
 
     def scale_free(self) -> "Options":
         """With only the features, which a network can use as they are."""
@@ -78,14 +81,16 @@ def describe(
         return jnp.where(now.exists, _signed_log(values), 0).T.reshape(-1, len(names))
 
     shared = [name for name in columns if name in sets.SHARING]
+    of_results = [name for name in columns if name in sets.RESULTS and params.results]
     options = Options(
-        pairs=table([name for name in columns if name not in sets.SHARING]),
+        pairs=table([name for name in columns if name not in sets.SHARING + sets.RESULTS]),
         context=_signed_log(_stacked(context(now).values())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
         device=now.device.T.ravel(),
         sharing=table(shared) if shared and not params.is_plain else None,
         busy=None if now.is_plan else (now.busy & now.exists).T.ravel(),
+        results=table(of_results) * now.has_results if of_results else None,
     )
     return options, now.exists.T.ravel()
 

@@ -56,7 +56,7 @@ def pooled(graphs: Sequence[Graph | None], samples: Sequence[Any]) -> tuple[Grap
 def _joined(trees: Sequence[Any]) -> Any:
     """Trees of one structure, concatenated along their first axis.
 
-    Zeros stand for padding, and for the columns on resources and jobs that a plain problem lacks.
+    Zeros stand for padding, and for the columns on resources, jobs or results that a part lacks.
     """
     counts = [len(leaves[0]) if (leaves := jax.tree.leaves(tree)) else 0 for tree in trees]
 

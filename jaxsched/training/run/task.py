@@ -120,7 +120,7 @@ class Task:
         if training:
             shape = shape.in_training(self.config.training_shortlist)
         if not all(part.env.is_plain for part in self.parts):
-            shape = shape.with_sharing()
+            shape = shape.with_sharing(any(task.env.max_results for task in (self, *self.parts)))
         seen, actor, critic = build(shape, env, self.config.env.wrappers)
         if self.config.own_objective:
             seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.own_objective)))

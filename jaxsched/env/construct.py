@@ -23,6 +23,7 @@ _FAULTS = (
     "the edges have a cycle",
     f"needs must be 0 or more, and capacities from 0 to {MOST_UNITS:,}",
     "releases must be finite and 0 or more, and jobs numbered from 0 to under the number of tasks",
+    "this edit breaks the results' safe order: edit the Problem, and pack it again",
 )
 
 
@@ -138,7 +139,10 @@ def _resources(times: Array, needs: Array, capacity: Array) -> Resources:
 
 @standard_promotion
 def refresh(params: Params) -> Params:
-    """After editing its times, edges or links: `params` with all that follows from those anew."""
+    """After editing its times, edges or links: `params` with all that follows from those anew.
+
+    Results stay, with their safe order. An edit that this order does not allow is an error.
+    """
     arrays = params.times, params.source, params.target, params.data, params.edge_mask
     jobs = (params.jobs.release, params.jobs.index) if params.jobs else (None, None)
     links = 1 / params.slowness, params.latency
@@ -146,6 +150,21 @@ def refresh(params: Params) -> Params:
     fresh = fresh.replace(extras=params.extras)
     horizon = None if params.horizon is None else params.horizon / fresh.scale
     return fresh.replace(scale=fresh.scale * params.scale, noise=params.noise, horizon=horizon)
+
+
+def _breaks_safe_order(
+    resources: Any, times: Array, source: Array, target: Array, real: Array, depth: Array
+) -> Array | bool:
+    """Whether a child comes first, a task cannot run on its device, or a reader is no deeper."""
+    if not (results := resources and resources.results):
+        return False
+    runs, producer = times < jnp.inf, ops.take(results.producer, results.result)
+    is_read = (results.task != producer) & (results.task < len(times))
+    return (
+        (real & (ops.take(results.position, source) > ops.take(results.position, target))).any()
+        | (runs.any(axis=1) & ~ops.take_along(runs, resources.reserved)).any()
+        | (is_read & (ops.take(depth, results.task) <= ops.take(depth, producer))).any()
+    )
 
 
 @jax.jit
@@ -192,6 +211,7 @@ def _derive(
             | ((resources.capacity < 0) | (resources.capacity > MOST_UNITS)).any(),
             job is not None
             and (tasks & ~((release >= 0) & (release < jnp.inf) & (job >= 0) & (job < n))).any(),
+            _breaks_safe_order(resources, times, source, target, joined, depth),
         ]
     )
     slowest, most_first = slowness.max(), jnp.argsort(-data)

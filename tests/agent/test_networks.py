@@ -130,7 +130,8 @@ def test_the_actor_and_its_gradient_are_those_of_a_plain_reference(form, dtype, 
 
 def test_the_shipped_policy_is_one_network_and_survives_its_file(tmp_path):
     policy = jaxsched.load_policy(SHIPPED_POLICY)
-    assert list(policy.weights) == ["scorer"] and "job_work_left" in policy.architecture.features
+    assert set(policy.weights) == {"scorer", "results"}
+    assert {"job_work_left", "share_freed"} <= set(policy.architecture.features)
     policy.save(tmp_path / "again.safetensors")
     assert jaxsched.load_policy(tmp_path / "again.safetensors").architecture == policy.architecture
     deeper = replace(policy, architecture=replace(policy.architecture, layers=3))

@@ -91,3 +91,20 @@ def test_the_graph_observation_by_hand_and_in_any_unit():
     )
     assert not any(part.any() for part in padding)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5), graph, tiny)
+
+
+def test_refresh_keeps_results_and_refuses_an_edit_that_their_order_does_not_allow():
+    results = [jaxsched.Result(f"x{task}", task, [task + 1], {"memory": 2}) for task in (0, 1)]
+    chain = jaxsched.Problem(
+        list("abc"), [[1]] * 3, [0, 1], [1, 2], [0, 0], jaxsched.Platform.of(2), results=results
+    )
+    platform = chain.platform.replace(capacity={"memory": np.array([4.0, 3.0])})
+    chain = chain.replace(platform=platform)
+    params = jaxsched.Env.fitting([chain]).pack(chain)
+    slower = jaxsched.refresh(params.replace(times=2 * params.times))
+    assert len(jaxsched.unpack(slower).results) == 2
+    elsewhere = params.times.at[0, params.resources.reserved[0]].set(np.inf)
+    turned = {"source": params.target, "target": params.source}
+    for edit in ({"times": elsewhere}, turned, {"num_edges": params.num_edges - 1}):
+        with pytest.raises(InputError, match="breaks the results' safe order"):
+            jaxsched.refresh(params.replace(**edit))

@@ -36,6 +36,8 @@ workloads:
             classes: 1, communication: 0, resources: 1, capacity: [16, 128], needs: [0.2, 0.8]}
   transformer: {<<: *mixed, family: transformer, sequence: [512, 3584], classes: 2, slowdown: [1, 4],
                 communication: [0.3, 3]}
+  memory: {<<: *mixed, family: [tree, cholesky, transformer], tasks: 300, classes: [1, 2], slowdown: [1, 4],
+           communication: [0.1, 2], sequence: 4608, layers: 4, memory: [1, 1.5]}
   flexible: {<<: *mixed, family: flexible_job_shop, tasks: [50, 150], devices: [5, 10]}
   identical: {<<: *mixed, family: [layered, erdos_renyi, fork_join, tree], tasks: [10, 100], devices: [2, 8],
               classes: 1, communication: [0.01, 10]}
@@ -71,6 +73,7 @@ benchmarks:
     online: true
     objective: mean-completion
   transformer-v1: {workload: transformer, about: "a transformer reading 512 to 3,584 tokens on 4 devices"}
+  memory-v1: {workload: memory, about: "trees, Cholesky and transformers of about 300 tasks on 4 devices, with tight memory"}
 
   # A benchmark with a credit is a public set, whose files are not in this project.
   taillard-v1:

@@ -132,9 +132,15 @@ class Env:
     @property
     def sizes(self) -> Sizes:
         """The padded sizes, as `pack` needs them."""
-        counts = self.max_tasks, self.max_devices, self.max_edges
-        amounts = self.max_resources, self.max_keeps, self.arrivals, self.max_things
-        return Sizes(*counts, *amounts, self.max_results, self.max_reads)
+        counts = self.max_tasks, self.max_devices, self.max_edges, self.max_resources
+        return Sizes(
+            *counts,
+            self.max_keeps,
+            self.arrivals,
+            self.max_things,
+            self.max_results,
+            self.max_reads,
+        )
 
     @property
     def is_plain(self) -> bool:

@@ -168,7 +168,7 @@ class Lookahead:
             flat = self._use.ravel()[: ranges.max() + 1]
             peak[order] = np.maximum.reduceat(flat, ranges[order].ravel())[::2]
             fits[asked] = peak + more[asked] <= room[asked]
-        return fits.all(axis=2)
+        return np.asarray(fits.all(axis=2))
 
     def _move(self, task: int, turn: int, device: int) -> None:
         self._count_needs(task, -1)
@@ -183,7 +183,8 @@ class Lookahead:
                 readers[j] += own != PLACED
             first[made_on], readers[made_on] = self.turn[table.producer[result]], sum(readers)
             last[made_on] = max(last) if tasks else self._end
-            for j in np.flatnonzero((self.first[result] != first) | (self.last[result] != last)):
+            has_changed = (self.first[result] != first) | (self.last[result] != last)
+            for j in np.flatnonzero(has_changed).tolist():
                 self._count_result(result, j, -1)
                 self.first[result, j], self.last[result, j] = first[j], last[j]
                 self._count_result(result, j, 1)

@@ -37,7 +37,7 @@ class Timeline:
 
     Attributes:
         devices: each one's use over time. Its `earliest_start` takes what `offer` gives.
-        lookahead: `None` unless there are results. Then a ready task may have to let others go first.
+        lookahead: `None` unless there are results. Then a ready task may have to wait its turn.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -63,8 +63,9 @@ class Timeline:
         held, room, admitted = self._room.offer(self._claim, task, self._all)
         if not self.lookahead:
             return Offer(np.where(admitted, problem.times[task], np.inf), room - held)
-        if (admitted := self._admitted.get(task)) is None:
-            admitted = self.admits(np.array([task]))[0]
+        admitted = (
+            self._admitted[task] if task in self._admitted else self.admits(np.array([task]))[0]
+        )
         new, earliest = self._holdings.demand(task)
         # Nobody knows yet when the task's results will be freed, so they need room for good.
         for j in np.flatnonzero(admitted & new.any(axis=1)).tolist():
@@ -72,7 +73,7 @@ class Timeline:
         return Offer(np.where(admitted, problem.times[task], np.inf), room - held - new, earliest)
 
     def admits(self, tasks: NDArray) -> NDArray[np.bool_]:
-        """`[t, k]` the devices that have room for each of `[t]` ready tasks. Only with resources."""
+        """`[t, k]` where each of `[t]` ready tasks has room. Only with resources."""
         held, room, admitted = self._room.offer(self._claim, tasks[:, None], self._all)
         if self.lookahead:
             rooms = np.broadcast_to(room, held.shape), self._room.unreserved + self._room.allowance

@@ -61,7 +61,7 @@ def booking(problem: Problem, device: NDArray) -> Callable[[int, int, float, flo
     """A function that books the tasks of a fixed assignment, `[n]` devices, one after another.
 
     It takes a task, its device, the moment at which it is ready and its duration, and returns the
-    earliest start that is left. Unlike a `Timeline`, it allows no overlap at all. It ignores results.
+    earliest start that is left. Unlike a `Timeline`, it allows no overlap, and ignores results.
     """
     free = [0.0] * problem.num_devices
 

@@ -263,7 +263,7 @@ class Problem(Pictured):
         capacity = self.platform.capacity
         sizes = *(each.keeps for each in self.shared), *(each.size for each in self.results)
         require_within_limit("resources", len({*capacity}.union(self.needs, self.keeps, *sizes)))
-        if not capacity or (fits := np.isfinite(self.times).any(axis=1)).all():
+        if not capacity or (fits := np.asarray(np.isfinite(self.times).any(axis=1))).all():
             return
         # A result that is too large by itself is the plainest cause, so the largest is looked for.
         touched = [each for each in self.results if not fits[[each.producer, *each.readers]].all()]

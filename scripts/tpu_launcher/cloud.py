@@ -32,7 +32,7 @@ watch() {{
 }}
 export -f watch
 setsid nohup bash -c watch </dev/null >/dev/null 2>&1 &
-"""
+"""  # noqa: E501
 
 
 class Failure(Exception):

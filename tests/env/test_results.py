@@ -1,4 +1,4 @@
-"""Results in Plan and Dispatch: legal actions reach the end, and equal those of the host's rules."""
+"""Results in Plan and Dispatch: legal actions reach the end, and equal the host's."""
 
 import random
 
@@ -22,7 +22,7 @@ ROUGH = Noise(cv=0.5, stragglers=1.5, failures=3.0, permanent=0.0, repair_time=0
 
 
 def play(env, params, seed, reset, step):
-    """Each state of a random episode, with its legal pairs and the pair taken; or `None` to wait."""
+    """Each state of a random episode, with its legal pairs and the pair taken, if any."""
     (state, seen), rng = reset(jax.random.key(seed), params), random.Random(seed)
     for _ in range(env.max_steps):
         mask = np.asarray(seen.action_mask)

@@ -161,7 +161,7 @@ def test_a_running_vm_keeps_its_job_and_its_deadline(start, launch, tmp_path):
 @pytest.mark.slow
 def test_your_own_script_gets_its_files_and_variables(launch, tmp_path):
     program(tmp_path / "lab/helper.py", "NAME = 'helped'")
-    script = "import helper, os, sys; print(helper.NAME, open(sys.argv[1][7:]).read(), *map(os.getenv, sys.argv[2:]))"
+    script = "import helper, os, sys; print(helper.NAME, open(sys.argv[1][7:]).read(), *map(os.getenv, sys.argv[2:]))"  # noqa: E501
     program(tmp_path / "lab/go.py", script)
     job = "lab/go.py", f"--data={tmp_path}/my config.yaml", "JAXSCHED_OUT", "ODD"
     words = "--send", "lab", "--env", f"ODD={ODD}", "--install", "rlax"

@@ -56,7 +56,7 @@ class LiveResults(struct.PyTreeNode):
         use: Array,
         active: Array,
     ) -> "LiveResults":
-        """A task goes to a device, whose use reaches `[r]` `use`. Nothing changes unless `active`."""
+        """A task takes a device, whose use reaches `[r]` `use`. No change unless `active`."""
         devices = put(self.device, task, device, active)
         turn = put(self.outlook.turn, task, PLACED, active)
         nth = put(self.nth, task, self.nth.max() + 1, active)

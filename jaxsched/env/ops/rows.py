@@ -78,7 +78,7 @@ def log_at(rows: Array, time: Array, row: Array, axis: int = 0) -> Array:
 
 
 def add_at(array: Array, index: Array, values: Any) -> Array:
-    """`array` with each of `values` added to the row at its `index`. One past the end is dropped."""
+    """`array` with each of `values` added to its `index` row. One past the end is dropped."""
     return _combine_at(array, index, jnp.broadcast_to(values, index.shape + array.shape[1:]), "add")
 
 

@@ -118,9 +118,13 @@ class Holdings(struct.PyTreeNode):
             result = _touched(resources, task, nth, count)
             makes, size = take(results.producer, result) == task, take(results.sizes, result)
             made_on = jnp.where(makes, device, old.made_on)
-            all_readers, is_made = jnp.maximum(take(results.num_readers, result), 1), devices == made_on
+            is_made = devices == made_on
+            # An output counts as having one reader, which is never placed.
+            at_first = jnp.where(
+                there, jnp.maximum(take(results.num_readers, result), 1), old.readers
+            )
             new = Copies(
-                jnp.where(makes & there, all_readers, old.readers - (~makes & (is_made | was_expected))),
+                jnp.where(makes, at_first, old.readers - (is_made | was_expected)),
                 jnp.where(there, jnp.minimum(old.begin, start), old.begin),
                 jnp.where(there | is_made, jnp.maximum(old.end, finish), old.end),
                 made_on,

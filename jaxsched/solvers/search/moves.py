@@ -24,8 +24,8 @@ BUCKETS = 4  # for each task, in sorting by time
 STAY = 1e6  # a penalty that keeps a task on its device
 # Chosen on generated graphs of six kinds. Times are in mean task times.
 MIRRORED = 0.9  # the share of passes that turn round
-THERE_AND_BACK = float(__import__("os").environ.get("TAB", 0.5))
-STIRRED_BACKWARDS = float(__import__("os").environ.get("SB", 0.5))
+THERE_AND_BACK = 0.35  # with results, the share of moves that turn round twice; others never do
+STIRRED_BACKWARDS = 0.5  # of those, the share whose first pass has kicks too
 NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average
 CRITICAL_SHARE = 0.85  # of the kicks

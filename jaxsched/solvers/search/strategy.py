@@ -8,12 +8,15 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
+from jaxsched.host.packing import safe_order
 from jaxsched.problem import Problem, Schedule
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.budget import Budget
+from jaxsched.solvers.heuristics.placement import list_schedule
 from jaxsched.solvers.heuristics.rules import HEURISTICS
 from jaxsched.solvers.heuristics.single_device import single_device
 from jaxsched.solvers.policies import NO_POLICY, decoder_for
+from jaxsched.solvers.relaxation import by_rule, has_ample_room, ignoring_results
 
 # The heuristics that most often win for each objective go first, and the quadratic ones last.
 LIKELY_WINNERS = {
@@ -25,6 +28,7 @@ MOST_QUADRATIC_TASKS = 5000  # for a search that has no clock to stop them
 NEGLIGIBLE_SECONDS = 0.1  # work this short is done even when the time is up
 # On a plain problem the policy beats the heuristics, so none starts after this share of the budget.
 RULES_SHARE = 0.08
+RULES_SHARE_WITH_RESULTS = 0.25  # where each is slow, and which of them wins varies much
 OVERRUN = 0.1  # the share of the seconds by which the policy's pass may be late
 PLACEMENTS_A_SECOND = 4e6  # by annealing on a CPU core, roughly
 # With this many passes for each task of a plain problem, annealing ends no better for the policy.
@@ -42,9 +46,9 @@ class _Best:
     """
 
     def __init__(self, problem: Problem, budget: Budget, objective: Objective, rule: str) -> None:
-        self._budget = budget
-        self.schedule = replace(HEURISTICS[rule](problem), objective=objective)
-        self.rule_seconds = budget.elapsed
+        self._budget, began = budget, budget.elapsed
+        self.schedule = replace(by_rule(HEURISTICS[rule], problem), objective=objective)
+        self.rule_seconds = budget.elapsed - began
         budget.report(self.schedule.cost())
 
     def offer(self, found: Schedule | None) -> None:
@@ -63,7 +67,7 @@ class _Best:
         reserve = (1 - until_share) * (self._budget.seconds or 0)
         while self.is_worth(reserve) and (rule := next(rules, None)):
             with self._budget.giving_up_on_time():
-                self.offer(HEURISTICS[rule](self.schedule.problem))
+                self.offer(by_rule(HEURISTICS[rule], self.schedule.problem))
 
 
 def search(
@@ -77,12 +81,25 @@ def search(
     """The best of `start`, the heuristics and the policy, improved by annealing."""
     rules = _rules_in_turn(problem, budget, objective)
     best = _Best(problem, budget, objective, next(rules))
+    if problem.result_table and has_ample_room(best.schedule):
+
+        def relaxed(without_results: Problem) -> Schedule:
+            first = start and replace(start, problem=without_results)
+            return search(without_results, policy, budget, seed, objective, first)
+
+        best.offer(start)
+        best.offer(ignoring_results(relaxed, problem))
+        return best.schedule
+
     is_plain = not (problem.resources or problem.has_releases) and objective == "makespan"
     with budget.catching_interrupt():
         best.offer(start)
         if best.rule_seconds < NEGLIGIBLE_SECONDS or best.is_worth(0):
             best.offer(single_device(problem))
-        best.try_rules(rules, RULES_SHARE if is_plain else 1.0)
+        rules_share = RULES_SHARE_WITH_RESULTS if problem.result_table else 1.0
+        if problem.result_table and best.is_worth(best.rule_seconds):
+            best.offer(list_schedule(problem, safe_order(problem).order, "safe-order"))
+        best.try_rules(rules, RULES_SHARE if is_plain else rules_share)
         # Packing the problem and timing a result again take about as long as a heuristic.
         if not best.is_worth(best.rule_seconds):
             best.try_rules(rules)
@@ -111,7 +128,7 @@ def search(
         if chains:
             chains.wait()
         if best.schedule is best_of_rules:
-            best.try_rules(rules)
+            best.try_rules(rules, rules_share)
         if chains and not budget.spent and best.is_worth(best.rule_seconds / 2):
             chains.start_from(best.schedule)
             best.offer(improve(chains, budget))
@@ -134,7 +151,10 @@ def random_heft(problem: Problem, budget: Budget, seed: int, objective: Objectiv
 
 
 def _rules_in_turn(problem: Problem, budget: Budget, objective: Objective) -> Iterator[str]:
-    rules = dict.fromkeys([*LIKELY_WINNERS[objective], *HEURISTICS])
+    winners = LIKELY_WINNERS[objective]
+    rules = dict.fromkeys(
+        [winners[0], *["parallel-lft"] * bool(problem.result_table), *winners, *HEURISTICS]
+    )
     yield from (rule for rule in rules if rule not in QUADRATIC_RULES)
     if budget.seconds is not None or problem.num_tasks <= MOST_QUADRATIC_TASKS:
         yield from QUADRATIC_RULES

@@ -7,7 +7,7 @@ shards: 1
 policy: {mode: dispatch}
 training_shortlist: [8, 3]
 recipe: {graphs: 10, episodes: 8, trained: [results]}
-ppo: {actor_rate: 3.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.95, entropy_weight: 0.02}
+ppo: {actor_rate: 1.0e-2, critic_rate: 3.0e-3, gae_lambda: 0.95, entropy_weight: 0.01}
 env: {transfers: either}
 workloads:
   - &tight {family: [tree, tree, cholesky, cholesky, layered], weight: 4, tasks: [50, 68],

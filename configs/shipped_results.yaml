@@ -6,7 +6,7 @@ validation_graphs: 64
 shards: 1
 training_shortlist: [8, 3]
 recipe: {graphs: 10, episodes: 8, trained: [results]}
-ppo: {actor_rate: 3.0e-3, critic_rate: 4.0e-3, gae_lambda: 0.95, entropy_weight: 0.04}
+ppo: {actor_rate: 1.0e-2, critic_rate: 4.0e-3, gae_lambda: 0.95, entropy_weight: 0.02}
 env: {max_gaps: 3}
 workloads:
   - &tight {family: [tree, tree, tree, cholesky, cholesky, layered, workflow], weight: 4,

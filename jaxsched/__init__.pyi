@@ -26,6 +26,8 @@ from .formats.schedules.loading import load_schedule as load_schedule
 from .formats.schedules.loading import load_trace as load_trace
 from .host.contention import contended as contended
 from .integrations.dispatcher import Dispatcher as Dispatcher
+from .integrations.pytorch.profiling import profile_layers as profile_layers
+from .integrations.pytorch.running import torch_pipeline as torch_pipeline
 from .problem import InputError as InputError
 from .problem import InputWarning as InputWarning
 from .problem import Platform as Platform
@@ -38,12 +40,15 @@ from .problem import check as check
 from .problem import check_trace as check_trace
 from .problem import lower_bound as lower_bound
 from .problem.grouping import group as group
+from .problem.pipeline import PipelinePlan as PipelinePlan
 from .problem.streams import stream as stream
+from .report.outputs import save_pipeline_plan as save_pipeline_plan
 from .report.outputs import save_schedule as save_schedule
 from .report.outputs import save_trace as save_trace
 from .solvers import schedule as schedule
 from .solvers.contention.search import schedule_under_contention as schedule_under_contention
 from .solvers.evaluation import evaluate as evaluate
+from .solvers.pipeline import plan_pipeline as plan_pipeline
 from .solvers.what_if.curve import device_curve as device_curve
 from .solvers.what_if.estimates import explain as explain
 from .training.algorithms.ppo import Trainer as Trainer

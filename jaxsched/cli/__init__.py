@@ -15,6 +15,7 @@ from jaxsched import __version__
 COMMANDS = {
     "train": "train a scheduling policy",
     "schedule": "make a schedule for each graph file",
+    "pipeline": "cut a model into pipeline stages, and order their steps",
     "check": "verify anyone's schedule, or a trace",
     "explain": "say why a schedule takes that long, and what would help",
     "evaluate": "compare methods on the same random draws",

@@ -1,15 +1,18 @@
 """Write a schedule or a trace as data or as a picture, by the extension of the path."""
 
 import os
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from jaxsched.formats.files import write_atomically
+from jaxsched.formats.pipeline import order_to_csv, plan_to_json
 from jaxsched.formats.schedules.schedule_csv import schedule_to_csv
 from jaxsched.formats.schedules.schedule_json import schedule_to_json
 from jaxsched.formats.schedules.trace_json import trace_to_json
-from jaxsched.problem import InputError, Schedule, Trace
+from jaxsched.problem import InputError, InputWarning, Schedule, Trace
+from jaxsched.problem.pipeline import PipelinePlan
 from jaxsched.report.perfetto import perfetto_trace
 
 # The first that fits wins, so ".trace.json" precedes ".json".
@@ -44,6 +47,26 @@ def save_trace(trace: Trace, path: str | PathLike[str]) -> None:
         from jaxsched.report.plots.trace_chart import trace_chart  # matplotlib is slow to import
 
         write_atomically(path, trace_chart(trace, kind))
+
+
+def save_pipeline_plan(plan: PipelinePlan, path: str | PathLike[str]) -> None:
+    """Write PyTorch's table (`.csv`), `.json`, a chart (`.svg`, `.png`) or a `.trace.json`."""
+    require_writable(path := Path(path))
+    match EXTENSIONS[extension_of(path)]:
+        case "json":
+            write_atomically(path, f"{plan_to_json(plan)}\n")
+        case "csv":
+            write_atomically(path, order_to_csv(plan.order))
+            if not all(plan.order):
+                used = ", ".join(str(j) for j, row in enumerate(plan.order) if row)
+                message = f"{path}: not all devices have a stage, so the rows are those of: {used}"
+                warnings.warn(message, InputWarning, stacklevel=2)
+        case "trace":
+            save_schedule(plan.schedule, path)
+        case picture:
+            from jaxsched.report.plots.pipeline_chart import pipeline_chart  # a slow import
+
+            write_atomically(path, pipeline_chart(plan, picture))
 
 
 def picture_kind(path: str | PathLike[str]) -> str:

@@ -26,7 +26,7 @@ def read_platform(path: FilePath) -> Hardware:
     """The devices, classes, links and capacities in a platform file."""
     with located(path):
         top = Record(parse_yaml(read_text(path)))
-        _refuse_unknown_keys(top, "name", "classes", "links", *HARDWARE_KEYS)
+        refuse_unknown_keys(top, "name", "classes", "links", *HARDWARE_KEYS)
         hardware = read_hardware(top)
         for case in unknown_device_keys(top)[:1]:
             warnings.warn(f"{path}: {case}; ignored such keys", InputWarning, stacklevel=4)
@@ -35,7 +35,7 @@ def read_platform(path: FilePath) -> Hardware:
             name = identifier(key, "a class")
             only_count = not isinstance(entry, dict)
             record = Record({"count": entry} if only_count else entry, f"classes.{name}")
-            _refuse_unknown_keys(record, "count", "capacity", *_TRAITS)
+            refuse_unknown_keys(record, "count", "capacity", *_TRAITS)
             if hardware.devices and "count" in record:
                 raise InputError(f"{record.path}: give counts or a list of devices, not both")
             counts[name] = record.get("count", 1)
@@ -51,7 +51,7 @@ def read_hardware(top: Record) -> Hardware:
     """The devices, links and capacities under the keys that platform and problem files share."""
     hardware = Hardware.of(*(top.get(key, None) for key in HARDWARE_KEYS))
     for link in top.records("links", required=False):
-        _refuse_unknown_keys(link, "between", *LINK_FIGURES)
+        refuse_unknown_keys(link, "between", *LINK_FIGURES)
         ends = link.names("between")
         if len(ends) != 2:
             raise InputError(f"{link.place('between')} must list two devices or classes")
@@ -106,7 +106,8 @@ def _figures(
     return {key: checks[key](record.get(key), record.place(key)) for key in given}
 
 
-def _refuse_unknown_keys(record: Record, *known: str) -> None:
+def refuse_unknown_keys(record: Record, *known: str) -> None:
+    """Raise `InputError` for a key that is not `known`, with the nearest one that is."""
     for key in record.unknown_keys(frozenset(known)):
         place = misplaced(key, "capacity") if "capacity" in known else ""
         raise InputError(f"{record.place(key)} is an unknown key{place}; {suggestion(key, known)}")

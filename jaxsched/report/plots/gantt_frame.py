@@ -119,22 +119,25 @@ class Frame:
             axes.annotate(f"{use[j]:.0%}", (1, centres[j]), (32, 0), beside, va="center", **text)
         axes.annotate("busy", (1, 1), (32, 4), "axes fraction", **text)
 
+    def bar_colours(self) -> tuple[NDArray, list[Artist]]:
+        """Each stay's colour, by its job or else its device's class, and their legend."""
+        if self.job_colours is not None:
+            return self.job_colours[self.problem.jobs.index[self.stays.task]], []
+        platform, legend = self.problem.platform, list[Artist]()
+        palette = [canvas.class_colour(c) for c in range(len(platform.class_names))]
+        if 1 < len(palette) <= canvas.MOST_CLASSES_IN_LEGEND:
+            named = zip(palette, platform.class_names, strict=True)
+            legend = [Patch(color=colour, label=shortened(name, 12)) for colour, name in named]
+        return to_rgba_array(palette)[platform.class_index[self.stays.device]], legend
+
     def draw_bars(self, marked: NDArray, meaning: str, may_outline: bool = False) -> list[Artist]:
         """Draw a bar for each stay, and return their entries for the legend.
 
         Those that are `marked` are red, which the legend calls `meaning`. With `may_outline`, a bar
         that has its job's colour only gets a red outline.
         """
-        (task, device, _, finish), start, rows = self.stays, self.start, self.rows
-        platform, legend = self.problem.platform, list[Artist]()
-        if self.job_colours is None:
-            palette = [canvas.class_colour(c) for c in range(len(platform.class_names))]
-            colours = to_rgba_array(palette)[platform.class_index[device]]
-            if 1 < len(palette) <= canvas.MOST_CLASSES_IN_LEGEND:
-                named = zip(palette, platform.class_names, strict=True)
-                legend = [Patch(color=colour, label=shortened(name, 12)) for colour, name in named]
-        else:
-            colours = self.job_colours[self.problem.jobs.index[task]]
+        (_, device, _, finish), start, rows = self.stays, self.start, self.rows
+        colours, legend = self.bar_colours()
         outlined = may_outline and self.job_colours is not None  # so that a job keeps its colour
         filled = marked & (not outlined)
         colours[filled] = to_rgba(ACCENT)

@@ -1,0 +1,73 @@
+"""Runs plans on forked ranks, and prints how far their gradients are from a single process's.
+
+It is a program of its own, so that the ranks share one import of PyTorch and no state of JAX.
+"""
+
+import json
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import distributed, nn
+from torch.distributed import pipelining  # noqa: F401
+
+import jaxsched
+
+RANKS = 4
+
+
+class Fork(nn.Module):
+    def forward(self, x):
+        return x.transpose(1, 2), x.sin()
+
+
+class Join(nn.Linear):
+    def forward(self, turned, x):
+        return super().forward(turned.transpose(1, 2) + x)
+
+
+def model():
+    """With views, work in place, a pair of tensors, a frozen layer and layers with no weights."""
+    torch.manual_seed(0)
+    frozen = nn.Linear(6, 6).requires_grad_(False)
+    first = [nn.Embedding(9, 6), nn.Linear(6, 6), nn.ReLU(inplace=True), Fork(), Join(6, 6), frozen]
+    return nn.Sequential(
+        *first, nn.LayerNorm(6), nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 2)
+    ).double()
+
+
+def compare(plan, group):
+    words, target = torch.randint(9, (2, 12, 3)), torch.rand(2, 12, 3, 2).double()
+    whole, layers, loss_fn = model(), model(), nn.MSELoss()
+    pipeline = jaxsched.torch_pipeline(layers, plan, loss_fn, group=group)
+    for batch in range(2):  # the second finds what the first left behind
+        whole.zero_grad()
+        pipeline.module.zero_grad()
+        expected = loss_fn(whole[5:](whole[4](*whole[:4](words[batch]))), target[batch])
+        expected.backward()
+        loss = pipeline.step(words[batch], target=target[batch])
+    own = {*pipeline.module.parameters()}
+    pairs = zip(layers.parameters(), whole.parameters(), strict=True)
+    errors = [(a.grad - b.grad).abs().max() for a, b in pairs if a in own and a.requires_grad]
+    return {"errors": list(map(float, errors)), "loss": loss and float(loss / expected.detach())}
+
+
+def run_rank(rank, folder):
+    store, patience = f"file://{folder}/store", timedelta(seconds=120)
+    distributed.init_process_group("gloo", store, patience, RANKS, rank)
+    groups = {size: distributed.new_group(list(range(RANKS - size, RANKS))) for size in (2, 3)}
+    for plan in sorted(folder.glob("*.json")):
+        torch.manual_seed(1)
+        if rank >= RANKS - (size := len(json.loads(plan.read_text())["order"])):
+            report = {"plan": plan.stem, **compare(plan, groups.get(size))}
+            os.write(1, f"{json.dumps(report)}\n".encode())
+        distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.multiprocessing.start_processes(run_rank, [Path(sys.argv[1])], RANKS, start_method="fork")

@@ -29,7 +29,7 @@ class Options:
 
     ranks: int = 4
     microbatches: int = 8
-    unit: float = 0.02
+    unit: float = 0.05
     """The seconds of a plain layer's forward step."""
     repeats: int = 3
 
@@ -95,16 +95,20 @@ def run_rank(rank: int, options: Options, folder: str, cut: list[int], results: 
 
 def main(options: Options) -> int:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
     sizes = {"microbatches": options.microbatches, "devices": options.ranks, "transfer": "1 ms"}
     spec = jaxsched.profile_layers(model(options), torch.ones(1, 8), repeats=3, **sizes)
     memory = max(jaxsched.plan_pipeline(spec, seconds=0).baselines["1F1B"].peaks)
     spec["devices"] = [{"memory": memory}] * options.ranks
-    plan = jaxsched.plan_pipeline(spec, iterations=3000)
+    plan = jaxsched.plan_pipeline(spec, iterations=2000)
     cut = even_cut(read_pipeline(spec), range(options.ranks)).owners
-    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    results = torch.multiprocessing.get_context("fork").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
         jaxsched.save_pipeline_plan(plan, Path(folder, "plan.json"))
-        torch.multiprocessing.spawn(run_rank, (options, folder, cut, results), options.ranks)
+        arguments = options, folder, cut, results
+        torch.multiprocessing.start_processes(
+            run_rank, arguments, options.ranks, start_method="fork"
+        )
     ours, theirs = results.get()
     print("| Schedule | Predicted, s | Measured, s | Off by |\n|---|---|---|---|")
     for name, predicted, measured in (

@@ -1,13 +1,14 @@
 """Simulated annealing over layouts and greedy rules, from the known shapes."""
 
-from collections.abc import Sequence
-from itertools import cycle, groupby, islice
+from collections.abc import Iterator, Sequence
+from itertools import groupby, tee
 from math import hypot, inf
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxsched.problem.priority import TIE
 from jaxsched.solvers.budget import Budget
 from jaxsched.solvers.pipeline.cuts import Placements
 from jaxsched.solvers.pipeline.greedy import Rule, greedy
@@ -15,9 +16,9 @@ from jaxsched.solvers.pipeline.layout import Layout
 from jaxsched.solvers.pipeline.orders import Order
 
 # The shares of the budget at which balancing and annealing end. The rest goes to nudging.
-BALANCED, ANNEALED = 0.2, 0.75
-MOST_STARTS, MOST_CHAINS, BALANCING_MOVES, MOVES_PER_ORDER = 48, 8, 1000, 100
-BALANCING_HEAT, ANNEALING_HEAT = 0.01, 0.003  # as shares of the cost
+BALANCED, ANNEALED = 0.3, 0.75
+BALANCING_ROUNDS, BALANCING_MOVES, MOST_CHAINS, MOVES_PER_ORDER = 12, 1000, 8, 100
+HEAT = 0.003  # the mean share by which a cost may rise in one move, at first
 RULE_CHANGES = 0.3  # of the annealing's steps
 NUDGED = 0.02  # of the steps, at once
 # What a further stage on each device, or a device with none, must gain, as shares of the
@@ -51,26 +52,32 @@ class Search:
 
     def run(self) -> None:
         """Improve on the offers until the budget is spent."""
-        chains, budget = [self._chain(self.layout, Rule())], self.budget
-        for shape in islice(cycle(self.placements.shapes()), MOST_STARTS):
-            if budget.share >= BALANCED:
-                break
-            if not (layout := self.balanced(shape, timed=True)).excess:
+        chains, starts = [self._chain(self.layout, Rule())], self._starts()
+        while self.budget.share < BALANCED and (layout := next(starts, None)):
+            if not layout.excess:
                 chains.append(self._chain(layout, Rule()))
         self._nudge(self._anneal(chains))
 
-    def balanced(self, layout: Layout, timed: bool = False) -> Layout:
+    def balanced(self, layout: Layout, heat: float = HEAT, timed: bool = False) -> Layout:
         """A layout near this one that fits if it can, and evens out the devices' estimated ends."""
         cost = _estimated_cost(layout)
         for nth in range(BALANCING_MOVES):
             if timed and self.budget.spent:
                 break
             if other := self._neighbour(layout):
-                heat = BALANCING_HEAT * (1 - nth / BALANCING_MOVES)
-                limit = cost * (1 + heat * self.random.expovariate(1))
-                if (other.excess, other_cost := _estimated_cost(other)) <= (layout.excess, limit):
+                rise = heat * (1 - nth / BALANCING_MOVES) * self.random.expovariate(1)
+                other_cost, limit = _estimated_cost(other), cost * (1 - TIE + rise)
+                if (other.excess, other_cost) <= (layout.excess, limit):
                     layout, cost = other, other_cost
         return layout
+
+    def _starts(self) -> Iterator[Layout]:
+        """The known shapes as they are, and then balanced. With no heat, that keeps them neat."""
+        plain, again = tee(self.placements.shapes())
+        yield from plain
+        shapes = list(again)
+        for heat in (0, HEAT) * BALANCING_ROUNDS:
+            yield from (self.balanced(shape, heat, timed=True) for shape in shapes)
 
     def _anneal(self, chains: list[_Chain]) -> _Chain:
         """The chains take turns, and the worse half is dropped again and again."""
@@ -81,7 +88,7 @@ class Search:
             if (count := max(round(MOST_CHAINS / 64**progress), 1)) < len(chains):
                 chains = sorted(chains, key=lambda chain: chain.cost)[:count]
             chain = chains.pop(0)
-            limit = chain.cost * (1 + ANNEALING_HEAT * (1 - progress) * self.random.expovariate(1))
+            limit = chain.cost * (1 + HEAT * (1 - progress) * self.random.expovariate(1))
             if self.random.random() >= RULE_CHANGES and (layout := self._promising(chain, limit)):
                 other = self._chain(layout, chain.rule, limit)
             else:
@@ -98,7 +105,7 @@ class Search:
         while not self.budget.spent:
             chosen = draw.random(nudges.shape) < NUDGED
             others = np.where(chosen, draw.normal(0, 1.5, nudges.shape), nudges)
-            limit = cost * (1 + 1e-9)  # a tie is taken, however it was rounded
+            limit = cost * (1 + TIE)  # a tie is taken, however it was rounded
             if (other := self._chain(layout, rule, limit, others)).cost <= limit:
                 cost, nudges = other.cost, others
 

@@ -68,11 +68,12 @@ def profile_layers(
                 "parameters": weights + sum(buffer.nbytes for buffer in buffers),
             }
         )
+    listed = [{"speed": 1}] * devices if isinstance(devices, int) else devices
     spec = {
         "format": FORMAT,
         "microbatches": microbatches,
         "transfer": duration(transfer, "transfer"),
-        "devices": [{"speed": 1} for _ in range(devices)] if isinstance(devices, int) else devices,
+        "devices": [dict(each) for each in listed],
         "layers": entries,
     }
     read_pipeline(spec)  # to refuse a faulty argument here
@@ -115,7 +116,8 @@ def _activations(
     the outputs of each module that has weights. Its inputs count as the layer's before.
     """
     torch, arguments = import_torch(), [x.clone() for x in inputs]
-    saved, gradients = [], []
+    saved: list[Any] = []
+    gradients: list[int] = []
 
     def tensors(values: Any) -> list[Any]:
         return [each for each in as_tuple(values) if torch.is_tensor(each)]

@@ -1,6 +1,7 @@
 """A pipeline's plan in a few lines, beside the known schedules."""
 
 from itertools import accumulate
+from math import inf
 
 from jaxsched.problem.pipeline import Outcome, PipelinePlan
 from jaxsched.problem.resources import MEMORY
@@ -38,6 +39,6 @@ def _devices(plan: PipelinePlan) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("device", "busy", "peak memory", "of", "layers of its stages")]
     for j, busy in enumerate(device_use(plan.schedule)):
         memory = plan.outcome.peaks[j], plan.pipeline.devices[j].memory
-        amounts = (short_amount(MEMORY, amount) for amount in memory)
+        amounts = (short_amount(MEMORY, x) if x < inf else "no limit" for x in memory)
         rows.append((f"{j}", f"{busy:.0%}", *amounts, ", ".join(runs[j]) or "none"))
     return rows

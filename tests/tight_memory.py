@@ -16,9 +16,9 @@ def tiny(seed: int, tasks: int, devices: int = 2) -> Problem:
     times = rng.integers(1, 6, (tasks, 2)).astype(float)
     times[rng.random(tasks) < 0.2, 1] = np.inf
     results = [
-        Result(f"r{i}", i, target[source == i], {"memory": rng.integers(1, 10)})
+        Result(f"r{i}", i, target[source == i], {"memory": rng.integers(4, 10)})
         for i in range(tasks)
-        if (source == i).any() or rng.random() < 0.5 or not i
+        if (source == i).any() or rng.random() < 0.8 or not i
     ]
     capacity = {"memory": 1000} | ({"cores": 2} if seed % 3 == 0 else {})
     classes = ["a", "b" if seed % 2 else "a", "a", "a"][:devices]
@@ -75,3 +75,42 @@ def orders_and_devices(problem: Problem):
 
 def least_memory(problem: Problem) -> float:
     return min(peak_in_turn(problem, *each) for each in orders_and_devices(problem))
+
+
+def optima(problem: Problem) -> dict[str, float]:
+    """The least value of each objective. The times must be whole numbers above 0."""
+    jobs, best = problem.jobs, {"makespan": np.inf, "mean-completion": np.inf}
+    for order, device in orders_and_devices(problem):
+        if finish := _finishes(problem, order, device):
+            last = [max(np.compress(jobs.index == job, finish)) for job in range(len(jobs))]
+            best["makespan"] = min(best["makespan"], max(finish))
+            best["mean-completion"] = min(best["mean-completion"], np.mean(last - jobs.arrival))
+    return best
+
+
+def _finishes(problem: Problem, order, device) -> list[float] | None:
+    """The tasks start in this order, each at the first moment at which it has room."""
+    capacity, none = problem.platform.capacity, [0] * len(order)
+    finish, needs, now = [np.inf] * len(order), problem.needs.get("memory", none), 0.0
+    for turn, task in enumerate(order):
+        j, started = device[task], order[: turn + 1]
+        own = {each for each in order if device[each] == j}
+        room = capacity["memory"][j] - sum(problem.keeps.get("memory", none)[each] for each in own)
+        room -= sum(each.keeps["memory"] for each in problem.shared if own & {*each.tasks})
+        for parent, child, data in zip(problem.source, problem.target, problem.data, strict=True):
+            if child == task:
+                now = max(now, finish[parent] + data * (device[parent] != j))
+        while True:
+            running = [each for each in started if each in own and finish[each] > now]
+            use = sum(needs[each] for each in running)
+            for _, producer, readers, size in problem.results:
+                first = [producer] if producer in own else own & {*readers}
+                last = readers if producer in own else first
+                if {*first} & {*started} and (not last or max(finish[i] for i in last) > now):
+                    use += size["memory"]
+            if use <= room and len(running) <= (capacity["cores"][j] if "cores" in capacity else 1):
+                break
+            if (now := min((end for end in finish if end > now), default=np.inf)) == np.inf:
+                return None
+        finish[task] = now + problem.times[task, j]
+    return finish

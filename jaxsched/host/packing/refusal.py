@@ -7,7 +7,8 @@ from jaxsched.host.packing.orders import Graph
 from jaxsched.host.packing.search import against
 from jaxsched.host.packing.turns import Attempt, tables
 from jaxsched.problem import InputError, Problem
-from jaxsched.problem.resources import ROUNDING, amount_text
+from jaxsched.problem.bounds.lifetimes import pooled_devices
+from jaxsched.problem.resources import amount_text
 
 MOST_RESULTS_NAMED = 3
 
@@ -18,7 +19,7 @@ def surely_overfull(graph: Graph, attempts: list[Attempt]) -> bool:
     At the end, that is the outputs. While a task runs, it is what was made by then and is read from
     then on, in any order. The tasks looked at are those at which the attempts hold most.
     """
-    problem, (resources, results) = graph.problem, tables(graph.problem)
+    problem, results = graph.problem, graph.results
     is_output = np.bincount(results.read, minlength=len(results.names)) == 0
     moments = [is_output]
     for task in {int(each.order[each.fill.sum(axis=(0, 1)).argmax()]) for each in attempts}:
@@ -26,15 +27,11 @@ def surely_overfull(graph: Graph, attempts: list[Attempt]) -> bool:
             wanted = is_output.copy()
             wanted[results.read[_reached(task, graph.children)[results.reader]]] = True
             moments.append(wanted & _reached(task, graph.parents)[results.producer])
-    runs, classes = np.isfinite(problem.times), problem.platform.class_index
-    for r, stated in enumerate(resources.stated.T):
-        for devices in (stated, *(stated & (classes == c) for c in range(classes.max() + 1))):
-            tied = ~runs[:, ~devices].any(axis=1)
-            held = max(results.sizes[each & tied[results.producer], r].sum() for each in moments)
-            held += resources.sizes[np.unique(resources.keeps[tied]), r].sum()
-            if held > resources.capacity[devices, r].sum() * (1 + ROUNDING):
-                return True
-    return False
+    return any(
+        results.sizes[held & tied[results.producer], r].sum() > room
+        for r, tied, room in pooled_devices(problem)
+        for held in moments
+    )
 
 
 def _reached(task: int, neighbours: list[list[int]]) -> NDArray[np.bool_]:

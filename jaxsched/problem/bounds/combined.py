@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.problem.bounds.completion import total_finish_bound
+from jaxsched.problem.bounds.lifetimes import lifetime_bound
 from jaxsched.problem.bounds.machines import bottleneck_bound, crowding_bound
 from jaxsched.problem.bounds.paths import Margins, margins
 from jaxsched.problem.bounds.sharing import clique_bound, priced_shares, shared_work_bound
@@ -50,6 +51,7 @@ def _makespan_bound(problem: Problem) -> float:
         bound = _side_by_side(problem, resources, options, unit)
     else:
         bound = _one_at_a_time(problem, options, unit)
+    bound = max(bound, lifetime_bound(problem, options))
     return less_rounding(round_up(bound, unit), problem, unit)
 
 

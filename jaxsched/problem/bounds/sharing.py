@@ -27,6 +27,7 @@ def priced_shares(problem: Problem, options: Margins) -> Iterator[tuple[Margins,
     if not resources or not resources.concurrent:
         yield options, best_prices(options.times, options.counts)[1]
         return
+    resources = _results_as_needs(resources)
     room, classes = _room(problem, resources), problem.platform.class_index
     traits = np.column_stack([classes, room, resources.least, *problem.platform.capacity.values()])
     _, devices, counts = np.unique(traits, axis=0, return_index=True, return_counts=True)
@@ -58,7 +59,7 @@ def clique_bound(problem: Problem, resources: Resources, options: Margins) -> fl
     if problem.num_tasks > MOST_CLIQUE_TASKS:
         return 0.0
     head, time, tail = (options.least(a) for a in (options.head, options.times, options.tail))
-    device, tied = _only_device(problem)
+    (device, tied), resources = _only_device(problem), _results_as_needs(resources)
     held, room = resources.held(np.arange(len(time)), device), _room(problem, resources)[device]
     limit = room + MARGIN * resources.capacity[device]
     clash = (held[:, None] + held > limit).any(axis=2) & (device[:, None] == device)
@@ -74,6 +75,16 @@ def clique_bound(problem: Problem, resources: Resources, options: Margins) -> fl
             left = left[apart[clique[-1], left]]
         bound = max(bound, jackson(head[clique], time[clique], tail[clique]))
     return bound
+
+
+def _results_as_needs(resources: Resources) -> Resources:
+    """A running task holds what it makes, and its part of each input, which readers may share."""
+    if not (results := resources.results):
+        return resources
+    needs, readers = resources.needs.copy(), np.bincount(results.read)[results.read]
+    np.add.at(needs, results.producer, results.sizes)
+    np.add.at(needs, results.reader, results.sizes[results.read] / readers[:, None])
+    return replace(resources, needs=needs)
 
 
 def _measures(shares: NDArray) -> Iterator[NDArray[np.float64]]:

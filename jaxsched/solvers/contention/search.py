@@ -102,6 +102,11 @@ def schedule_under_contention(
         if worth():
             anneal(trials, budget, seed, good_enough)
     best = trials.best.schedule
+    if not trials.fits:
+        raise InputError(
+            "planning for contention found no schedule whose results still fit on shared links; "
+            f"plan without contention, or with more room. In the replay, {check(best)[0]}"
+        )
     if given.origin:
         best = under_contention(replace(best, problem=given))
     if faults := check(best):

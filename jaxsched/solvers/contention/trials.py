@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxsched.host.contention import Replay, turn_order
 from jaxsched.host.queues import InTurn, NonDelay, Queues
-from jaxsched.problem import Problem, Schedule
+from jaxsched.problem import Problem, Schedule, check
 from jaxsched.problem.jobs import Objective
 
 MOST_SETTLING_REPLAYS = 8
@@ -31,6 +31,7 @@ class Trials:
 
     Attributes:
         best: the best so far. A replay of its schedule gives the same times.
+        fits: whether its results have room. A replay does not wait for that.
     """
 
     best: Trial
@@ -38,6 +39,7 @@ class Trials:
     def __init__(self, problem: Problem, objective: Objective, first: Schedule) -> None:
         self.problem, self._objective, self._replay = problem, objective, Replay(problem)
         self.best = self._settled(self.run(first.device, turn_order(first), InTurn))
+        self.fits = self._has_room(self.best)
 
     def run(self, device: NDArray, order: NDArray, rule: type[Queues] = NonDelay) -> Trial:
         """Replay `[n]` devices and an `[n]` order of tasks. It does not change `best`."""
@@ -48,14 +50,19 @@ class Trials:
 
     def offer(self, trial: Trial) -> None:
         """Keep a trial as `best`, if it still is the better one once replayed in its own order."""
-        if trial.cost < self.best.cost and (trial := self._settled(trial)).cost < self.best.cost:
-            self.best = trial
+        to_beat = self.best.cost if self.fits else np.inf
+        gains = trial.cost < to_beat and (trial := self._settled(trial)).cost < to_beat
+        if gains and self._has_room(trial):
+            self.best, self.fits = trial, True
 
     def try_schedule(self, schedule: Schedule, rule: type[Queues] = NonDelay) -> Trial:
         """Replay a schedule and `offer` it. Its times only give an order, and may be any links'."""
         trial = self.run(schedule.device, turn_order(schedule), rule)
         self.offer(trial)
         return trial
+
+    def _has_room(self, trial: Trial) -> bool:
+        return not (self.problem.result_table and check(trial.schedule))
 
     def _settled(self, trial: Trial) -> Trial:
         """Where tasks run side by side, late inputs change the order, and so the next replay."""

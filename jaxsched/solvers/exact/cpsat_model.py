@@ -12,12 +12,13 @@ from ortools.sat.python.cp_model import IntervalVar, IntVar, LinearExprT
 
 from jaxsched.host.room import has_room
 from jaxsched.host.timing import retime
-from jaxsched.problem import Problem, Schedule
+from jaxsched.problem import Problem, Schedule, check
 from jaxsched.problem.bounds.completion import job_ends
 from jaxsched.problem.bounds.paths import Margins, is_concurrent, margins
 from jaxsched.problem.priority import TIE, rank_order
 from jaxsched.solvers.exact.cpsat_clock import Clock
 from jaxsched.solvers.exact.cpsat_resources import ResourceConstraints
+from jaxsched.solvers.exact.cpsat_results import Task
 from jaxsched.solvers.exact.symmetry import alike_devices, by_first_use
 
 Item = TypeVar("Item")
@@ -29,7 +30,9 @@ def count_terms(problem: Problem) -> int:
     per_edge = 1 if _links_are_free(problem) else k if _links_are_even(problem) else k * k
     resources = problem.resources
     per_option = len(resources.names) + resources.keeps.shape[1] if resources else 1
-    return problem.num_tasks * k * per_option + problem.num_edges * per_edge
+    results = problem.result_table
+    uses = len(results.producer) + 3 * len(results.reader) if results else 0
+    return (problem.num_tasks * per_option + uses) * k + problem.num_edges * per_edge
 
 
 def _links_are_free(problem: Problem) -> bool:
@@ -67,9 +70,7 @@ class Model:
         self.cp, self._deadline = cp_model.CpModel(), deadline
         self._by_makespan = known.objective == "makespan"
         self._choose_pools(known, self._add_objective(known, margins(problem)))
-        self._starts: list[IntVar] = []
-        self._ends: list[LinearExprT] = []
-        self._picks: list[dict[int, IntVar]] = []  # each task's literal for each allowed pool
+        self._tasks: list[Task] = []
         self._intervals: list[dict[int, IntervalVar]] = [{} for _ in self._pools]
         self._busy: dict[int, IntervalVar] = {}  # of the tasks that take time on all pools
         for task, start in enumerate(self._in_time(self.clock.instant(known.start).tolist())):
@@ -83,20 +84,19 @@ class Model:
         return total if self._by_makespan else max(total - jobs.arrival.sum(), 0.0) / len(jobs)
 
     def schedule(self, solver: cp_model.CpSolver) -> Schedule | None:
-        """The solver's answer, in real times; `None` if what is kept fits only when rounded."""
-        start, finish = (np.array([*map(solver.value, a)]) for a in (self._starts, self._ends))
+        """The solver's answer, in real times; `None` if it fits only when rounded."""
+        start, finish = np.array([[*map(solver.value, task[:2])] for task in self._tasks]).T
         device = np.zeros(len(start), dtype=np.int64)
         free = [0] * self._problem.num_devices
         for task in np.argsort(start).tolist():
-            pool = next(p for p, pick in self._picks[task].items() if solver.value(pick))
+            pool = next(p for p, pick in self._tasks[task].picks.items() if solver.value(pick))
             device[task] = j = min(self._pools[pool], key=free.__getitem__)
             if finish[task] > start[task]:
                 free[j] = finish[task]
-        return (
-            retime(self._problem, device, start, finish)
-            if has_room(self._problem, device)
-            else None
-        )
+        if not (self._problem.result_table or has_room(self._problem, device)):
+            return None
+        timed = retime(self._problem, device, start, finish)
+        return None if self._problem.result_table and check(timed) else timed
 
     def _add_objective(self, known: Schedule, options: Margins) -> Margins:
         """Minimise the sum of the groups' last finishes. A group is a job, or else all tasks.
@@ -165,9 +165,9 @@ class Model:
         last_end = self._horizons[self._group[task]] - min(tail)
         start = self._integer(min(head), last_end - min(sizes), hint)
         size: IntVar | int = sizes[0]
-        end = start + size
+        end, hinted = start + size, int(self._hinted[task])
+        hinted_size = int(self._size[task, hinted])
         if len(set(sizes)) > 1:
-            hinted_size = int(self._size[task, self._hinted[task]])
             size = cp.new_int_var_from_domain(cp_model.Domain.from_values(sizes), "")
             cp.add_hint(size, hinted_size)
             cp.add(size == picked(sizes))
@@ -181,16 +181,14 @@ class Model:
             if self._takes_room[task, pool]:
                 interval = cp.new_optional_fixed_size_interval_var(start, time, pick, "")
                 self._intervals[pool][task] = interval
-        self._starts.append(start)
-        self._ends.append(end)
-        self._picks.append(picks)
+        self._tasks.append(Task(start, end, picks, hint, hint + hinted_size, hinted))
 
     def _add_edges(self) -> None:
         problem, platform = self._problem, self._problem.platform
         free, even = _links_are_free(problem), _links_are_even(problem)
         edges = zip(problem.source.tolist(), problem.target.tolist(), problem.data, strict=True)
         for parent, child, data in self._in_time(edges):
-            wait = self._starts[child] - self._ends[parent]
+            wait = self._tasks[child].start - self._tasks[parent].end
             self.cp.add(wait >= 0)
             if free:
                 continue
@@ -199,8 +197,8 @@ class Model:
                 continue
             delays = self.clock.span(platform.latency + data / platform.bandwidth)
             self._add_transfer(parent, child, wait, delays[~np.eye(len(delays), dtype=bool)].min())
-            receivers = self._picks[child]
-            for sender, pick in self._picks[parent].items():
+            receivers = self._tasks[child].picks
+            for sender, pick in self._tasks[parent].picks.items():
                 row = delays[sender, list(receivers)].tolist()
                 delay = cp_model.LinearExpr.weighted_sum(list(receivers.values()), row)
                 self.cp.add(wait >= delay).only_enforce_if(pick)
@@ -213,7 +211,7 @@ class Model:
             return
         together = self._boolean(self._hinted[parent] == self._hinted[child])
         self.cp.add(wait >= int(delay)).only_enforce_if(~together)
-        senders, receivers = self._picks[parent], self._picks[child]
+        senders, receivers = self._tasks[parent].picks, self._tasks[child].picks
         for pool in sorted(senders.keys() | receivers.keys()):
             if pool in senders and pool in receivers:
                 a, b = senders[pool], receivers[pool]
@@ -224,7 +222,8 @@ class Model:
 
     def _add_capacities(self) -> None:
         problem, resources = self._problem, self._problem.resources
-        shared = resources and ResourceConstraints(self.cp, resources, self._picks, self._hinted)
+        horizon = max(self._horizons)
+        shared = resources and ResourceConstraints(self.cp, resources, self._tasks, horizon)
         for pool, devices in enumerate(self._in_time(self._pools)):
             intervals = self._intervals[pool]
             limits: Sequence[tuple[NDArray | int, int]] = ()
@@ -237,6 +236,8 @@ class Model:
                 self._add_load(pool, held, capacity)
         # Redundant: it acts before tasks have picked their pools.
         if len(self._pools) > 1 and (self._allowed.sum(axis=1) > 1).any():
+            if shared:
+                shared.add_all_results()
             if shared and is_concurrent(problem):
                 shared.add_all_devices(self._busy)
             else:
@@ -245,7 +246,7 @@ class Model:
     def _add_load(self, pool: int, held: NDArray | int, capacity: int) -> None:
         """Redundant, but it shows the linear relaxation that work must be shared."""
         tasks = list(self._intervals[pool])
-        picks = [self._picks[task][pool] for task in tasks]
+        picks = [self._tasks[task].picks[pool] for task in tasks]
         load = cp_model.LinearExpr.weighted_sum(picks, (self._size[tasks, pool] * held).tolist())
         idle = int(self._head[tasks, pool].min() + self._tail[tasks, pool].min())
         self.cp.add(load <= capacity * (self._lasts[0] - min(idle, self._floors[0])))

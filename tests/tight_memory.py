@@ -14,6 +14,7 @@ def tiny(seed: int, tasks: int, devices: int = 2) -> Problem:
     edges = np.argwhere(np.triu(rng.random((tasks, tasks)) < 2.5 / tasks, 1))
     source, target = rng.permutation(tasks)[edges.T]
     times = rng.integers(1, 6, (tasks, 2)).astype(float)
+    times[:, 1] += 4
     times[rng.random(tasks) < 0.2, 1] = np.inf
     results = [
         Result(f"r{i}", i, target[source == i], {"memory": rng.integers(4, 10)})

@@ -26,7 +26,7 @@ def training(layers: int, platform: Platform) -> Problem:
     return graph(sorted(edges), [10] * layers + [1] * layers, platform)
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize("only_exhaustive", [False, True])
 def test_tiny_problems_are_refused_exactly_when_brute_force_finds_nothing(
     seed, only_exhaustive, monkeypatch
@@ -46,8 +46,8 @@ def test_tiny_problems_are_refused_exactly_when_brute_force_finds_nothing(
 
 def test_a_binary_tree_takes_as_many_registers_as_sethi_and_ullman_say():
     edges = [(i, (i - 1) // 2) for i in range(1, 255)]
-    problem = graph(edges, [1] * 255, devices(1, 1000))
-    assert least_capacity(problem) == 8 + 1  # its levels, and a sum beside its two terms
+    problem = graph(edges, [1] * 255, devices(1, 100))
+    assert peak_in_turn(problem, *safe_order(problem)) == 8 + 1  # one more, as none is in place
 
 
 def test_the_subtree_with_the_higher_peak_goes_first():

@@ -18,7 +18,7 @@ def place_with_links(problem: Problem, order: NDArray, price: float) -> Schedule
     if what tasks keep leaves one of them no room.
     """
     placement = _LinkedPlacement(problem)
-    for task in order.tolist():
+    for task in placement.in_turn(order.tolist()):
         if not placement.place_at_price(task, price):
             return None
     return placement.schedule("")

@@ -3,7 +3,9 @@ import pytest
 
 import jaxsched
 from jaxsched import Platform, Problem, check, contended, schedule_under_contention
+from jaxsched.host.packing import least_capacity
 from tests.heft_schedules import feasible_schedules
+from tests.tight_memory import tiny, with_memory
 
 
 def scatter(leaves=8):

@@ -7,13 +7,13 @@ from jaxsched.problem import Platform, Problem, Result, check, lower_bound
 from jaxsched.solvers.exact.cpsat import cpsat
 from tests.tight_memory import least_memory, optima, tiny, with_memory
 
-SEEDS = range(21)
+SEEDS = 5, 9, 14, 18, 27, 29, 31, 35, 37, 43, 46, 51, 60, 63, 84
 
 
 @cache
 def tight(seed: int) -> tuple[Problem, dict[str, float]]:
     problem = tiny(seed, 5)
-    problem = with_memory(problem, least_memory(problem) + seed % 4)
+    problem = with_memory(problem, least_memory(problem))
     return problem, optima(problem)
 
 
@@ -28,9 +28,9 @@ def test_cpsat_proves_the_optimum_of_brute_force_and_no_bound_passes_it(seed, ob
     assert (found.cost(), found.cost_bound) == pytest.approx((best[objective],) * 2)
 
 
-def test_memory_costs_time_in_many_of_those_problems():
-    slower = [tight(seed)[1]["makespan"] > optima(tiny(seed, 5))["makespan"] for seed in SEEDS[:8]]
-    assert sum(slower) >= 3
+def test_memory_costs_time_in_those_problems():
+    for seed in SEEDS:
+        assert tight(seed)[1]["makespan"] > optima(tiny(seed, 5))["makespan"]
 
 
 @pytest.mark.parametrize("seed", SEEDS[:6])

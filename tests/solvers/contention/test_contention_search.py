@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import jaxsched
-from jaxsched import Platform, Problem, check, contended, schedule_under_contention
-from jaxsched.host.packing import least_capacity
+from jaxsched import InputError, Platform, Problem, check, contended, schedule_under_contention
 from tests.heft_schedules import feasible_schedules
 from tests.tight_memory import tiny, with_memory
 
@@ -56,3 +55,19 @@ def test_a_seed_repeats():
         schedule_under_contention(scatter(), "heft", iterations=30, seed=3) for _ in "12"
     )
     assert first.device.tolist() == again.device.tolist()
+
+
+def test_results_fit_on_shared_links_too_or_else_it_says_so():
+    planned = gains = 0
+    for seed in range(10):
+        problem = tiny(seed, 10, 3)
+        problem = with_memory(problem.replace(data=4 * problem.data), 48)
+        try:
+            found = schedule_under_contention(problem, "heft", iterations=30)
+        except InputError as error:
+            assert "planning for contention found no schedule" in str(error)
+            continue
+        assert problem.result_table and check(found) == []
+        planned += 1
+        gains += found.makespan < contended(jaxsched.schedule(problem, "heft")).makespan
+    assert planned >= 7 and gains >= 3

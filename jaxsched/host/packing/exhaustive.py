@@ -38,14 +38,18 @@ def _mask(tasks: list[int]) -> int:
     return sum(1 << task for task in tasks)
 
 
+def _bits(flags: NDArray | np.bool_) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
 class _Search:
     def __init__(self, graph: Graph, preferred: list[int]) -> None:
         problem, results = graph.problem, graph.results
         self._problem, self._share, self._work = problem, share_of_capacity(problem), 0
         self._list_steps(list(map(_mask, graph.parents)))
         self._readers = np.array(list(map(_mask, results.readers)))
-        unread = (self._readers & ~self._done != 0) | (self._readers == 0)
-        self._alive = unread & (self._started >> results.producer & 1 > 0)
+        unread = (self._readers[:, None] & ~self._done != 0) | (self._readers[:, None] == 0)
+        self._alive = 1.0 * (unread & (self._started >> results.producer[:, None] & 1 > 0))
         # Devices that no task can tell apart, as far as room goes, go by the first of them.
         looks = np.column_stack([self._share, np.isfinite(problem.times.T), problem.times.T > 0])
         self._kind = [looks.tolist().index(row) for row in looks.tolist()]
@@ -75,8 +79,10 @@ class _Search:
                         queue.append(after)
             if len(steps) > MOST_STEPS:
                 raise TooLarge
-        before, self._task = np.array(steps).T
-        self._done, self._started = before[:, None], (before | 1 << self._task)[:, None]
+        self._done, self._task = np.array(steps).T.copy()
+        self._started, turn = self._done | 1 << self._task, np.bitwise_count(self._done)
+        # A path has a step for each turn and for each task, which is quicker to check than a walk.
+        self._cuts = [_bits(each == i) for each in (turn, self._task) for i in range(len(parents))]
 
     def _assign(self, tasks: list[int], on: list[int], steps: int, path: int) -> SafeOrder | None:
         """Give out `tasks`, when each device has those of `on` and `path` is among the `steps`."""
@@ -112,16 +118,20 @@ class _Search:
     def _steps_that_fit(self, j: int, tasks: int) -> int:
         (resources, results), times = tables(self._problem), self._problem.times[:, j]
         there, readers = tasks >> np.arange(len(times)) & 1 > 0, self._readers & tasks
+        is_own = there[results.producer]
+        copies = np.flatnonzero(~is_own & (readers != 0))
+        readers = readers[copies, None]
         copied = (readers & self._started != 0) & (readers & ~self._done != 0)
-        use = np.where(there[results.producer], self._alive, copied) @ results.sizes
-        use += (resources.needs * (there & (times > 0))[:, None])[self._task]
-        use += resources.sizes[np.unique(resources.keeps[there])].sum(axis=0)
-        self._spend(200 + copied.size // 30)
-        fits = (use * self._share[j] <= FULL).all(axis=1)
-        return int.from_bytes(np.packbits(fits, bitorder="little").tobytes(), "little")
+        use = (results.sizes.T * is_own) @ self._alive + results.sizes[copies].T @ copied
+        use += (resources.needs.T * (there & (times > 0))).take(self._task, axis=1)
+        use += resources.sizes[np.unique(resources.keeps[there])].sum(axis=0)[:, None]
+        self._spend(200 + (use.size + copied.size) // 50)
+        return _bits(np.all(use * self._share[j, :, None] <= FULL, axis=0))
 
     def _find_path(self, steps: int) -> int:
         """Some of these steps that run every task, or 0."""
+        if not all(steps & cut for cut in self._cuts):
+            return 0
         allowed, seen = f"{steps:0{len(self._task)}b}"[::-1], set()
 
         def walk(done: int) -> int | None:

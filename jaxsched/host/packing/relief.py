@@ -86,7 +86,7 @@ class _Moves:
     def _moved(self, tasks: list[int], full: int) -> tuple[NDArray, NDArray] | None:
         """The tasks go to one other device, and at times a task from there takes their place."""
         attempt, rng, runs = self._attempt, self._rng, self._graph.problem.times
-        device, targets = attempt.device.copy(), np.isfinite(runs[tasks]).all(axis=0)
+        device, targets = attempt.device.copy(), runs[tasks].max(axis=0) < np.inf
         targets[full] = False
         if not targets.any():
             return None

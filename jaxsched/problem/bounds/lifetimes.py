@@ -34,7 +34,7 @@ def lifetime_bound(problem: Problem, options: Margins) -> float:
     return bound
 
 
-def pooled_devices(problem: Problem) -> Iterator[tuple[int, NDArray[np.bool_], float]]:
+def pooled_devices(problem: Problem) -> Iterator[tuple[int, NDArray, float]]:
     """The devices that state a resource that results take, as one: all of them, and each class.
 
     Yields the resource's column, the `[n]` tasks that can run nowhere else, and the room that is
@@ -46,7 +46,7 @@ def pooled_devices(problem: Problem) -> Iterator[tuple[int, NDArray[np.bool_], f
     for r in np.flatnonzero(resources.results.sizes.any(axis=0)).tolist():
         stated = resources.stated[:, r]
         for devices in (stated, *(stated & (classes == kind) for kind in kinds)):
-            tied = ~runs[:, ~devices].any(axis=1)
+            tied = np.count_nonzero(runs[:, ~devices], axis=1) == 0
             kept = resources.sizes[np.unique(resources.keeps[tied]), r].sum()
             yield r, tied, float(resources.capacity[devices, r].sum() * (1 + ROUNDING) - kept)
 

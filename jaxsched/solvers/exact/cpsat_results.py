@@ -46,7 +46,7 @@ class ResultIntervals:
                 held += [(result, self._copy(producer, there, j))]
         return held
 
-    def _life(self, producer: Task, readers: list[Task]) -> tuple[LinearExprT, ...]:
+    def _life(self, producer: Task, readers: list[Task]) -> tuple[IntVar, IntVar, LinearExprT]:
         last = max((reader.hinted_end for reader in readers), default=self._never)
         end = readers[0].end if readers else self._never
         if len(readers) > 1:

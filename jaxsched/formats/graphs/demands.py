@@ -1,17 +1,17 @@
-"""What a file's tasks need and keep, when they are released, and the jobs that they belong to."""
+"""What a file's tasks need, keep and make, when they are released, and their jobs."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from jaxsched.formats.platforms.capacity import named_values, resource_name
 from jaxsched.formats.syntax.quantities import duration, resource_amount
 from jaxsched.formats.syntax.values import amount, identifier, listing
-from jaxsched.problem import InputError, Platform, Shared
+from jaxsched.problem import InputError, Platform, Result, Shared
 from jaxsched.problem.errors import require_within_limit
-from jaxsched.problem.resources import CORES, MEMORY, amount_text
+from jaxsched.problem.resources import CORES, DISK, MEMORY, amount_text
 
 TASK_FIELDS = "needs", "keeps", "release", "job"
 _PREFIXED = re.compile(r"(needs|keeps)_(.*\S.*)", re.IGNORECASE | re.DOTALL)
@@ -22,13 +22,13 @@ _SPELLINGS = {
     ("release", ""): re.compile("(release|arrival)(time|date)?"),
     ("job", ""): re.compile("job(id|name)?"),
 }
-_EXAMPLES = {CORES: "cores=32", MEMORY: "memory=128GB"}
+_EXAMPLES = {CORES: "cores=32", MEMORY: "memory=128GB", DISK: "disk=2TB"}
 # Clocks put a task with one busy thread at up to 101%. That must not keep four off four cores.
 _MEASURING_ERROR = 0.01
 
 
 class Demands:
-    """What tasks need and keep, and their releases and jobs, by task id.
+    """What tasks need, keep and make, and their releases and jobs, by task id.
 
     The `place` that the methods take begins any message, and names the task.
 
@@ -37,6 +37,8 @@ class Demands:
         cores_used: the mean number of busy cores, for the tasks that used more than they state.
         unreadable: by resource, what is wrong with its first amount that is no amount. In another
             tool's file that matters only if a device states the resource.
+        results_need: for a format that only implies its results, the resource that a device must
+            state for them to count, and the note to give if one does.
     """
 
     def __init__(self) -> None:
@@ -45,7 +47,9 @@ class Demands:
         self.job: dict[str, str] = {}
         self.cores_used: dict[str, float] = {}
         self.unreadable: dict[str, str] = {}
+        self.results_need: tuple[str, str] | None = None
         self._shared: list[tuple[str, dict[str, float], list[str], str]] = []
+        self._results: list[tuple[str, dict[str, float], list[str], str]] = []
 
     def add(self, task: str, field: str, value: object, place: str, resource: str = "") -> None:
         """Record one of `TASK_FIELDS` of a task, as the file gives it. `None` states nothing.
@@ -109,9 +113,16 @@ class Demands:
         """Record an item that several tasks keep, such as a weight, and its amounts."""
         if not tasks:
             raise InputError(f"{place}: {name!r} lists no tasks")
-        given = named_values(keeps, f"{place}.keeps")
-        sizes = {key: _amount(key, value, f"{place}.keeps.{key}") for key, value in given.items()}
-        self._shared.append((name, sizes, tasks, place))
+        self._shared.append((name, _amounts(keeps, f"{place}.keeps"), tasks, place))
+
+    def add_result(
+        self, name: str, producer: str, readers: Iterable[str], size: object, place: str
+    ) -> None:
+        """Record what a task makes and others read. The tasks may be added later.
+
+        `size` has an amount by resource, each of which may have a unit.
+        """
+        self._results.append((name, _amounts(size, f"{place}.size"), [producer, *readers], place))
 
     def add_weights(self, weights: Mapping[str, tuple[float, Collection[str]]]) -> None:
         """Each weight's bytes and the tasks that use it. Those of the same tasks count as one."""
@@ -126,6 +137,15 @@ class Demands:
             else:
                 self.add_shared(names[0], {MEMORY: size}, list(users), names[0])
 
+    def settle_results(self, stated: Collection[str]) -> list[str]:
+        """Drop implied results unless their resource is `stated`. Returns the notes on them."""
+        if self.results_need is None:
+            return []
+        resource, note = self.results_need
+        if resource not in map(str.lower, stated):
+            self._results.clear()
+        return [note] if self._results else []
+
     def require_readable(self, resources: Collection[str] | None = None) -> None:
         """Raise `InputError` if an amount of one of these resources, or of any, was unreadable."""
         for resource, cause in self.unreadable.items():
@@ -133,19 +153,25 @@ class Demands:
                 raise InputError(cause)
 
     def resources(self) -> dict[str, None]:
-        """The names of the resources that tasks need or keep, in order, as a dict's keys."""
-        shared = (name for _, sizes, _, _ in self._shared for name in sizes)
-        names = *self.amounts["needs"], *self.amounts["keeps"], *shared
+        """The names of the resources that tasks use, in order, as a dict's keys."""
+        items = (name for _, sizes, _, _ in (*self._shared, *self._results) for name in sizes)
+        names = *self.amounts["needs"], *self.amounts["keeps"], *items
         return dict.fromkeys(name for name in names if name not in self.unreadable)
 
     def arguments(self, ids: list[str]) -> dict[str, Any]:
         """The keyword arguments of `Problem` that hold all this, in the order of `ids`."""
-        index = {task: i for i, task in enumerate(ids)} if self._shared else {}
-        shared = []
-        for name, sizes, tasks, place in self._shared:
+        index = {task: i for i, task in enumerate(ids)} if self._shared or self._results else {}
+        for name, _, tasks, place in (*self._shared, *self._results):
             if unknown := [task for task in tasks if task not in index]:
                 raise InputError(f"{place}: {name!r} lists the unknown task {unknown[0]!r}")
-            shared.append(Shared(name, sizes, [index[task] for task in tasks]))
+        shared = [
+            Shared(name, sizes, [index[task] for task in tasks])
+            for name, sizes, tasks, _ in self._shared
+        ]
+        results = [
+            Result(name, index[producer], [index[task] for task in readers], sizes)
+            for name, sizes, (producer, *readers), _ in self._results
+        ]
         columns = {
             field: {
                 name: [sizes.get(task, unstated(field, name)) for task in ids]
@@ -156,6 +182,7 @@ class Demands:
         }
         return columns | {
             "shared": shared,
+            "results": results,
             "release": [self.release.get(task, 0.0) for task in ids] if self.release else 0.0,
             "job": [self.job.get(task) for task in ids] if self.job else None,
         }
@@ -175,7 +202,9 @@ class Demands:
                 hint = f"; did you mean {near[0]!r}?" if near else ""
                 notes.append(f"no task uses {name!r}, so its capacity limits nothing{hint}")
         most = max(self.amounts["needs"].get(MEMORY, {}).values(), default=0)
-        if MEMORY in capacity and 0 < most < 1e6 and capacity[MEMORY].min() >= 1e9:
+        has_tensors = any(MEMORY in sizes for _, sizes, _, _ in self._results)
+        is_little = 0 < most < 1e6 and not has_tensors
+        if is_little and MEMORY in capacity and capacity[MEMORY].min() >= 1e9:
             notes.append(
                 f"no task needs more than {amount_text(MEMORY, most)}, which counts as bytes; "
                 "if another unit is meant, write it"
@@ -198,3 +227,8 @@ def unstated(field: str, resource: str) -> float:
 
 def _amount(resource: str, value: object, what: str) -> float:
     return amount(resource_amount(resource, value, what), what)
+
+
+def _amounts(given: object, what: str) -> dict[str, float]:
+    named = named_values(given, what)
+    return {name: _amount(name, value, f"{what}.{name}") for name, value in named.items()}

@@ -38,7 +38,7 @@ def _mask(tasks: list[int]) -> int:
     return sum(1 << task for task in tasks)
 
 
-def _bits(flags: NDArray | np.bool_) -> int:
+def _bits(flags: NDArray) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
@@ -49,7 +49,7 @@ class _Search:
         self._list_steps(list(map(_mask, graph.parents)))
         self._readers = np.array(list(map(_mask, results.readers)))
         unread = (self._readers[:, None] & ~self._done != 0) | (self._readers[:, None] == 0)
-        self._alive = 1.0 * (unread & (self._started >> results.producer[:, None] & 1 > 0))
+        self._alive = unread & (self._started >> results.producer[:, None] & 1 > 0)
         # Devices that no task can tell apart, as far as room goes, go by the first of them.
         looks = np.column_stack([self._share, np.isfinite(problem.times.T), problem.times.T > 0])
         self._kind = [looks.tolist().index(row) for row in looks.tolist()]
@@ -122,11 +122,15 @@ class _Search:
         copies = np.flatnonzero(~is_own & (readers != 0))
         readers = readers[copies, None]
         copied = (readers & self._started != 0) & (readers & ~self._done != 0)
-        use = (results.sizes.T * is_own) @ self._alive + results.sizes[copies].T @ copied
-        use += (resources.needs.T * (there & (times > 0))).take(self._task, axis=1)
-        use += resources.sizes[np.unique(resources.keeps[there])].sum(axis=0)[:, None]
-        self._spend(200 + (use.size + copied.size) // 50)
-        return _bits(np.all(use * self._share[j, :, None] <= FULL, axis=0))
+        held, fits = np.vstack([self._alive[is_own], copied]), np.ones(len(self._task), bool)
+        sizes = np.vstack([results.sizes[is_own], results.sizes[copies]])
+        kept = resources.sizes[np.unique(resources.keeps[there])].sum(axis=0)
+        for r in np.flatnonzero(self._share[j]):
+            use = (kept[r] + resources.needs[:, r] * (there & (times > 0)))[self._task]
+            use += np.einsum("x,xs->s", sizes[:, r], held)  # `@` would start threads, at a loss
+            fits &= use * self._share[j, r] <= FULL
+        self._spend(200 + held.size // 200 + copied.size // 100)
+        return _bits(fits)
 
     def _find_path(self, steps: int) -> int:
         """Some of these steps that run every task, or 0."""

@@ -1,6 +1,7 @@
 #!/usr/bin/env python
 """Measure the methods on problems whose results make memory tight. Run it on a quiet machine."""
 
+import sys
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -54,6 +55,7 @@ def _tiny_section(options: Options) -> None:
             optimum = jaxsched.schedule(problem, "cpsat", seconds=PROOF_SECONDS).cost_bound
             heft = jaxsched.schedule(problem, "heft").makespan
             ratios.append((heft / optimum, found / optimum))
+            print(problem.name, f"{found:g} against {optimum:g}", file=sys.stderr)
             missed = found > optimum * (1 + 1e-6)
         if missed and options.misses:
             options.misses.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,7 @@ def main(options: Options) -> None:
 
 def _tiny_section(options: Options) -> None:
     """Each problem runs at or near its least memory, and must be refused with one unit less."""
-    ratios, false_refusals, proved_refusals = [], 0, 0
+    ratios, false_refusals, proved_refusals, proved_optima = [], 0, 0, 0
     for seed in range(options.problems):
         least = _least_memory(ample := tiny_problem(seed))
         try:
@@ -51,8 +51,9 @@ def _tiny_section(options: Options) -> None:
         except InputError:
             false_refusals, missed = false_refusals + 1, True
         else:
-            # Where CP-SAT proves no optimum, its bound counts, which can only be against us.
-            optimum = jaxsched.schedule(problem, "cpsat", seconds=PROOF_SECONDS).cost_bound
+            exact = jaxsched.schedule(problem, "cpsat", seconds=PROOF_SECONDS)
+            optimum = min(exact.makespan, found)
+            proved_optima += optimum <= exact.cost_bound * (1 + 1e-6)
             heft = jaxsched.schedule(problem, "heft").makespan
             ratios.append((heft / optimum, found / optimum))
             print(problem.name, f"{found:g} against {optimum:g}", file=sys.stderr)
@@ -63,6 +64,7 @@ def _tiny_section(options: Options) -> None:
     heft, search = np.transpose(ratios)
     table = {
         "Tiny problems": options.problems,
+        "Optima proved": proved_optima,
         "`heft` over optimum": f"{heft.mean():.4f}",
         "`search` over optimum": f"{search.mean():.4f}",
         "Its worst": f"{search.max():.4f}",

@@ -15,8 +15,8 @@ from jaxsched.host.packing.turns import SafeOrder, use_in_turn
 from jaxsched.problem import Problem
 from jaxsched.problem.topology import group_edges
 
-# A task's turn is one of these two, or else `FIRST_TURN` plus its place in the safe order.
-PLACED, ABORTED, FIRST_TURN = 0, 1, 2
+# A task's turn is one of the first three, or else `FIRST_TURN` plus its place in the safe order.
+CANCELLED, PLACED, ABORTED, FIRST_TURN = -1, 0, 1, 2
 # Looking at a ready task can cost as much as there are tasks. A step spends at most about this.
 MOST_WORK, LEAST_LOOKED_AT = 500_000, 16
 # (results, devices) -> `[..., r]` the greatest use of each device since it dropped its copy
@@ -77,6 +77,12 @@ class Lookahead:
         while self.turn[self._left[-1]] < FIRST_TURN:
             self._left.pop()
         return self._left[-1]
+
+    @property
+    def started(self) -> list[int]:
+        """The tasks that are placed or aborted, in the order of their latest starts."""
+        tasks = np.flatnonzero((self.turn == PLACED) | (self.turn == ABORTED))
+        return sorted(tasks.tolist(), key=self._nth.__getitem__)
 
     def touched(self, task: int) -> NDArray[np.int64]:
         """The results that a task makes or reads."""
@@ -145,8 +151,6 @@ class Lookahead:
 
     def place(self, task: int, device: int) -> None:
         """A task goes to a device that is allowed for it."""
-        if self.turn[task] == ABORTED:
-            self._aborted.remove(task)
         self._nth[task] = self._placements = self._placements + 1
         self._move(task, PLACED, device)
 
@@ -154,6 +158,10 @@ class Lookahead:
         """A placed task has to run again."""
         self._aborted.append(task)
         self._move(task, ABORTED, int(self.device[task]))
+
+    def cancel(self, task: int) -> None:
+        """A task that is not placed will never run."""
+        self._move(task, CANCELLED, int(self.device[task]))
 
     def _fits(self, begin: NDArray | int, end: NDArray, more: NDArray, room: NDArray) -> NDArray:
         """`[t, k]` whether `[t, k, r]` more fits at each turn from `begin` to before `end`."""
@@ -171,6 +179,8 @@ class Lookahead:
         return fits.all(axis=2)
 
     def _move(self, task: int, turn: int, device: int) -> None:
+        if self.turn[task] == ABORTED:
+            self._aborted.remove(task)
         self._count_needs(task, -1)
         self.turn[task], self.device[task] = turn, device
         self._count_needs(task, 1)
@@ -179,10 +189,12 @@ class Lookahead:
             first, last, readers = [self._end + 1] * k, [-1] * k, [0] * k
             tasks, made_on = table.readers[result], self.device[table.producer[result]]
             for j, own in zip(self.device[tasks].tolist(), self.turn[tasks].tolist(), strict=True):
-                first[j], last[j] = min(first[j], own), max(last[j], own)
-                readers[j] += own != PLACED
-            first[made_on], readers[made_on] = self.turn[table.producer[result]], sum(readers)
-            last[made_on] = max(last) if tasks else self._end
+                if own != CANCELLED:
+                    first[j], last[j] = min(first[j], own), max(last[j], own)
+                    readers[j] += own != PLACED
+            made = first[made_on] = self.turn[table.producer[result]]
+            readers[made_on] = sum(readers)
+            last[made_on] = max(made, *last) if tasks or made == CANCELLED else self._end
             for j in np.flatnonzero((self.first[result] != first) | (self.last[result] != last)):
                 self._count_result(result, j, -1)
                 self.first[result, j], self.last[result, j] = first[j], last[j]
@@ -191,7 +203,7 @@ class Lookahead:
 
     def _count_needs(self, task: int, sign: int) -> None:
         device, turn = self.device[task], self.turn[task]
-        if turn != PLACED and self._problem.times[task, device] > 0:
+        if turn > PLACED and self._problem.times[task, device] > 0:
             self._use[device, :, turn] += sign * self._resources.needs[task] * self._stated[device]
 
     def _count_result(self, result: int, device: int, sign: int) -> None:

@@ -208,17 +208,18 @@ class Room(Usage):
         self.idle[device], self.used[device] = not self.running[device], self._used[device]
 
 
-def has_room(problem: Problem, device: NDArray) -> bool:
+def has_room(problem: Problem, device: NDArray, order: NDArray | None = None) -> bool:
     """Whether each task could run on its entry of `[n]` devices, beside all that is kept there.
 
-    Results must fit too, with the tasks in the safe order.
+    Results must fit too, with the tasks one at a time in `[n]` `order`: by default the safe one.
     """
     if not (resources := problem.resources):
         return True
     tasks, claim = np.arange(len(device)), Claim(problem, resources)
     load = resources.kept(device)[device] + claim.held(tasks, device)
     if resources.results:
-        peak = use_in_turn(problem, safe_order(problem).order, device).max(axis=2)
+        order = safe_order(problem).order if order is None else order
+        peak = use_in_turn(problem, order, device).max(axis=2)
         load = (resources.kept(device) + peak)[device]
     fits = (load <= resources.capacity[device] * (1 + ROUNDING)).all()
     return bool(fits and np.isfinite(claim.times(tasks, device)).all())

@@ -24,7 +24,7 @@ _one_at_a_time = threading.Lock()
 
 
 class Bucket(NamedTuple):
-    """As `Sizes`, which takes a while to import."""
+    """As `Sizes`, which takes a while to import; and whether results take room."""
 
     tasks: int
     devices: int
@@ -32,6 +32,7 @@ class Bucket(NamedTuple):
     resources: int
     keeps: int
     arrivals: bool
+    results: bool
 
     def holds(self, other: "Bucket") -> bool:
         return all(own >= wanted for own, wanted in zip(self, other, strict=True))
@@ -102,9 +103,10 @@ class CompiledRule:
     def _need(self, run: Run, window: Window) -> Bucket:
         (method, _, objective), room = self._rule, run.room
         keeps = max((kept.resources.keeps.shape[1] for kept in room.keepers.values()), default=0)
-        resources = len(room.names) * bool(keeps or not room.alone.all())
+        results = bool(room.holders.results)
+        resources = len(room.names) * bool(keeps or results or not room.alone.all())
         arrivals = method in JOB_RULES or (method == "policy" and objective != "makespan")
-        return Bucket(window.tasks, len(room.up), window.edges, resources, keeps, arrivals)
+        return Bucket(window.tasks, len(room.up), window.edges, resources, keeps, arrivals, results)
 
     def _bucket(self, need: Bucket) -> Bucket:
         """Sizes are closer than those of `schedule`: each repacking goes over all the padding."""
@@ -139,7 +141,7 @@ class CompiledRule:
     def _traced(self, bucket: Bucket, platform: Platform) -> "Program":
         from jaxsched.integrations.dispatcher.program import Program, rule_for
 
-        return Program(rule_for(*self._rule), bucket, platform, self._cv)
+        return Program(rule_for(*self._rule), bucket[:-1], platform, self._cv, bucket.results)
 
 
 def _compile(owner: "weakref.ref[CompiledRule]", bucket: Bucket, platform: Platform) -> None:

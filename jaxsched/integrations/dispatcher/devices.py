@@ -1,15 +1,18 @@
 """The devices of a run: a `Room` that problems join and leave, on devices that can be lost."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.host.packing import reserved_devices
-from jaxsched.host.room import Claim, Room, has_room
-from jaxsched.integrations.dispatcher.submission import RUNNING, Submission, example
+from jaxsched.host.live_results import note_use
+from jaxsched.host.lookahead import PLACED
+from jaxsched.host.packing import SafeOrder
+from jaxsched.host.room import Claim, Room
+from jaxsched.integrations.dispatcher.fallback import fallback_for_rest, fallbacks
+from jaxsched.integrations.dispatcher.holders import Holders
+from jaxsched.integrations.dispatcher.submission import RUNNING, WAITING, Submission, example
 from jaxsched.problem import InputError, Platform
 
 
@@ -22,6 +25,7 @@ class Devices(Room):
         alone: `[k]` the devices that run one task at a time.
         up: `[k]` the devices that are not lost.
         keepers: the claim of each problem that keeps something, and has room reserved for it.
+        holders: the problems that do not wait for room, with their results.
     """
 
     def __init__(self, platform: Platform) -> None:
@@ -29,6 +33,7 @@ class Devices(Room):
         self.names, self.least = resources.names, resources.least
         self.alone, self.up = ~self.stated[:, 0], np.ones(len(platform), bool)
         self.keepers: dict[Submission, Claim] = {}
+        self.holders = Holders(self, self.up)
         self._all = np.arange(len(platform))
 
     @property
@@ -37,24 +42,45 @@ class Devices(Room):
         return self.up & (self.idle | ~self.alone)
 
     def possible(self, work: Submission, tasks: NDArray) -> NDArray[np.bool_]:
-        """`[tasks, k]` where each could go, once other tasks have ended."""
+        """`[tasks, k]` where each could go, once other tasks have ended and results are freed."""
         if work in self.keepers:
             return self.offer(work.claim, tasks[:, None], self._all)[2] & self.up
         return (work.expected.times[tasks] < inf) & self.up
 
+    def allowed(self, work: Submission, task: int) -> NDArray[np.bool_]:
+        """`[k]` where a ready task could go as soon as the running ones have ended."""
+        if self.holders.results:
+            return self.holders.options(work, np.array([task]))[0][0] & self.up
+        return self.possible(work, np.array([task]))[0]
+
     def startable(self, work: Submission, tasks: NDArray | int) -> NDArray[np.bool_]:
-        """`[..., k]` where each can go now."""
+        """`[..., k]` where each of some ready tasks can go now."""
         able = (work.times[tasks] < inf) & self.up
         if self.is_plain:
             return able & self.idle
+        if self.holders.results:
+            return able & self.holders.options(work, np.atleast_1d(tasks))[1].reshape(able.shape)
         index = tasks[:, None] if isinstance(tasks, np.ndarray) else tasks
         return able & self.fits(work.claim, index, self._all)
 
+    def stranded(self, work: Submission) -> NDArray[np.int64]:
+        """The tasks that wait for a lost device: no other can run them, or has room for them."""
+        tasks = np.flatnonzero(work.status == WAITING)
+        is_stranded = ~self.possible(work, tasks).any(axis=1)
+        if not is_stranded.any() and (results := self.holders.results.get(work)):
+            is_stranded = ~self.up[results.lookahead.device[tasks]]
+        return tasks[is_stranded]
+
     def reserve(self, work: Submission) -> bool:
-        """Try to reserve room for what a problem keeps, beside that of the others."""
-        for device in self._assignments(work):
-            self.keep(work, device)
-            if len(self.keepers) == 1 or (self.peak <= self.unreserved + self.allowance).all():
+        """Try to reserve room for what a problem keeps and for its results, beside the others'."""
+        is_alone = not (self.keepers or self.holders.results)
+        for safe in fallbacks(work, self.unreserved, self.peak):
+            self.holders.admitted[work] = None
+            if work.has_results:
+                self.holders.hold(work, safe)
+            if work.keeps_any:
+                self.keep(work, safe.device)
+            if is_alone or (self._greatest_use(work) <= self.unreserved + self.allowance).all():
                 return True
             self.free(work)
         return False
@@ -66,27 +92,77 @@ class Devices(Room):
         self._recount()
 
     def free(self, work: Submission) -> None:
-        """Give up all that is kept or reserved for a problem."""
-        self.keepers.pop(work).reserved = None
-        self._recount()
+        """Give up all that is kept, held or reserved for a problem."""
+        self.holders.remove(work)
+        if work in self.keepers:
+            self.keepers.pop(work).reserved = None
+            self._recount()
+
+    def reorder(self) -> bool:
+        """Look for new safe orders in place of those that rely on a lost device. True if any."""
+        orders = self.holders.results
+        before = list(orders.values())
+        for work, results in list(orders.items()):
+            if not self.up[results.lookahead.device[work.status == WAITING]].all():
+                with suppress(InputError):
+                    self._reorder(work)
+        return before != list(orders.values())
+
+    def _reorder(self, work: Submission) -> None:
+        resources, ahead = work.claim.resources, self.holders.results[work].lookahead
+        assert resources.results is not None
+        room = self.unreserved + resources.kept(ahead.device) - self.holders.others(work).younger
+        # What is kept counts at all times, and so does a copy that comes back. The search for an
+        # order knows nothing of the past, so a device that such tasks overfill is closed to them.
+        adds_to_past = np.zeros(work.times.shape, bool)
+        was_dropped = ahead.last[resources.results.read] == PLACED
+        np.logical_or.at(adds_to_past, resources.results.reader, was_dropped)
+        keeps = resources.sizes[resources.keeps].any(axis=(1, 2))
+        adds_to_past |= keeps[:, None] & (ahead.device[:, None] != self._all)
+        usable = np.tile(self.up, (len(keeps), 1))
+        while True:
+            over = self._adopt(work, fallback_for_rest(work, ahead.device, usable, room))
+            if not (usable & adds_to_past & over).any():
+                return
+            usable &= ~(adds_to_past & over)
+
+    def _adopt(self, work: Submission, safe: SafeOrder) -> NDArray[np.bool_]:
+        """`[k]` the devices that a new safe order would overfill. If there are none, it holds."""
+        holders, table, peak = self.holders, work.claim.resources.results, self.peak.copy()
+        old, unreserved = holders.results[work], self.unreserved.copy()
+        assert table is not None
+        started = [task for task in old.lookahead.started if work.status[task] != WAITING]
+        new = holders.hold(work, safe, started)
+        if work.keeps_any:
+            self.keep(work, safe.device)
+        returns = (old.lookahead.last == PLACED) & new.lookahead.is_open(np.arange(len(old.since)))
+        returning = (returns.T @ table.sizes) * self.stated
+        keeps_more = self.unreserved < unreserved
+        past = np.where(keeps_more, peak, (old.since * returns[..., None]).max(axis=0))
+        use = np.maximum(past + returning, holders.others(work).peak)
+        over = (keeps_more | (returning > 0)) & (use > self.unreserved + self.allowance)
+        if over.any():
+            holders.results[work] = old
+            holders.changed(work)
+            if work.keeps_any:
+                self.keep(work, old.lookahead.device)
+            self.peak = peak
+        else:
+            new.since, self.peak = old.since, np.maximum(self.peak, peak)
+            for device in np.flatnonzero(returning.any(axis=1)).tolist():
+                note_use(self, holders.results.values(), device, returning[device])
+        return over.any(axis=1)
+
+    def _greatest_use(self, work: Submission) -> NDArray[np.float64]:
+        """`[k, r]` what must stay unreserved, with this problem admitted."""
+        if not self.holders.results:
+            return self.peak
+        return np.maximum(self.peak, self.holders.others(work).peak)
 
     def _recount(self) -> None:
         self.count_kept(
             {claim: np.flatnonzero(work.status <= RUNNING) for work, claim in self.keepers.items()}
         )
-
-    def _assignments(self, work: Submission) -> Iterator[NDArray]:
-        """`[n]` devices to try: the plan's, a packing of empty devices, then of the room left."""
-        problem = work.expected
-        if work.plan and has_room(problem, work.plan.device):
-            yield work.plan.device
-        yield reserved_devices(problem)
-        is_kept = work.claim.resources.sizes.any(axis=0)
-        is_kept |= (self.unreserved < self.capacity).any(axis=0)
-        stated = problem.platform.capacity
-        for left in (self.unreserved, self.unreserved - self.peak * is_kept):
-            limits = dict(zip(self.names, np.maximum(left, 0).T, strict=True))
-            capacity = {name: np.where(stated[name] < inf, limits[name], inf) for name in stated}
-            with suppress(InputError):
-                platform = problem.platform.replace(capacity=capacity)
-                yield reserved_devices(problem.replace(platform=platform))
+        self.holders.changed()
+        if self.holders.results:
+            self.peak = np.maximum(self.peak, self.holders.use)

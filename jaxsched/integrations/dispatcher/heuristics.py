@@ -63,9 +63,12 @@ def follow_plans(run: Run) -> list[Start]:
     for work in run.live.values() if run.may_start else ():
         if not work.ready or work.plan is None:
             continue
-        if work.avoided or room.keepers or not room.up.all():
+        results = room.holders.results.get(work)
+        if work.avoided or room.keepers or results or not room.up.all():
             tasks = work.plan.order[np.isin(work.plan.order, list(work.ready))]
             usable = room.possible(work, tasks) & (work.times[tasks] < inf)
+            if results:  # a task that the safe order has moved may never find room as planned
+                usable[results.lookahead.device[tasks] != work.plan.device[tasks]] = False
             for task in tasks[~usable[np.arange(len(tasks)), work.plan.device[tasks]]].tolist():
                 if (fits := room.startable(work, task)).any():
                     lengths = np.where(fits, _length(work, task, _estimates(run)[0]), inf)

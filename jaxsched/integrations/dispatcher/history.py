@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsched.integrations.dispatcher.submission import FINISHED, Outcome, Submission
+from jaxsched.integrations.dispatcher.submission import CANCELLED, FINISHED, Outcome, Submission
 from jaxsched.problem import Attempt, Outage, Problem, Trace
 from jaxsched.problem.streams import of_parts
 
@@ -56,12 +56,19 @@ def _attempts(work: Submission, places: list[int]) -> Iterator[Attempt]:
             yield Attempt(places[task], device, assigned, start, end, length, aborted)
 
 
+def _without_unread_results(work: Submission) -> Problem:
+    """A result whose readers were all cancelled would seem an output, and so never freed."""
+    is_wanted, results = work.status != CANCELLED, work.problem.results
+    read = [each for each in results if not each.readers or is_wanted[list(each.readers)].any()]
+    return work.problem if len(read) == len(results) else work.problem.replace(results=read)
+
+
 def _problem(chosen: list[tuple[Submission, np.ndarray]]) -> Problem:
     (work, done), *others = chosen
     if not (others or work.prefix or work.added) and done.all():
         return work.problem
     parts = [
-        (work.problem, np.flatnonzero(done), np.flatnonzero(done[work.problem.target]))
+        (_without_unread_results(work), np.flatnonzero(done), np.flatnonzero(done[work.problem.target]))
         for work, done in chosen
     ]
     problem = of_parts(parts)

@@ -87,7 +87,7 @@ class Dispatcher:
 
     @property
     def stranded(self) -> list[str]:
-        """The unfinished tasks that only lost devices can run. The run cannot end without them."""
+        """The unfinished tasks that only lost devices can run or have room for."""
         return self._run.stranded()
 
     @property

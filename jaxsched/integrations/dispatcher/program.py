@@ -19,6 +19,7 @@ from jaxsched.env.noise import speeds
 from jaxsched.env.ops import on_platform, take, take_along
 from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
+from jaxsched.env.state import ready_tasks
 from jaxsched.integrations.dispatcher.arrays import Known, pack
 from jaxsched.integrations.dispatcher.run import Run, Start, Task
 from jaxsched.integrations.dispatcher.submission import Submission, example
@@ -43,16 +44,22 @@ def rule_for(method: str, policy: Policy | None, objective: Objective) -> Rule:
 
 
 class Program:
-    """Constructing it traces. `compile` does the rest, and lets other threads run."""
+    """Constructing it traces. `compile` does the rest, and lets other threads run.
 
-    def __init__(self, rule: Rule, sizes: tuple[Any, ...], platform: Platform, cv: NDArray) -> None:
+    It knows nothing of results. If it `is_told`, the host says before each start what is legal.
+    """
+
+    def __init__(
+        self, rule: Rule, sizes: tuple[Any, ...], platform: Platform, cv: NDArray, is_told: bool
+    ) -> None:
         self.sizes, self.cv, empty = Sizes(*sizes), cv, Run(platform, 0)
+        self.is_told, legal = is_told, np.zeros(sizes[:2], bool) if is_told else None
         empty.add(Submission(example(platform), 0, "", 0.0, None))
         params, known, _ = pack(empty, Window(empty), self.sizes, cv)
         with jax.default_device(_host()), on_platform(_host().platform):
             self.rule = jax.device_put(rule, _host())
             resume = _resume.trace(self.rule, params, known)
-            react = _react.trace(self.rule, *resume.out_info, np.zeros(2, np.float32))
+            react = _react.trace(self.rule, *resume.out_info, np.zeros(2, np.float32), legal)
             self._lowered = resume.lower(), react.lower()
 
     def compile(self) -> "Program":
@@ -72,6 +79,7 @@ class Follower:
     def __init__(self, program: Program, run: Run, window: Window) -> None:
         params, known, self._scale = pack(run, window, program.sizes, program.cv)
         self._program, self._window, self._began = program, window, run.now
+        self._room = run.room
         self._slots = {part.work: part.slots for part in window.parts}
         self._params, self._carry = program.resume(program.rule, params, known)
 
@@ -86,8 +94,8 @@ class Follower:
         clock = (now - self._began) / self._scale + float(program.sizes.arrivals)
         slot = self._slots[finished[0]][finished[1]] if finished else -1
         while True:
-            event = np.array([slot, clock], np.float32)
-            self._carry, actions = program.react(program.rule, self._params, self._carry, event)
+            news = np.array([slot, clock], np.float32), self._legal() if program.is_told else None
+            self._carry, actions = program.react(program.rule, self._params, self._carry, *news)
             for action in np.asarray(actions).tolist():
                 if not action:
                     return
@@ -97,6 +105,15 @@ class Follower:
                 place = slot - (window.ends[nth - 1] if nth else 0)
                 yield work, place if isinstance(tasks, slice) else int(tasks[place]), device
             slot = -1
+
+    def _legal(self) -> NDArray[np.bool_]:
+        """`[n, k]` where each of the window's tasks can start now."""
+        legal, room = np.zeros(self._program.sizes[:2], bool), self._room
+        for work, slots in self._slots.items() if room.vacant.any() else ():
+            if work.ready:
+                tasks = np.array(sorted(work.ready))
+                legal[slots[tasks], : len(room.up)] = room.startable(work, tasks)
+        return legal
 
 
 def _host() -> Any:
@@ -128,23 +145,36 @@ def _resume(rule: Rule, params: Params, known: Known) -> tuple[Params, tuple[Any
 @partial(jax.jit, donate_argnums=2)
 @standard_promotion
 def _react(
-    rule: Rule, params: Params, carry: tuple[Any, Any], event: Array
+    rule: Rule, params: Params, carry: tuple[Any, Any], event: Array, legal: Array | None
 ) -> tuple[tuple[Any, Any], Array]:
-    """A task finishes, unless it is -1. Then the actions until the rule waits, and zeros."""
+    """A task finishes, unless it is -1. Then the actions until the rule waits, and zeros.
+
+    With `[n, k]` `legal` starts there is only one action, since any start may change those.
+    """
     task, state = event[0].astype(jnp.int32), carry[1].replace(time=event[1])
     ended, slots = jnp.maximum(task, 0), state.slots
     slot = state.slot_of(ended, jnp.maximum(take(state.device, ended), 0))
     state = live.settle(live.finish(state, params, slot, task >= 0), params, slots)
+    state, most = (state, STARTS_A_CALL) if legal is None else (_told(state, params, legal), 1)
 
     def decide(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         memory, state, actions, nth, _ = loop
         memory, action = rule.decide(memory, state, params)
         state = live.assign(state, params, *pair(action, *params.times.shape), action > 0)
         state = live.settle(state, params, state.slots)
-        goes_on = (action > 0) & (nth + 1 < STARTS_A_CALL) & state.startable(params).any()
+        goes_on = (action > 0) & (nth + 1 < most) & state.startable(params).any()
         return memory, state, actions.at[nth].set(action), nth + 1, goes_on
 
-    none = jnp.zeros(STARTS_A_CALL, jnp.int32)
+    none = jnp.zeros(most, jnp.int32)
     first = carry[0], state, none, jnp.int32(0), state.startable(params).any()
     memory, state, actions, *_ = lax.while_loop(lambda loop: loop[-1], decide, first)
     return (memory, state), actions
+
+
+def _told(state: live.LiveState, params: Params, legal: Array) -> live.LiveState:
+    """A ready task whose needs fit but that is not `legal` is taken to have no place there."""
+    assert state.sharing is not None
+    shortage, ready = state.sharing.shortage, ready_tasks(state, params)[:, None]
+    shortage = jnp.where(legal, 0, jnp.where(ready & (shortage == 0), jnp.inf, shortage))
+    vacant = (state.sharing.running < 0) | legal.any(axis=0)
+    return state.replace(sharing=state.sharing.replace(shortage=shortage, vacant=vacant))

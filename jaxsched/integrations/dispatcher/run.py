@@ -5,9 +5,9 @@ from math import inf
 
 import numpy as np
 
-from jaxsched.host.packing import reserved_devices
 from jaxsched.integrations.dispatcher.devices import Devices
-from jaxsched.integrations.dispatcher.submission import WAITING, Outcome, Submission
+from jaxsched.integrations.dispatcher.fallback import fallback
+from jaxsched.integrations.dispatcher.submission import Outcome, Submission
 from jaxsched.problem import InputError, Outage, Platform
 
 RECENT = 8  # a device's speed is judged by this many of its tasks
@@ -23,7 +23,7 @@ class Run:
         history: how many tasks of problems that are over it remembers.
         added: how many problems it has been given.
         live: those in progress, by their numbers.
-        queued: those of them that wait for room for what they keep.
+        queued: those of them that wait for room for what they keep, or for their results.
         running: each task in progress, with its device.
         ratios: `[k, RECENT]` how many times their mean each device's last tasks took; or NaN.
         changed: whether more has happened than starts and finishes. Whoever reads it clears it.
@@ -39,7 +39,7 @@ class Run:
         self.running: dict[Task, int] = {}
         self.outages: list[Outage] = []
         self.ratios = np.full((len(platform), RECENT), np.nan)
-        self._remembered = 0
+        self._remembered, self._may_reorder = 0, False
         self._avoiding: set[Submission] = set()
 
     @property
@@ -48,24 +48,26 @@ class Run:
         return bool(self.room.vacant.any()) and any(work.ready for work in self.live.values())
 
     def require_addable(self, work: Submission) -> None:
-        """Raise `InputError` if a task's id is in use, or what the problem keeps can never fit."""
+        """Raise `InputError` if a task's id is in use, or what the problem holds can never fit."""
         for task in work.ids:
             if task in self.places and self.places[task][0].open:
                 raise InputError(
                     f"a problem in progress has a task {task!r} too; give this one a prefix"
                 )
-        if work.keeps_any:
-            reserved_devices(work.expected)
+        if work.needs_reserving:
+            fallback(work.expected)
 
     def add(self, work: Submission) -> None:
-        """Take on a new problem. If it keeps something, it first waits its turn for that room."""
+        """Take on a new problem. If it keeps something or has results, it waits its turn for room."""
         self.enter(work)
         self.added += 1
-        if work.keeps_any:
+        if work.needs_reserving:
             self.queued.append(work)
             if len(self.queued) == 1:
                 self._admit()
         else:
+            self.room.holders.admitted[work] = None
+            self.room.holders.changed(work)
             self.release(work)
 
     def enter(self, work: Submission) -> None:
@@ -103,6 +105,7 @@ class Run:
     def occupy(self, work: Submission, task: int, device: int) -> None:
         """A task that is assigned takes its room on the device."""
         self.room.start(work.claim, task, device)
+        self.room.holders.start(work, task, device)
         self.running[work, task] = device
 
     def end(self, work: Submission, task: int, outcome: Outcome) -> None:
@@ -110,6 +113,7 @@ class Run:
         device = self.running.pop((work, task))
         self.room.finish(work.claim, task, device)
         work.conclude(task, self.now, outcome)
+        self.room.holders.end(work, task)
         if outcome != "finished":
             self.changed = True
         elif (mean := work.problem.times[task, device]) > TELLING * work.typical_time:
@@ -124,13 +128,16 @@ class Run:
         self._avoiding.add(work)
 
     def reconsider(self) -> None:
-        """Keep a task from the devices that failed it, as long as another one could run it."""
+        """Keep tasks from lost devices and from those that failed them, where others have room."""
+        if self._may_reorder and not self.room.up.all():
+            self.changed |= self.room.reorder()
+        self._may_reorder = False
         self._avoiding = {work for work in self._avoiding if work.avoided}
         for work in self._avoiding:
             if work.times is work.expected.times:
                 work.times = work.times.copy()
             for task in work.ready & work.avoided.keys():
-                others, times = self.room.possible(work, np.array([task]))[0], work.expected.times
+                others, times = self.room.allowed(work, task), work.expected.times
                 others[work.avoided[task]] = False
                 row = times[task].copy()
                 if others.any():
@@ -142,7 +149,8 @@ class Run:
         """Cancel some of a problem's tasks, and all that follow them."""
         if work.open:
             work.cancel(tasks, self.now)
-            self.changed = True
+            self.room.holders.cancel(work)
+            self.changed = self._may_reorder = True
             self._find_next_release()
             if not work.open:
                 self.retire(work)
@@ -150,7 +158,7 @@ class Run:
     def lose(self, device: int) -> None:
         """A device goes down now, and the tasks that ran on it are ready again."""
         if self.room.up[device]:
-            self.room.up[device], self.changed = False, True
+            self._switch(device, False)
             self.outages.append(Outage(device, self.now))
             for task in [task for task, at in self.running.items() if at == device]:
                 self.end(*task, "lost")
@@ -158,7 +166,7 @@ class Run:
     def restore(self, device: int) -> None:
         """A lost device is up again from now."""
         if not self.room.up[device]:
-            self.room.up[device], self.changed = True, True
+            self._switch(device, True)
             self.outages = [
                 outage._replace(end=self.now) if outage[::2] == (device, inf) else outage
                 for outage in self.outages
@@ -167,11 +175,7 @@ class Run:
 
     def stranded(self) -> list[str]:
         """The ids of the waiting tasks that no device which is up could take."""
-        names = []
-        for work in self.live.values():
-            tasks = np.flatnonzero(work.status == WAITING)
-            names += [work.ids[i] for i in tasks[~self.room.possible(work, tasks).any(axis=1)]]
-        return names
+        return [work.ids[task] for work in self.live.values() for task in self.room.stranded(work)]
 
     def retire(self, work: Submission) -> None:
         """Move a problem that is over to the past, and give its room to those that wait."""
@@ -179,14 +183,12 @@ class Run:
         self.past.append(work)
         self._remembered += len(work.ids)
         self.forget(self.history)
-        if work in self.room.keepers:
-            self.room.free(work)
-        elif work in self.queued:
+        self.room.free(work)
+        if work in self.queued:
             self.queued.remove(work)
-        else:
-            return
-        self.changed = True
-        self._admit()
+        if work.needs_reserving:
+            self.changed = self._may_reorder = True
+            self._admit()
 
     def forget(self, most: int) -> None:
         """The oldest problems that are over, down to `most` tasks. Only 0 drops the latest too."""
@@ -204,6 +206,12 @@ class Run:
     def _admit(self) -> None:
         while self.queued and self.room.reserve(self.queued[0]):
             self.release(self.queued.pop(0))
+            self._may_reorder = True
+
+    def _switch(self, device: int, up: bool) -> None:
+        self.room.up[device] = up
+        self.room.holders.changed()
+        self.changed = self._may_reorder = True
 
     def _find_next_release(self) -> None:
         self.next_release = min((work.next_release for work in self.live.values()), default=inf)

@@ -9,11 +9,13 @@ from typing import Any, get_args
 import numpy as np
 
 from jaxsched.formats.files import FilePath, located, read_bytes, write_atomically
+from jaxsched.host.packing import SafeOrder
 from jaxsched.integrations.dispatcher.run import Run
 from jaxsched.integrations.dispatcher.submission import WAITING, Outcome, PlannedOrder, Submission
 from jaxsched.problem import InputError, Outage, Platform, Problem, Shared
 
-FORMAT = "jaxsched-dispatcher/1"
+# The second is written only with results, which a reader of the first would not count.
+FORMATS = "jaxsched-dispatcher/1", "jaxsched-dispatcher/2"
 _PLATFORM = "names", "classes", "bandwidth", "latency", "capacity"
 _PROBLEM = "ids", "class_times", "source", "target", "data", "name", "needs", "keeps", "shared"
 _encode = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
@@ -21,8 +23,9 @@ _encode = json.JSONEncoder(default=lambda array: array.tolist(), separators=(","
 
 def write(path: FilePath, run: Run, settings: dict[str, Any]) -> None:
     """Write the run and the JSON-ready `settings` to a file, whole or not at all."""
+    known = *run.past, *run.live.values()
     head = {
-        "format": FORMAT,
+        "format": FORMATS[any(work.problem.results for work in known)],
         "settings": settings,
         "platform": {name: getattr(run.platform, name) for name in _PLATFORM},
         "history": run.history,
@@ -31,8 +34,9 @@ def write(path: FilePath, run: Run, settings: dict[str, Any]) -> None:
         "outages": run.outages,
         "ratios": run.ratios,
         "peak": run.room.peak,
+        "admitted": [work.number for work in run.room.holders.admitted],
     }
-    problems = ",\n".join(_text(run, work) for work in (*run.past, *run.live.values()))
+    problems = ",\n".join(_text(run, work) for work in known)
     write_atomically(path, f'{_encode(head)[:-1]},"problems":[\n{problems}\n]}}\n')
 
 
@@ -40,6 +44,8 @@ def _text(run: Run, work: Submission) -> str:
     given, progress = work.text
     if not given:
         problem = {name: getattr(work.problem, name) for name in (*_PROBLEM, "release", "job")}
+        if work.problem.results:
+            problem["results"] = work.problem.results
         fields = {name: getattr(work, name) for name in ("number", "prefix", "added", "plan")}
         given = _encode(fields | {"problem": problem})
     if not progress:
@@ -51,6 +57,14 @@ def _text(run: Run, work: Submission) -> str:
             "avoided": list(work.avoided.items()),
             "home": work.claim.reserved if work in run.room.keepers else None,
         }
+        if results := run.room.holders.results.get(work):
+            places = np.flatnonzero(results.since)
+            state["results"] = {
+                "order": results.safe.order,
+                "device": results.lookahead.device,
+                "started": results.lookahead.started,
+                "since": (places, results.since.flat[places]),
+            }
         progress = _encode(state)
     work.text = [given, "" if work.open else progress]
     return f"{given[:-1]},{progress[1:]}"
@@ -63,8 +77,9 @@ def reading(path: FilePath) -> Iterator[tuple[Run, dict[str, Any]]]:
     with located(path):
         try:
             top = json.loads(content)
-            if top["format"] != FORMAT:
-                raise InputError(f"its format is {top['format']!r}; this release reads {FORMAT!r}")
+            if top["format"] not in FORMATS:
+                known = " and ".join(map(repr, FORMATS))
+                raise InputError(f"its format is {top['format']!r}; this release reads {known}")
             yield _run(top), top["settings"]
         except InputError:
             raise
@@ -78,6 +93,12 @@ def _run(top: dict[str, Any]) -> Run:
     run.now, run.added = float(top["now"]), int(top["added"])
     for entry in top["problems"]:
         _restore(run, entry)
+    admitted = [number for number, work in run.live.items() if work not in run.queued]
+    for number in sorted(admitted, key=top.get("admitted", admitted).index):
+        run.room.holders.admitted[run.live[number]] = None
+    for entry in top["problems"]:
+        if "results" in entry:
+            _restore_results(run, run.live[entry["number"]], entry["results"])
     run.outages = [Outage(*outage) for outage in top["outages"]]
     run.room.up[[outage.device for outage in run.outages if outage.end == inf]] = False
     run.ratios[:], run.room.peak[:] = top["ratios"], top["peak"]
@@ -92,7 +113,7 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
     )
     work = Submission(problem, entry["number"], entry["prefix"], entry["added"], plan)
     run.enter(work)
-    is_queued = entry["home"] is None and work.keeps_any
+    is_queued = entry["home"] is None and "results" not in entry and work.needs_reserving
     if not is_queued or any(ending[1] >= 0 for ending in entry["endings"]):
         work.release_up_to(run.now)
 
@@ -125,3 +146,16 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
         for device in devices:
             run.avoid(work, task, device)
     run.release(work)
+
+
+def _restore_results(run: Run, work: Submission, entry: dict[str, Any]) -> None:
+    safe, n = SafeOrder(*np.array([entry["order"], entry["device"]], int)), len(work.ids)
+    is_placed = work.device >= 0
+    if (
+        sorted(safe.order) != list(range(n))
+        or (safe.device != work.device)[is_placed].any()
+        or not np.isin(np.flatnonzero(is_placed), entry["started"]).all()
+    ):
+        raise ValueError("a safe order does not match its problem's attempts")
+    places, amounts = entry["since"]
+    run.room.holders.hold(work, safe, entry["started"]).since.flat[places] = amounts

@@ -1,5 +1,6 @@
 """One problem that a `Dispatcher` was given, and how far it has got."""
 
+from copy import copy
 from functools import cached_property
 from math import inf
 from typing import Literal, NamedTuple
@@ -52,7 +53,7 @@ class Submission:
         left: `[j]` each job's tasks that wait or run.
         avoided: for some tasks, the devices that failed them.
         unwanted: the tasks that were cancelled while they ran, and still run.
-        next_release: `inf` too while it waits for room for what it keeps.
+        next_release: `inf` too while it waits for room.
         text: what is saved of it, as far as that cannot change any more.
     """
 
@@ -82,13 +83,26 @@ class Submission:
 
     @cached_property
     def claim(self) -> Claim:
-        """What its tasks need and keep, of all the resources that the devices state."""
+        """What its tasks need, keep and make, of all the resources that the devices state."""
+        if self.problem.results and (counted := counting_all(self.expected)).resources:
+            return Claim(counted, counted.resources)
         return Claim(self.expected, self.expected.tabulate(every=True))
 
     @property
     def keeps_any(self) -> bool:
         """Whether its tasks keep something that takes room on some device."""
         return bool((self.problem.keeps or self.problem.shared) and self.claim.resources.keeps.size)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether its results take room on some device."""
+        resources = self.claim.resources if self.problem.results else None
+        return bool(resources and resources.results and resources.stated.any())
+
+    @property
+    def needs_reserving(self) -> bool:
+        """Whether it holds room between its tasks, and so may have to wait its turn for that."""
+        return self.keeps_any or self.has_results
 
     @cached_property
     def work(self) -> NDArray[np.float64]:
@@ -200,6 +214,13 @@ class Submission:
         self.left[self.job[task]] -= 1
         self.avoided.pop(task, None)
         self.unwanted.discard(task)
+
+
+def counting_all(problem: Problem) -> Problem:
+    """A copy whose tables have each stated resource, since any can run short beside other problems."""
+    counted = copy(problem)
+    counted.resources = problem.tabulate(every=True)
+    return counted
 
 
 def _without_zero_times(problem: Problem) -> Problem:

@@ -379,7 +379,7 @@ def test_a_bad_file_is_named(tmp_path):
     for content, message in (
         (text[:-30], "damaged"),
         ("[]", "no saved Dispatcher"),
-        (json.dumps(top | {"format": "jaxsched-dispatcher/2"}), "this release reads"),
+        (json.dumps(top | {"format": "jaxsched-dispatcher/9"}), "this release reads"),
         (text.replace('"running":[[0,', '"running":[[1,'), "'b' cannot have started"),
         (text.replace('"own_policy":false', '"own_policy":true'), "give that again"),
     ):

@@ -56,7 +56,7 @@ class LiveResults:
         return self.options(tasks)[1]
 
     def options(self, tasks: NDArray, others: Others | None = None) -> tuple[NDArray, NDArray]:
-        """`[t, k]` where ready tasks may go once the running ones are over, and where they may now."""
+        """`[t, k]` where ready tasks may go once the running ones are over, and where now."""
         room, ahead, devices = self._room, self.lookahead, np.arange(len(self.held))
         needs, space, allowed = room.offer(self._claim, tasks[:, None], devices)
         space, usual = np.broadcast_to(space, needs.shape), room.unreserved + room.allowance

@@ -38,7 +38,9 @@ def fallbacks(work: Submission, unreserved: NDArray, peak: NDArray) -> Iterator[
             yield fallback(problem.replace(platform=platform))
 
 
-def fallback_for_rest(work: Submission, device: NDArray, usable: NDArray, room: NDArray) -> SafeOrder:
+def fallback_for_rest(
+    work: Submission, device: NDArray, usable: NDArray, room: NDArray
+) -> SafeOrder:
     """One in which the tasks that have started come first, and only those that wait change devices.
 
     Args:

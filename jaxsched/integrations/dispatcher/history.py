@@ -68,7 +68,11 @@ def _problem(chosen: list[tuple[Submission, np.ndarray]]) -> Problem:
     if not (others or work.prefix or work.added) and done.all():
         return work.problem
     parts = [
-        (_without_unread_results(work), np.flatnonzero(done), np.flatnonzero(done[work.problem.target]))
+        (
+            _without_unread_results(work),
+            np.flatnonzero(done),
+            np.flatnonzero(done[work.problem.target]),
+        )
         for work, done in chosen
     ]
     problem = of_parts(parts)

@@ -58,7 +58,7 @@ class Run:
             fallback(work.expected)
 
     def add(self, work: Submission) -> None:
-        """Take on a new problem. If it keeps something or has results, it waits its turn for room."""
+        """Take on a new problem. With keeps or results, it first waits its turn for room."""
         self.enter(work)
         self.added += 1
         if work.needs_reserving:

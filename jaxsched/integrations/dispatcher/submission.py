@@ -217,7 +217,7 @@ class Submission:
 
 
 def counting_all(problem: Problem) -> Problem:
-    """A copy whose tables have each stated resource, since any can run short beside other problems."""
+    """A copy whose tables have each stated resource: beside other problems, any can run short."""
     counted = copy(problem)
     counted.resources = problem.tabulate(every=True)
     return counted

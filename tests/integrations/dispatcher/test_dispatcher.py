@@ -335,7 +335,7 @@ def test_finished_jobs_leave_nothing_behind():
             finish_all(dispatcher, dispatcher.add(job, 9 * nth, f"{nth}/"), 9 * nth)
             assert dispatcher.lost(1, 9 * nth + 6) == dispatcher.restored(1, 9 * nth + 7) == []
             if nth in (39, 119):
-                gc.collect(1)
+                gc.collect()  # only a full collection empties Python's lists of spare tuples
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

@@ -1,5 +1,6 @@
 """Whether to plan a Dask graph, and the plan."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from jaxsched.host.timing import retime
 from jaxsched.integrations.dask.history import Record, StoredPlan
-from jaxsched.problem import Platform, Problem, Schedule, check
+from jaxsched.problem import InputError, Platform, Problem, Result, Schedule, check
 from jaxsched.problem.errors import LIMITS
-from jaxsched.problem.resources import CORES
+from jaxsched.problem.resources import CORES, MEMORY, Shared
 from jaxsched.solvers import schedule
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ LEAST_GAIN = 0.02  # a share of Dask's time. A stored plan is also kept until it
 MEMORY_SHARE = 0.5  # Dask's workers spill from 0.6 of their limit
 # The search may compile for seconds, so it runs unasked only where a minute is left to win.
 SEARCHED_ROOM, SEARCHED_SHARE, LONGEST_SEARCH = 60.0, 0.05, 30.0
+STORED = "stored"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Decision(NamedTuple):
     schedule: Schedule | None = None
     plan: StoredPlan | None = None
     measure: bool = True  # it burdens the scheduler, which short tasks keep busy enough
+    warning: str = ""
 
 
 def decide(
@@ -64,8 +67,7 @@ def decide(
         return Decision("Dask's own time is due to be measured again")
     if ours is not None and ours >= dasks:
         return Decision(f"the plan took {ours:.3g} s, and Dask {dasks:.3g} s")
-    to_beat = (1 - LEAST_GAIN) * dasks
-    if (work + tasks * record.delay / 2) / sum(cluster.threads) >= to_beat:
+    if (work + tasks * record.delay / 2) / sum(cluster.threads) >= (1 - LEAST_GAIN) * dasks:
         return Decision("Dask keeps every thread busy")
     sizes = {
         "tasks": len(graph.keys),
@@ -74,12 +76,33 @@ def decide(
     }
     if over := [what for what, count in sizes.items() if count > LIMITS[what]]:
         return Decision(f"there are over {LIMITS[over[0]]:,} {over[0]}")
-    found, plan = _planned(as_problem(graph, cluster, record), record.plan, search)
+    return _by_forecast(graph, cluster, record, search, dasks)
+
+
+def _by_forecast(
+    graph: "Graph", cluster: Cluster, record: Record, search: float | None, dasks: float
+) -> Decision:
+    """Make a plan, and hold its makespan against `dasks`, the seconds of Dask's own runs."""
+    room, plan = MEMORY_SHARE * np.array(cluster.memory), record.plan
+
+    def fits(found: Schedule) -> bool:
+        is_bound = MEMORY in found.problem.platform.capacity
+        return is_bound or bool((peak_bytes(found, record.nbytes, graph) <= room).all())
+
+    # Planning with results is slower, so it is done only where a plan without them overflows.
+    if not fits(found := _quick_plan(as_problem(graph, cluster, record), plan, search)):
+        try:
+            bound = within_memory(found.problem, graph, record.nbytes, room)
+            found = _quick_plan(bound, plan, search)
+        except InputError as error:
+            reason = "no plan was found that fits into half of each worker's memory"
+            outcome = "Dask schedules this job by itself, and may spill to disk"
+            return Decision(reason, warning=f"{reason}, so {outcome}. With that half, {error}")
+    if found.method != STORED:
+        found, plan = _searched(found, search, fits)
     forecast = f"the plan would take {found.makespan:.3g} s, and Dask took {dasks:.3g} s"
-    if found.makespan >= to_beat:
+    if found.makespan >= (1 - LEAST_GAIN) * dasks:
         return Decision(forecast, plan=plan)
-    if (peak_bytes(found, record.nbytes, graph) > MEMORY_SHARE * np.array(cluster.memory)).any():
-        return Decision("the plan would fill over half of a worker's memory", plan=plan)
     if 2 * dasks > cluster.longest_wait:
         return Decision("no-workers-timeout could fail tasks that wait for their turn", plan=plan)
     return Decision(forecast, found, plan)
@@ -126,23 +149,43 @@ def peak_bytes(found: Schedule, nbytes: list[float], graph: "Graph") -> NDArray[
     return peak
 
 
-def _planned(
-    problem: Problem, plan: StoredPlan | None, search: float | None
-) -> tuple[Schedule, StoredPlan]:
-    """The stored plan, timed again, if it still holds. Otherwise a new one."""
+def within_memory(problem: Problem, graph: "Graph", nbytes: list[float], room: NDArray) -> Problem:
+    """With what each task returns as a result, on workers with `[k]` bytes of room."""
+    readers: list[list[int]] = [[] for _ in graph.keys]
+    for task, parents in enumerate(graph.parents):
+        for parent in parents:
+            readers[parent].append(task)
+    results, shared, lasting = [], [], {*graph.outputs, *graph.futures}
+    for task, (name, size) in enumerate(zip(problem.ids, nbytes, strict=True)):
+        if task in lasting and readers[task]:  # Dask frees neither it nor its copies
+            shared.append(Shared(name, {MEMORY: size}, [task, *readers[task]]))
+        else:
+            results.append(Result(name, task, readers[task], {MEMORY: size}))
+    platform = problem.platform.replace(capacity=problem.platform.capacity | {MEMORY: room})
+    return problem.replace(platform=platform, results=results, shared=shared)
+
+
+def _quick_plan(problem: Problem, plan: StoredPlan | None, search: float | None) -> Schedule:
+    """The stored plan, timed again, if it still holds. Otherwise HEFT's."""
     if plan and plan.searched >= (search or 0) and max(plan.worker) < problem.num_devices:
         runs = np.isfinite(problem.times[np.arange(problem.num_tasks), plan.worker]).all()
-        found = retime(problem, plan.worker, plan.start, plan.finish, "stored") if runs else None
+        found = retime(problem, plan.worker, plan.start, plan.finish, STORED) if runs else None
         if found and found.makespan <= (1 + LEAST_GAIN) * max(plan.finish) and not check(found):
-            return found, plan
-    found = schedule(problem, "heft")
+            return found
+    return schedule(problem, "heft")
+
+
+def _searched(
+    found: Schedule, search: float | None, fits: Callable[[Schedule], bool]
+) -> tuple[Schedule, StoredPlan]:
+    """HEFT's schedule, or the search's if that is asked for or worth its time, and `fits`."""
     if search is None and found.makespan > SEARCHED_ROOM:
         room = found.makespan - found.lower_bound
         search = min(SEARCHED_SHARE * room, LONGEST_SEARCH) if room > SEARCHED_ROOM else 0
     if search:
-        found = schedule(problem, seconds=search)
-        if found.interrupted:
+        if (better := schedule(found.problem, seconds=search)).interrupted:
             raise KeyboardInterrupt
+        found = better if fits(better) else found
     start, finish = found.start.tolist(), found.finish.tolist()
     return found, StoredPlan(
         worker=found.device.tolist(), start=start, finish=finish, searched=search or 0

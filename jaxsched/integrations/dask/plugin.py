@@ -5,8 +5,8 @@ This module is sent by value, so the cluster needs no jaxsched. It must import n
 
 import asyncio
 import sys
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
 from math import inf
 from time import monotonic
 from typing import Any
@@ -51,6 +51,8 @@ class Follower(SchedulerPlugin):
     Args:
         turns: each task's number, worker and finish, and whether it waits for its turn, by start.
         patience: how late a task may be before Dask takes over.
+        room: the bytes that each worker may hold, if memory binds the plan.
+        sizes: with `room`, the bytes that each task should return.
     """
 
     def __init__(
@@ -61,6 +63,8 @@ class Follower(SchedulerPlugin):
         outputs: Collection[Key],
         turns: Sequence[tuple[int, str, float, bool]] = (),
         patience: float = inf,
+        room: Mapping[str, float] | None = None,
+        sizes: Sequence[float] = (),
     ) -> None:
         self.name, self.client, self.outputs, self.patience = name, client, set(outputs), patience
         self.number = {key: i for i, key in enumerate(keys)}
@@ -72,10 +76,13 @@ class Follower(SchedulerPlugin):
         self.delays: list[float] = []
         self.began: float | None = None
         self.span, self.handed_back, self.workers_changed = 0.0, "", False
-        self.worker: dict[Key, str] = {}  # of the tasks that are still held to the plan
+        self.worker = OrderedDict[Key, str]()  # of the tasks that are still held to the plan
         self.queues: dict[str, deque[Key]] = {}
         self.fetching: dict[str, list[Key]] = {}  # sent to a worker that lacks their inputs
         self.due: deque[tuple[float, Key]] = deque()
+        self.room, self.sizes = room or {}, dict(zip(keys, sizes, strict=False))
+        self.full: set[str] = set()  # the workers whose next task waits for memory
+        self.reads = Counter[tuple[Key, str]]()  # how many tasks have yet to read a worker's copy
 
     async def start(self, scheduler: Scheduler) -> None:
         self.scheduler, self.loop = scheduler, asyncio.get_running_loop()
@@ -97,6 +104,9 @@ class Follower(SchedulerPlugin):
                 self.worker[key] = worker
                 self.queues.setdefault(worker, deque()).append(key)
                 scheduler.set_restrictions({key: NOWHERE if waits else worker})
+        for key, worker in self.worker.items() if self.room else ():
+            inputs = (parent.key for parent in scheduler.tasks[key].dependencies)
+            self.reads.update((i, worker) for i in inputs if self.worker.get(i, worker) != worker)
         self.due.extend(sorted(((end, key) for key, _, end, _ in self.turns), key=lambda at: at[0]))
         self.loop.call_soon(self._tick)
 
@@ -113,6 +123,9 @@ class Follower(SchedulerPlugin):
             self._note_delay(key, event["worker"], seconds)
             self.nbytes[self.number[key]] = max(event["nbytes"] or 0, 0)
             self.span = monotonic() - self.began
+            if self.room and key in self.worker:
+                inputs = [parent.key for parent in self.scheduler.tasks[key].dependencies]
+                self.loop.call_soon(self._free_copies, inputs, self.worker[key])
         if key in self.worker and finish not in ("waiting", "released"):
             # Not at once: the scheduler is in the middle of a transition.
             self.loop.call_soon(self._send, self.worker[key])
@@ -160,12 +173,41 @@ class Follower(SchedulerPlugin):
             if task == key and moment < inf:
                 self.delays.append(monotonic() - moment - seconds)
 
+    def _free_copies(self, inputs: list[Key], worker: str) -> None:
+        """A task has ended. Drop the copies that its worker no longer needs, as the plan assumes.
+
+        Dask would keep each until its last reader on any worker has finished.
+        """
+        ws, unused = self.scheduler.workers.get(worker), []
+        for key in inputs if self.worker else ():
+            self.reads[key, worker] -= 1
+            holders = getattr(self.scheduler.tasks.get(key), "who_has", None) or ()
+            if self.reads[key, worker] == 0 and ws in holders and len(holders) > 1:
+                unused.append(key)
+        if unused:
+            self.scheduler.request_remove_replicas(worker, unused, stimulus_id=self.name)
+        for full in list(self.full):
+            self._send(full)
+
+    def _has_room(self, key: Key, ws: Any) -> bool:
+        """A worker that is ahead of the others holds results that the plan has freed by then.
+
+        The plan's first unfinished task always goes, so that wrong sizes cannot stop the job.
+        """
+        if not self.room or key == next(iter(self.worker)):
+            return True
+        tasks = self.scheduler.tasks[key], *ws.processing
+        inputs = {i for ts in tasks for i in ts.dependencies if ws not in (i.who_has or ())}
+        coming = sum(i.get_nbytes() for i in inputs) + sum(self.sizes.get(t.key, 0) for t in tasks)
+        return bool(ws.nbytes + coming <= self.room[ws.address])
+
     def _state(self, key: Key) -> str:
         return self.scheduler.tasks[key].state if key in self.worker else "forgotten"
 
     def _send(self, worker: str) -> None:
         """Send the worker its next tasks, as long as none of them could overtake another."""
         queue, tasks = self.queues.get(worker), self.scheduler.tasks
+        self.full.discard(worker)
         if not queue or not (ws := self.scheduler.workers.get(worker)):
             self.fetching.pop(worker, None)
             return
@@ -178,6 +220,9 @@ class Follower(SchedulerPlugin):
         while queue and (state := self._state(queue[0])) != "waiting":
             if state == "no-worker" and fetching and len(ws.processing) >= ws.nthreads:
                 break
+            if state == "no-worker" and not self._has_room(queue[0], ws):
+                self.full.add(worker)
+                break
             key = queue.popleft()
             if key in self.worker:
                 self.scheduler.set_restrictions({key: worker})
@@ -188,7 +233,7 @@ class Follower(SchedulerPlugin):
             self.fetching[worker] = fetching
 
     def _tick(self) -> None:
-        for worker in list(self.fetching):
+        for worker in {*self.fetching, *self.full}:
             self._send(worker)
         while self.due and self._state(self.due[0][1]) not in (*NOT_SENT, "processing"):
             self.due.popleft()
@@ -201,7 +246,7 @@ class Follower(SchedulerPlugin):
 
     def _hand_back(self, reason: str) -> None:
         """Let Dask decide about all that is left."""
-        left, self.worker = self.worker, {}
+        left, self.worker = self.worker, OrderedDict()
         self.queues.clear()
         self.due.clear()
         if left:

@@ -18,6 +18,7 @@ from jaxsched.formats.files import FilePath
 from jaxsched.integrations.dask.history import History, Record
 from jaxsched.integrations.dask.planning import Cluster, Decision, decide
 from jaxsched.problem import InputError, InputWarning, Schedule
+from jaxsched.problem.resources import MEMORY
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -119,6 +120,8 @@ def get(
     else:
         record = records.find(shape, numbered.arguments, len(numbered.keys))
         decision = decide(numbered, cluster, record, seconds)
+    if decision.warning:
+        warnings.warn(decision.warning, InputWarning, stacklevel=2)
     plugin = _follow(client, numbered, decision, record) if decision.measure else None
     spent = time.perf_counter() - began
     try:
@@ -208,11 +211,13 @@ def _follow(client: "Client", graph: "Graph", decision: Decision, record: Record
     """Tell the scheduler what is coming, and return the name of the plugin that awaits it."""
     from jaxsched.integrations.dask.plugin import Follower
 
-    turns, patience = [], inf
+    turns, patience, room, sizes = [], inf, {}, []
     if (found := decision.schedule) and record:
         workers, futures = found.problem.platform.names, set(graph.futures)
         order = np.argsort(found.start, kind="stable").tolist()
-        waits = np.array(record.seconds) >= SHORT_TASK_DELAYS * record.delay
+        if (limits := found.problem.platform.capacity.get(MEMORY)) is not None:
+            room, sizes = dict(zip(workers, limits.tolist(), strict=True)), record.nbytes
+        waits = (np.array(record.seconds) >= SHORT_TASK_DELAYS * record.delay) | bool(room)
         turns = [
             (i, workers[found.device[i]], float(found.finish[i]), bool(waits[i]))
             for i in order
@@ -220,7 +225,8 @@ def _follow(client: "Client", graph: "Graph", decision: Decision, record: Record
         ]
         patience = _patience(found, record)
     name, outputs = f"jaxsched-{uuid.uuid4().hex}", [graph.keys[i] for i in graph.outputs]
-    client.register_plugin(Follower(name, client.id, graph.keys, outputs, turns, patience))
+    plugin = Follower(name, client.id, graph.keys, outputs, turns, patience, room, sizes)
+    client.register_plugin(plugin)
     return name
 
 

@@ -21,11 +21,11 @@ pytestmark = pytest.mark.slow
 
 
 @contextmanager
-def cluster_of(workers, threads=1, processes=False):
+def cluster_of(workers, threads=1, processes=False, memory=0):
     # Without processes Dask would pick a protocol that asks for this machine's outside address.
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     loopback["scheduler_kwargs"] = {"dashboard": False}
-    sizes = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": 0}
+    sizes = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": memory}
     with (
         dask.config.set({"distributed.scheduler.validate": True}),
         distributed.LocalCluster(processes=processes, **sizes, **loopback) as cluster,
@@ -121,6 +121,49 @@ def test_short_tasks_keep_their_workers_but_need_not_wait(client, always_plan, m
         if event.finish == "no-worker"
     }
     assert not held & set(last_run().schedule.problem.ids)
+
+
+class Block:
+    """Dask takes it for 100 GB. So limits can be far above what this process really uses."""
+
+    def __sizeof__(self):
+        return 10**11
+
+
+def test_workers_stay_within_half_of_their_memory_or_else_dask_is_left_alone(
+    always_plan, monkeypatch
+):
+    def load(seconds):
+        time.sleep(seconds)
+        return Block()
+
+    def read(seconds, *blocks):
+        time.sleep(seconds)
+        return len(blocks)
+
+    def job(width):
+        blocks = [dask.delayed(load)(0.01) for _ in range(12)]
+        reads = [dask.delayed(read)(0.02, *blocks[i : i + width]) for i in range(13 - width)]
+        return dask.delayed(sum)(reads)
+
+    class Peak(distributed.SchedulerPlugin):
+        def transition(self, *_, **__):
+            held.extend(len([v for v in w.data.values() if isinstance(v, Block)]) for w in workers)
+
+    monkeypatch.setattr("jaxsched.integrations.dask.running.PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("distributed.worker_memory.system.MEMORY_LIMIT", 10**13)
+    quick_links = dask.config.set({"distributed.scheduler.bandwidth": 10**16})
+    with quick_links, cluster_of(2, memory=7 * 10**11) as client:
+        held, workers = [], client.cluster.workers.values()
+        client.cluster.scheduler.add_plugin(Peak())
+        for _ in range(3):
+            held.clear()
+            assert compute(job(2), client=client, seconds=0) == 22
+        assert last_run().planned and not last_run().handed_back and max(held) in (2, 3)
+        compute(job(4), client=client)
+        with pytest.warns(jaxsched.InputWarning, match="may spill.*fits on no device") as caught:
+            assert compute(job(4), client=client) == 36
+        assert len(caught) == 1 and not last_run().planned
 
 
 def test_threads_are_cores(always_plan):

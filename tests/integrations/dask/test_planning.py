@@ -99,7 +99,7 @@ def test_a_gain_is_planned_and_the_plan_is_used_again():
         (record([0.001] * 4), {}, "too short to plan: 1 ms"),
         (record(runs=[(False, 2.02)]), {}, "every thread busy"),
         (record((1, 1, 3, 0)), {}, "the plan would take 3 s, and Dask took 3 s"),
-        (record(), {"memory": [140, 140]}, "over half of a worker's memory"),
+        (record(), {"memory": [140, 140]}, "fits into half of each worker's memory"),
         (record(), {"longest_wait": 1}, "no-workers-timeout"),
     ],
 )
@@ -131,6 +131,19 @@ def test_a_result_takes_memory_until_its_last_use():
     found = Schedule(as_problem(chain, CLUSTER, record()), np.array([0, 0, 1, 0]), start, start + 1)
     # Worker 0 holds a and b, then b and the copy of c; worker 1 holds c and the copy of b.
     assert peak_bytes(found, [50, 20, 40, 1], chain).tolist() == [70, 60]
+
+
+def test_the_plan_stays_within_half_of_the_memory_and_is_used_again():
+    # Four long loads, each with a short reader. HEFT does all the loads first.
+    graph = replace(GRAPH, keys=list("abcdwxyz"), parents=[[]] * 4 + [[0], [1], [2], [3]])
+    graph, nbytes = replace(graph, outputs=[4, 5, 6, 7]), [100] * 4 + [1] * 4
+    known = record([2] * 4 + [1] * 4, [(False, 9)], nbytes=nbytes)
+    ample = decide(graph, replace(CLUSTER, memory=[1000, 1000]), known, None).schedule
+    assert peak_bytes(ample, nbytes, graph).min() > 200 and not ample.problem.results
+    found = decide(graph, tight := replace(CLUSTER, memory=[300, 300]), known, None)
+    assert peak_bytes(found.schedule, nbytes, graph).max() <= 150 and not found.warning
+    again = decide(graph, tight, known.model_copy(update={"plan": found.plan}), None)
+    assert again.plan is found.plan and peak_bytes(again.schedule, nbytes, graph).max() <= 150
 
 
 def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeypatch):

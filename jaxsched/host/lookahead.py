@@ -176,7 +176,7 @@ class Lookahead:
             flat = self._use.ravel()[: ranges.max() + 1]
             peak[order] = np.maximum.reduceat(flat, ranges[order].ravel())[::2]
             fits[asked] = peak + more[asked] <= room[asked]
-        return fits.all(axis=2)
+        return np.asarray(fits.all(axis=2))
 
     def _move(self, task: int, turn: int, device: int) -> None:
         if self.turn[task] == ABORTED:
@@ -195,7 +195,8 @@ class Lookahead:
             made = first[made_on] = self.turn[table.producer[result]]
             readers[made_on] = sum(readers)
             last[made_on] = max(made, *last) if tasks or made == CANCELLED else self._end
-            for j in np.flatnonzero((self.first[result] != first) | (self.last[result] != last)):
+            has_changed = (self.first[result] != first) | (self.last[result] != last)
+            for j in np.flatnonzero(has_changed).tolist():
                 self._count_result(result, j, -1)
                 self.first[result, j], self.last[result, j] = first[j], last[j]
                 self._count_result(result, j, 1)

@@ -19,6 +19,8 @@ def usual_methods(
     """The policy and its rivals: HEFT and `rules` on plain problems, else those of clusters."""
     if objective != "makespan" or any(problem.has_releases for problem in problems):
         return "policy", "sjf", "fifo", "fair-share", "critical-path"
+    if any(problem.result_table for problem in problems):  # `tetris` packs needs, and not results
+        return "policy", "heft", "critical-path", "dmdas"
     if any(problem.resources for problem in problems):
         return "policy", "heft", "critical-path", "tetris"
     return "policy", "heft", *rules

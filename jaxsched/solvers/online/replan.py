@@ -73,10 +73,13 @@ class Replan(Rule):
             earliest = jnp.maximum(earliest, jnp.maximum(view.time, take(params.release, task)))
             if state.sharing:  # a profile knows nothing of repairs
                 earliest = jnp.maximum(earliest, jnp.where(state.status == UP, 0, view.free))
+            ready = bits.contains(state.ready, rank)
+            if params.results:  # nor of results, but for a ready task the engine knows their room
+                earliest = jnp.maximum(earliest, jnp.where(ready, state.free_for(params, task), 0))
             starts = partial.timeline.starts(params, task, earliest, time)
             device = first_least(starts + time)
             start, finish = take(starts, device), take(starts + time, device)
-            active, ready = going(partial) & (finish < jnp.inf), bits.contains(state.ready, rank)
+            active = going(partial) & (finish < jnp.inf)
 
             own = take(earliest, device), take(time, device)
             leads = active & (jnp.arange(k) == device) & (start < partial.first)

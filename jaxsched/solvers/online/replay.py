@@ -12,6 +12,7 @@ from jaxsched.env.engine.live import LOST, LiveState
 from jaxsched.env.ops import max_at, take
 from jaxsched.env.ops.times import first_least
 from jaxsched.env.params import Params
+from jaxsched.host.room import has_room
 from jaxsched.problem import Schedule
 from jaxsched.solvers.online.rule import Rule, first_of, give
 
@@ -24,10 +25,13 @@ class Replay(Rule):
     Attributes:
         tasks: `[n]` in the order of their planned starts.
         devices: `[n]` the device of each of those; -1 on padding.
+        is_safe: false if results would overfill a device with the tasks run one at a time like
+            that. In a plan, tasks of no time can pass on results that never take room.
     """
 
     tasks: Array
     devices: Array
+    is_safe: Array
 
     @classmethod
     def of(cls, plan: Schedule, env: Env) -> "Replay":
@@ -35,11 +39,13 @@ class Replay(Rule):
         order = np.lexsort((plan.problem.depth, plan.finish, plan.start))
         padding = 0, env.max_tasks - len(order)
         padded = np.pad(order, padding), np.pad(plan.device[order], padding, constant_values=-1)
-        return cls(*(jnp.asarray(column.astype(np.int32)) for column in padded))
+        tasks, devices = (jnp.asarray(column.astype(np.int32)) for column in padded)
+        is_safe = not plan.problem.result_table or has_room(plan.problem, plan.device, order)
+        return cls(tasks, devices, jnp.bool_(is_safe))
 
     def prepare(self, params: Params) -> Params:
         """Room is held for each task on its planned device, and the plan is the safe order."""
-        if params.resources is None:
+        if params.resources is None or not self.is_safe:
             return params
         planned = max_at(jnp.zeros_like(self.devices), self.tasks, self.devices)
         resources = params.resources.replace(reserved=planned)

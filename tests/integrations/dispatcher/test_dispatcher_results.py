@@ -132,12 +132,11 @@ def test_saving_and_loading_changes_nothing(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["policy"])
-def test_a_compiled_rule_chooses_among_the_legal_starts_with_no_help(method):
+def test_a_compiled_rule_chooses_among_the_legal_starts_with_no_help():
     problem = result_problems(1, tasks=(12, 12), devices=(3, 3), shortest=1, keeps=False)[0][1]
     for seed in range(3):
         problems = crowd(problem.replace(job=None), frees_all=True)
-        assert check_trace(mixed_run(problems, method, seed, wait=True).trace()) == []
+        assert check_trace(mixed_run(problems, "critical-path", seed, wait=True).trace()) == []
 
 
 def test_a_plan_is_followed_exactly():

@@ -66,7 +66,7 @@ def test_the_table_has_no_empty_row_and_says_so(cli):
 def test_units_yaml_and_windows_files_are_read(cli):
     example = read_pipeline(EXAMPLE)
     assert example.layers[0] == pytest.approx((0.0005, 0, 0.001, 1e8, 1e8, 4e9))
-    assert example.devices[2] == (0.6, 24e9) and example.transfer == pytest.approx(0.0004)
+    assert example.devices[2] == (0.6, 40e9) and example.transfer == pytest.approx(0.0004)
     text = json.dumps(SPEC, indent="\t").replace("forward", "Forward").replace("\n", "\r\n")
     Path("windows.json").write_text(text, "utf-8-sig")
     assert read_pipeline("windows.json").layers == ((1, 2, 1, 4, 1, 10),) * 2

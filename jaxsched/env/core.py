@@ -196,6 +196,11 @@ class Env:
                 f"max_resources={self.max_resources} and arrivals={self.arrivals}: "
                 "pack with this Env, or take the generator's"
             )
+        if (params.results is not None) != (self.max_results > 0):
+            raise InputError(
+                f"these params {'have' if params.results else 'lack'} results, and this Env has "
+                f"max_results={self.max_results}: pack with this Env, or take the generator's"
+            )
         state = self.dynamics.reset(key, params)
         return state, self.observe(state, params)
 

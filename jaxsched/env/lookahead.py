@@ -3,6 +3,9 @@
 Results could fill the devices so that no task has room to run. To rule that out, the tasks that
 are not placed can always be run one at a time, in the safe order and on its devices. A task may go
 sooner, or elsewhere, only if the rest of that order still fits, as in the banker's algorithm.
+
+Say the order is a, b, c, d, where b reads a result of a, and d one of c. If c goes first, its
+result is there during a and b too. So c may overtake only if their turns have that much to spare.
 """
 
 from collections.abc import Callable
@@ -102,7 +105,8 @@ def look_ahead(
         progress: `[n]` each task's device, `[n]` its turn, and the `next_task`.
         spans: those of that progress.
         use_since: `[m + 1, k, r]` for a copy that a device has dropped, its greatest use since.
-            Such a copy counts as never having left if it comes back, so it needs room there too.
+            A device holds a copy from its first reader to its last, so one that comes back needs
+            room all the while.
     """
     results, (device, turn, next_task), (n, k) = resources.results, progress, times.shape
     held, room, admitted = offer(resources, times, reservations, None)
@@ -115,11 +119,15 @@ def look_ahead(
     span = Spans(*(take(field, results.result) for field in spans))
     here, own = take(on_own, results.task), take(turn, results.task)[:, None]
     is_read = (results.task != take(results.producer, results.result))[:, None]
+    # The task `holds` a result if it is one of the readers for which the device has it.
     holds, missing = is_read & (here | span.is_made), ~span.is_open
     has_others = span.readers > holds
+    # A missing result `lasts` past the task, and `returns` if the device has dropped its copy.
     lasts, returns = missing & (has_others | ~is_read), is_read & (span.last == PLACED)
+    # What lasts is extra `until` the order holds it there anyway, or has no more use for it.
     final = reduce(jnp.maximum, span.last)[:, None]
     until = jnp.where(is_read | (span.last == final), span.first, final + 1) * lasts
+    # In the safe order itself, the result comes to the device, or leaves it, with this task.
     begins, ends = here & (own == span.first), holds & (own == span.last)
 
     kinds = jnp.stack([missing, lasts, ~missing & holds & ~has_others, returns, begins, ends], 1)
@@ -132,12 +140,15 @@ def look_ahead(
         total_size(resources, spans.is_open),
         on_own[..., None] * held * resources.stated,
     )
+    # `use` is `[n + 2, k, r]`: what each device holds at each turn of the rest of the order.
     is_aborted, is_left = (turn == ABORTED)[:, None, None], (turn >= FIRST_TURN)[:, None, None]
     change, during = (take(a * is_left, results.order) for a in (begun - ended, ended + needs))
     in_turn = total_size(resources, spans.is_open & (spans.last > ABORTED)) + change.cumsum(0)
     at_first = stored + (needs * is_aborted).sum(axis=0)
     use = jnp.concatenate([jnp.stack([0 * stored, at_first]), in_turn + during])
 
+    # A move must fit at the turns that it overtakes, where its freed inputs are gone too; at later
+    # turns, until its results end; while the task runs; and where a returning copy was away.
     own_turn = jnp.broadcast_to(turn[:, None], (n, k))
     # On its own device, a task's results were counted from its turn on.
     horizon = jnp.where(on_own, 0, jnp.minimum(by_task(until, max_at), len(use)))

@@ -16,7 +16,7 @@ from jaxsched.env.results import Results
 from jaxsched.host.packing import reserved_devices, safe_order
 from jaxsched.problem import InputError, InputWarning, Platform, Problem, Shared, lower_bound
 from jaxsched.problem.priority import priority_order, rank_order, upward_ranks
-from jaxsched.problem.resources import CORES
+from jaxsched.problem.resources import CORES, ROUNDING
 from jaxsched.problem.results import Result, ResultTable
 from jaxsched.problem.topology import group_edges
 
@@ -76,7 +76,7 @@ def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
     tasks, scale = sizes.tasks, time_scale(problem.class_times)
     if not 1 / LONGEST < scale < LONGEST:
         raise InputError(f"times of about {scale:.0e} do not fit float32: choose another unit")
-    graph = problem.times, (problem.source, problem.target, problem.data)
+    graph = _times_with_room(problem), (problem.source, problem.target, problem.data)
     ranks, bound = upward_ranks(problem), lower_bound(problem)
     fields = pack_graph(problem.platform, *graph, ranks, problem.depth, scale, bound, sizes)
     if sizes.resources:
@@ -96,6 +96,17 @@ def pack_on_host(problem: Problem, sizes: Sizes) -> Params:
             padded(problem.origin / scale),
         )
     return Params(**fields)
+
+
+def _times_with_room(problem: Problem) -> np.ndarray:
+    """`problem.times`, with `inf` also where a task of no time has no room for its results.
+
+    Whole units clip a size to the largest capacity, so they would not show that it is too large.
+    """
+    if not (resources := problem.resources) or not resources.results:
+        return problem.times
+    too_large = resources.results.footprints[:, None] > resources.capacity * (1 + ROUNDING)
+    return np.where((too_large & resources.stated).any(axis=2), np.inf, problem.times)
 
 
 def clock_origin(problem: Problem) -> float:

@@ -74,7 +74,7 @@ class Holdings:
         return first
 
     def _open(self, result: int, device: int, start: float) -> float:
-        """A copy that comes back counts as never having left."""
+        """A copy lasts from its first reader to its last, so one that comes back fills its gap."""
         if self._begin[result, device] < np.inf:
             start = float(self._end[result, device])
         else:

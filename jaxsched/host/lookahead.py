@@ -3,8 +3,13 @@
 Results could fill the devices so that no task has room to run. To rule that out, the tasks that
 are not placed can always be run one at a time, in the safe order and on its devices. A task may go
 sooner, or elsewhere, only if the rest of that order still fits, as in the banker's algorithm.
+
+Say the order is a, b, c, d, where b reads a result of a, and d one of c. If c goes first, its
+result is there during a and b too. So c may overtake only if their turns have that much to spare.
 """
 
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -66,6 +71,11 @@ class Lookahead:
         self._readers = np.zeros((m, k), np.int64)
         np.add.at(self._readers, (table.read, self.device[table.reader]), 1)
         self._readers[range(m), self.device[table.producer]] = np.bincount(table.read, minlength=m)
+        # For each result and device, the sorted turns of its readers there.
+        self._turns: list[dict[int, list[int]]] = [defaultdict(list) for _ in range(m)]
+        reads = table.read, self.device[table.reader], self.turn[table.reader]
+        for result, j, turn in sorted(zip(*(column.tolist() for column in reads), strict=True)):
+            self._turns[result][j].append(turn)
         touches, self._first_touch = group_edges(np.append(table.producer, table.reader), n)
         self._touched = np.append(np.arange(m), table.read)[touches]
 
@@ -118,9 +128,13 @@ class Lookahead:
             self.device[tasks, None] == self._devices,
             (producer != tasks[owner])[:, None],
         )
+        # Each row is a result of one of the tasks, and each column a device that the task may take.
+        # The task is one of the readers for which the device holds the result.
         holds = is_read & (here[owner] | (self.device[producer, None] == self._devices))
         missing, has_others = ~self.is_open(results), self._readers[results] > holds
+        # A missing result `lasts` past the task, and `returns` if the device has dropped its copy.
         lasts, returns = missing & (has_others | ~is_read), is_read & (last == PLACED)
+        # What lasts is extra `until` the order holds it there anyway, or has no more use for it.
         final = last.max(axis=1, keepdims=True)
         until = np.where(is_read | (last == final), first, final + 1) * lasts
 
@@ -179,28 +193,33 @@ class Lookahead:
         return np.asarray(fits.all(axis=2))
 
     def _move(self, task: int, turn: int, device: int) -> None:
-        if self.turn[task] == ABORTED:
+        old_turn, old_device = int(self.turn[task]), int(self.device[task])
+        if old_turn == ABORTED:
             self._aborted.remove(task)
         self._count_needs(task, -1)
         self.turn[task], self.device[task] = turn, device
         self._count_needs(task, 1)
-        table, k = self._table, len(self._devices)
+        table = self._table
         for result in self.touched(task).tolist():
-            first, last, readers = [self._end + 1] * k, [-1] * k, [0] * k
-            tasks, made_on = table.readers[result], self.device[table.producer[result]]
-            for j, own in zip(self.device[tasks].tolist(), self.turn[tasks].tolist(), strict=True):
-                if own != CANCELLED:
-                    first[j], last[j] = min(first[j], own), max(last[j], own)
-                    readers[j] += own != PLACED
-            made = first[made_on] = self.turn[table.producer[result]]
-            readers[made_on] = sum(readers)
-            last[made_on] = max(made, *last) if tasks or made == CANCELLED else self._end
-            has_changed = (self.first[result] != first) | (self.last[result] != last)
-            for j in np.flatnonzero(has_changed).tolist():
-                self._count_result(result, j, -1)
-                self.first[result, j], self.last[result, j] = first[j], last[j]
-                self._count_result(result, j, 1)
-            self._readers[result] = readers
+            turns, producer = self._turns[result], table.producer[result]
+            made, made_on = self.turn[producer], int(self.device[producer])
+            if task != producer:
+                del turns[old_device][bisect_left(turns[old_device], old_turn)]
+                if turn != CANCELLED:
+                    insort(turns[device], turn)
+            waiting = {j: len(own) - bisect_left(own, ABORTED) for j, own in turns.items()}
+            for j in {old_device, device, made_on}:
+                own, readers = turns[j] or [self._end + 1, -1], waiting.get(j, 0)
+                first, last = own[0], own[-1]
+                if j == made_on:
+                    first, readers = made, sum(waiting.values())
+                    last = max([made, *(each[-1] for each in turns.values() if each)])
+                    last = last if table.readers[result] or made == CANCELLED else self._end
+                self._readers[result, j] = readers
+                if (first, last) != (self.first[result, j], self.last[result, j]):
+                    self._count_result(result, j, -1)
+                    self.first[result, j], self.last[result, j] = first, last
+                    self._count_result(result, j, 1)
 
     def _count_needs(self, task: int, sign: int) -> None:
         device, turn = self.device[task], self.turn[task]

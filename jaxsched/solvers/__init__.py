@@ -15,7 +15,7 @@ from jaxsched.solvers.heuristics.rules import HEURISTICS as HEURISTICS
 from jaxsched.solvers.policies import NO_POLICY as NO_POLICY
 from jaxsched.solvers.policies import SHIPPED_POLICY as SHIPPED_POLICY
 from jaxsched.solvers.policies import decoder_for
-from jaxsched.solvers.relaxation import by_rule
+from jaxsched.solvers.relaxation import run_heuristic
 from jaxsched.solvers.search.strategy import random_heft, search
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def schedule(
     start = start and checked_start(start, problem, name)
     problem, budget.origin = whole.from_origin, whole.shift_of(aim)
     if name in HEURISTICS:
-        result = by_rule(HEURISTICS[name], problem)
+        result = run_heuristic(HEURISTICS[name], problem)
     elif name == "cpsat":
         if budget.iterations is not None:
             raise InputError("the method 'cpsat' takes seconds, not iterations")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from jaxsched.problem import Problem, Schedule, check
-from jaxsched.report.usage import use_in
 
 AMPLE_SHARE = 0.8  # of a capacity
 
@@ -20,16 +21,19 @@ def ignoring_results(solve: Callable[[Problem], Schedule], problem: Problem) -> 
     return None if check(found) else found
 
 
-def by_rule(rule: Callable[[Problem], Schedule], problem: Problem) -> Schedule:
+def run_heuristic(rule: Callable[[Problem], Schedule], problem: Problem) -> Schedule:
     """A heuristic's usual schedule if results fit into it, and else one with room for them."""
     return (ignoring_results(rule, problem) if problem.result_table else None) or rule(problem)
 
 
 def has_ample_room(schedule: Schedule) -> bool:
-    """Whether any device could hold the peaks of all, so that other schedules will fit too."""
-    for uses in use_in(schedule).values():
-        together = sum(use.peak - use.kept for use in uses.values())
-        is_tight = any(use.kept + together > AMPLE_SHARE * use.capacity for use in uses.values())
-        if is_tight and any(use.held for use in uses.values()):
-            return False
-    return True
+    """Whether each device could hold what all hold together, so other schedules should fit too."""
+    resources = schedule.problem.resources
+    assert resources is not None and resources.results is not None
+    spans = resources.results.spans(schedule.device, schedule.start, schedule.finish)
+    amounts = np.concatenate([resources.results.sizes[spans.result], resources.needs])
+    moments = np.concatenate([spans.end, schedule.finish, spans.begin, schedule.start])
+    changes = np.concatenate([-amounts, amounts])[np.argsort(moments, kind="stable")]
+    load = resources.kept(schedule.device) + changes.cumsum(axis=0).max(axis=0)
+    counts = resources.stated & resources.results.sizes.any(axis=0)
+    return bool((load <= AMPLE_SHARE * resources.capacity)[counts].all())

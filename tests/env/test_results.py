@@ -109,6 +109,13 @@ def test_compiled_heft_equals_the_hosts():
         assert (state.device[: problem.num_tasks] == wanted).all(), seed
 
 
+def test_a_task_of_no_time_is_kept_from_a_device_that_its_result_would_overfill():
+    platform = jaxsched.Platform.of(2, capacity={"memory": [np.inf, 1e9]})
+    results = [Result("x", 0, [1], {"memory": 40e9})]
+    problem = jaxsched.Problem("ab", [[0], [1]], [0], [1], [0], platform, results=results)
+    assert Env.fitting([problem]).pack(problem).eligible.tolist() == [[True, False]] * 2
+
+
 def test_packing_keeps_results_or_says_that_there_is_no_room():
     problem = next(p for _, p in result_problems(20) if len(p.result_table.reader) > 3)
     table, env = problem.result_table, Env.fitting([problem])

@@ -59,3 +59,15 @@ def test_with_ample_room_the_search_is_that_of_the_problem_without_results():
         for each in (problem, problem.replace(results=()))
     )
     assert found.problem is problem and (found.start == plain.start).all()
+
+
+def test_a_device_that_holds_nothing_because_nothing_fits_there_has_no_ample_room():
+    problem = chains(100).replace(platform=Platform.of(2, capacity={"memory": [np.inf, 0.5]}))
+    assert not has_ample_room(jaxsched.schedule(problem, "heft"))
+
+
+def test_the_search_keeps_a_known_schedule_where_no_safe_order_exists():
+    """The result is too large for a device, but is passed on in no time."""
+    platform, results = Platform.of(1, capacity={"memory": 4}), [Result("x", 0, [1], {"memory": 5})]
+    problem = Problem("abc", [[0], [0], [3]], [0], [1], [0], platform, results=results)
+    assert jaxsched.schedule(problem, policy="none").makespan == 3

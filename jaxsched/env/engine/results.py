@@ -61,7 +61,7 @@ class LiveResults(struct.PyTreeNode):
         turn = put(self.outlook.turn, task, PLACED, active)
         nth = put(self.nth, task, self.nth.max() + 1, active)
         spans, results = Spans.of(params.resources, devices, turn), params.resources.results
-        # A copy that comes back counts as never having left, which adds to the use in the past.
+        # A copy lasts from its first reader to its last, so one that comes back adds to past use.
         since = jnp.maximum(self.use_since + take(self.outlook.returning, task, device), use)
         touched = jnp.where(results.task == task, results.result, len(results.sizes))
         is_touched = max_at(jnp.zeros_like(results.producer), touched, 1) > 0

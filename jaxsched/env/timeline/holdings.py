@@ -131,7 +131,7 @@ class Holdings(struct.PyTreeNode):
             )
             opens = (nth < count) & there & ~old.is_open
             closes = (nth < count) & (there | old.is_open) & (new.readers == 0)
-            # A copy that comes back counts as never having left.
+            # A copy lasts from its first reader to its last, so one that comes back fills its gap.
             since = take(jnp.where(old.begin < jnp.inf, old.end, start), device)
             sizes, due = size * resources.stated, jnp.append(opens.any(), closes)
             use = _entered(use, device, jnp.append(since, new.end), sizes, due)

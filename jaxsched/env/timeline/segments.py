@@ -35,18 +35,18 @@ class Segments(NamedTuple):
         return cls(jnp.zeros((k * rows, 1 + r), jnp.int32), zeros + 1, zeros)
 
     def best_fit(
-        self, arrival: Array, times: Array, most: Array, penalty: Array, for_good: Array | None
+        self, arrival: Array, times: Array, most: Array, penalty: Array, most_after: Array | None
     ) -> tuple[Array, Fit]:
         """The device of least finish plus penalty. Those that cannot win are never looked at.
 
-        `for_good` is `[k, r]` the most that others may use at any time after the start, if any.
+        `most_after` is `[k, r]` the most that others may use at any time after the start, if any.
         """
         zero, costs = jnp.int32(0), times + penalty
 
         def fit_on(device: Array) -> Fit:
             ready = take(arrival, device)
-            if for_good is not None:
-                ready = self._clear_from(device, ready, take(for_good, device))
+            if most_after is not None:
+                ready = self._clear_from(device, ready, take(most_after, device))
             return self._fit(device, ready, take(times, device), take(most, device))
 
         def look(carry: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -37,7 +37,7 @@ class Offer(NamedTuple):
         most: `[..., k, r]` the most that others may use beside them.
         allowed: `[..., k]` where what they keep has room.
         room: `[..., k, r]` with results, the capacity less all that is kept.
-        for_good: `[..., k, r]` the most that others may use at any time after their start, since
+        most_after: `[..., k, r]` the most that others may use at any time after their start, since
             nobody knows yet when their results will be freed.
         earliest: `[..., k]` when the copies that they share with placed tasks have come.
         fits: `[..., k]` where their results have room once all placed tasks are over.
@@ -47,7 +47,7 @@ class Offer(NamedTuple):
     most: Any = None
     allowed: Any = None
     room: Any = None
-    for_good: Any = None
+    most_after: Any = None
     earliest: Any = None
     fits: Any = None
 
@@ -130,7 +130,7 @@ class Timeline(struct.PyTreeNode):
         if isinstance(self.occupancy, Segments):
             ready = jnp.maximum(arrival, asked.earliest) if self.holdings else arrival
             device, fit = self.occupancy.best_fit(
-                self._ready(ready, times), times, asked.most, penalty, asked.for_good
+                self._ready(ready, times), times, asked.most, penalty, asked.most_after
             )
         else:
             ready = self._ready(self._with_room_for_results(arrival, asked), times)
@@ -153,13 +153,13 @@ class Timeline(struct.PyTreeNode):
         (new, earliest), stored = self.holdings.demand(tasks.resources, task), self.holdings.stored
         fits = reduce(jnp.logical_and, stored + new + held <= room)
         # Amounts are rounded up, which must not keep the safe order's next task from running alone.
-        most, for_good = jnp.maximum(room - new - held, stored), jnp.maximum(room - new, stored)
-        return Offer(held, most, allowed, room, for_good, earliest, fits)
+        most, most_after = jnp.maximum(room - new - held, stored), jnp.maximum(room - new, stored)
+        return Offer(held, most, allowed, room, most_after, earliest, fits)
 
     def _with_room_for_results(self, arrival: Array, asked: Offer) -> Array:
         if self.holdings is None:
             return arrival
-        has_room = jnp.maximum(asked.earliest, self.occupancy.clear_from(asked.for_good))
+        has_room = jnp.maximum(asked.earliest, self.occupancy.clear_from(asked.most_after))
         return jnp.maximum(arrival, has_room)
 
     def _ready(self, arrival: Array, time: Array, device: Array | None = None) -> Array:

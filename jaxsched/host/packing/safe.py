@@ -1,5 +1,6 @@
 """The devices and the order that a scheduler can always fall back on, or why there are none."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice, product
 from operator import attrgetter
@@ -16,7 +17,7 @@ from jaxsched.host.packing.search import pack
 from jaxsched.host.packing.spreading import spread
 from jaxsched.host.packing.storage import Demands
 from jaxsched.host.packing.turns import Attempt, SafeOrder, share_of_capacity, tables
-from jaxsched.problem import Problem
+from jaxsched.problem import InputError, Problem, Schedule
 
 FILL_LIMITS = 0.7, 0.85, 0.5, 1.0, 0.0  # the shares of a capacity up to which `spread` fills
 ORDERS_SPREAD = 2
@@ -64,6 +65,24 @@ def safe_order(problem: Problem) -> SafeOrder:
         found.order.flags.writeable = found.device.flags.writeable = False
         _orders[problem] = SafeOrder(found.order, found.device)
     return _orders[problem]
+
+
+def has_safe_order(problem: Problem, known: Sequence[Schedule]) -> bool:
+    """Whether `safe_order` has an answer. If it finds none, a `known` schedule may give it one.
+
+    Raises:
+        InputError: if none is found, and no schedule is known.
+    """
+    try:
+        safe_order(problem)
+    except InputError:
+        if not known:
+            raise
+        for each in known:
+            order = np.lexsort((problem.depth, each.finish, each.start))
+            if Attempt(problem, order, each.device, share_of_capacity(problem)).fits:
+                _orders[problem] = SafeOrder(order, each.device)
+    return problem in _orders
 
 
 def _find(problem: Problem) -> Attempt:

@@ -38,9 +38,12 @@ def _take_best_pairs(problem: Problem, by_finish: bool) -> Placement:
                     free[j] = timeline.devices[j].clear_from(most[j])
             pairs.add(task, placement.ready_at(task), durations, free)
         task, device = pairs.best(position)
-        if placement.place_on(task, device) == np.inf:
-            task, device = pairs.best(position, timeline.admits(pairs.tasks).T)
-            placement.place_on(task, device)
+        while placement.place_on(task, device) == np.inf:
+            if timeline.lookahead:  # a task without room for its results may have it later
+                task, device = pairs.best(position, timeline.admits(pairs.tasks).T)
+            else:
+                pairs.forbid(device, ~timeline.admits(pairs.tasks)[:, device])
+                task, device = pairs.best(position)
         if pairs.remove_best()[device] > 0:
             free[device] = placement.finish[task]
             pairs.occupy(device, timeline.clear_from(pairs.tasks, device))
@@ -88,6 +91,9 @@ class _ReadyPairs:
         for table in (self._tasks, self._durations, self._scores):
             table[..., self._best] = table[..., self._count]
         return durations
+
+    def forbid(self, device: int, refused: NDArray) -> None:
+        self._scores[device, : self._count][refused] = np.inf
 
     def occupy(self, device: int, until: float | NDArray) -> None:
         durations, scores = (a[device, : self._count] for a in (self._durations, self._scores))

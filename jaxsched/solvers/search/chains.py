@@ -13,7 +13,7 @@ from jaxsched.compiling import Program
 from jaxsched.env.ops import current_form, platform
 from jaxsched.env.params import Params
 from jaxsched.host.timing import retime, schedule_order
-from jaxsched.problem import Problem, Schedule
+from jaxsched.problem import Problem, Schedule, check
 from jaxsched.solvers.batches import batch_size, bucket, on_accelerator
 from jaxsched.solvers.budget import Budget, usable_cores
 from jaxsched.solvers.search.moves import Chain
@@ -117,7 +117,9 @@ class Chains:
         """The best schedule found, or the first if that is no worse."""
         found = _to_schedule(self._best, self.start.problem)
         found = replace(found, objective=self.start.objective)
-        return found if found.cost() < self.start.cost() else self.start
+        # Results were counted in float32, so a schedule that fitted by a rounding error is dropped.
+        is_sound = not (found.problem.result_table and check(found))
+        return found if is_sound and found.cost() < self.start.cost() else self.start
 
     def _keep_best(self) -> None:
         for group in self._groups:

@@ -24,7 +24,8 @@ BUCKETS = 4  # for each task, in sorting by time
 STAY = 1e6  # a penalty that keeps a task on its device
 # Chosen on generated graphs of six kinds. Times are in mean task times.
 MIRRORED = 0.9  # the share of passes that turn round
-THERE_AND_BACK = 0.35  # with results, the share of moves that turn round twice; others never do
+# With results, this share of the moves has a backward pass before the forward one.
+THERE_AND_BACK = 0.35
 STIRRED_BACKWARDS = 0.5  # of those, the share whose first pass has kicks too
 NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average

@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
-from jaxsched.host.packing import safe_order
+from jaxsched.host.packing import has_safe_order, safe_order
 from jaxsched.problem import Problem, Schedule
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.budget import Budget
@@ -16,7 +16,7 @@ from jaxsched.solvers.heuristics.placement import list_schedule
 from jaxsched.solvers.heuristics.rules import HEURISTICS
 from jaxsched.solvers.heuristics.single_device import single_device
 from jaxsched.solvers.policies import NO_POLICY, decoder_for
-from jaxsched.solvers.relaxation import by_rule, has_ample_room, ignoring_results
+from jaxsched.solvers.relaxation import has_ample_room, ignoring_results, run_heuristic
 
 # The heuristics that most often win for each objective go first, and the quadratic ones last.
 LIKELY_WINNERS = {
@@ -47,7 +47,7 @@ class _Best:
 
     def __init__(self, problem: Problem, budget: Budget, objective: Objective, rule: str) -> None:
         self._budget, began = budget, budget.elapsed
-        self.schedule = replace(by_rule(HEURISTICS[rule], problem), objective=objective)
+        self.schedule = replace(run_heuristic(HEURISTICS[rule], problem), objective=objective)
         self.rule_seconds = budget.elapsed - began
         budget.report(self.schedule.cost())
 
@@ -67,7 +67,7 @@ class _Best:
         reserve = (1 - until_share) * (self._budget.seconds or 0)
         while self.is_worth(reserve) and (rule := next(rules, None)):
             with self._budget.giving_up_on_time():
-                self.offer(by_rule(HEURISTICS[rule], self.schedule.problem))
+                self.offer(run_heuristic(HEURISTICS[rule], self.schedule.problem))
 
 
 def search(
@@ -79,18 +79,32 @@ def search(
     start: Schedule | None,
 ) -> Schedule:
     """The best of `start`, the heuristics and the policy, improved by annealing."""
+    if not problem.result_table:
+        return _search(problem, policy, budget, seed, objective, start)
+
+    def relaxed(without_results: Problem) -> Schedule:
+        first = start and replace(start, problem=without_results)
+        return _search(without_results, policy, budget, seed, objective, first)
+
+    usual = ignoring_results(HEURISTICS[LIKELY_WINNERS[objective][0]], problem)
+    known = [each for each in (start, usual) if each]
+    if usual and has_ample_room(usual):
+        known += filter(None, [ignoring_results(relaxed, problem)])
+    elif has_safe_order(problem, known):
+        return _search(problem, policy, budget, seed, objective, start)
+    return min(known, key=lambda each: each.cost(objective))
+
+
+def _search(
+    problem: Problem,
+    policy: Any,
+    budget: Budget,
+    seed: int,
+    objective: Objective,
+    start: Schedule | None,
+) -> Schedule:
     rules = _rules_in_turn(problem, budget, objective)
     best = _Best(problem, budget, objective, next(rules))
-    if problem.result_table and has_ample_room(best.schedule):
-
-        def relaxed(without_results: Problem) -> Schedule:
-            first = start and replace(start, problem=without_results)
-            return search(without_results, policy, budget, seed, objective, first)
-
-        best.offer(start)
-        best.offer(ignoring_results(relaxed, problem))
-        return best.schedule
-
     is_plain = not (problem.resources or problem.has_releases) and objective == "makespan"
     with budget.catching_interrupt():
         best.offer(start)

@@ -1,11 +1,13 @@
 """JAX's own cache as we set it up, each time in a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
+SUITES_CACHE = re.compile("JAX_(COMPILATION|PERSISTENT)_CACHE_")
 COMMAND = """
 import warnings
 import jax
@@ -42,7 +44,8 @@ for folder in sys.argv[1:]:
 
 def run(script, *words, **variables):
     line = sys.executable, "-c", script, *words
-    done = subprocess.run(line, env=os.environ | variables, capture_output=True, text=True)
+    inherited = {name: value for name, value in os.environ.items() if not SUITES_CACHE.match(name)}
+    done = subprocess.run(line, env=inherited | variables, capture_output=True, text=True)
     assert done.returncode == 0 and "compilation cache" not in done.stderr, done.stderr
     return done
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxsched import Architecture, Hyperparameters, InputError, Pool, Recipe, Trainer, build
 from jaxsched.training.run import mesh
@@ -14,7 +15,6 @@ from jaxsched.training.run.hosts import same_programs
 from jaxsched.training.run.mesh import Sharding
 from jaxsched.training.run.program import Packed
 from tests.reference import make_problem
-from tests.training.test_sweep import use_cache
 
 
 def steps(*runs):
@@ -60,6 +60,11 @@ def test_an_update_on_four_devices_equals_the_update_on_one():
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
         check=True,
     )
+
+
+def use_cache(folder):
+    jax.config.update("jax_compilation_cache_dir", folder)
+    compilation_cache.reset_cache()
 
 
 @pytest.mark.parametrize(

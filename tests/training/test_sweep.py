@@ -18,7 +18,6 @@ from statistics import fmean
 import jax
 import numpy as np
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 import jaxsched
 from jaxsched import InputError, InputWarning, load_config, load_policy, run_sweep
@@ -67,23 +66,14 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweeps")
     jaxsched.save(PROBLEM, folder / "graph.json")
     (folder / "sweep.yaml").write_text(CONFIG)
-    before = jax.config.values["jax_compilation_cache_dir"]
-    use_cache(str(folder / "cache"))  # which Ray's workers then read
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(worker, "Updater", updater_of)
         patch.setattr(worker, "Validator", lambda task: _validator(_alike(task.config)))
         yield folder
-    use_cache(before)
-
-
-def use_cache(folder):
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0 if folder else 1)
-    compilation_cache.reset_cache()
 
 
 def _alike(config):
-    return replace(config, graphs=(), updates=1, checkpoint_seconds=0, checkpoints_kept=2)
+    return replace(config, graphs=(), updates=8, checkpoint_seconds=0, checkpoints_kept=2)
 
 
 _updater = cache(lambda config: Updater(config, GraphFiles([PROBLEM]), many_trials=True))
@@ -424,7 +414,7 @@ def test_rays_leader_leaves_the_devices_to_its_workers(home, unbroken, tmp_path)
     changes = "--init", home / "unbroken", "--set", "sweep.axes.noise.cv=[0.1]", "--updates", "2"
     done = subprocess.run(
         [sys.executable, "-c", LEADER, "sweep", home / "sweep.yaml", *words, *changes],
-        env=os.environ | {"JAX_PLATFORMS": "taken", "JAXSCHED_CACHE": str(home / "cache")},
+        env=os.environ | {"JAX_PLATFORMS": "taken"},
         capture_output=True,
         text=True,
     )

@@ -56,7 +56,7 @@ def start(tmp_path):
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             cluster = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--hosts", hosts
-        variables = {"JAXSCHED_CACHE": str(tmp_path / "cache"), "JAX_NUM_CPU_DEVICES": "2"}
+        variables = {"JAX_NUM_CPU_DEVICES": "2"}
         for index in range(hosts):
             own = "--out", out, *words, *((*cluster, "--host-index", index) if hosts > 1 else ())
             started.append(

@@ -42,11 +42,7 @@ def start(tmp_path):
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             cluster = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--hosts", hosts
-        variables = {
-            "JAXSCHED_CACHE": str(tmp_path / "cache"),
-            "JAX_PLATFORMS": "cpu",
-            "JAX_NUM_CPU_DEVICES": str(2 // hosts),
-        }
+        variables = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(2 // hosts)}
         for index in range(hosts):
             own = *words, *((*cluster, "--host-index", index) if hosts > 1 else ())
             started.append(

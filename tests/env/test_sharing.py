@@ -153,6 +153,7 @@ def test_without_gaps_no_task_starts_before_one_that_its_device_already_has(max_
     problem = independent([1, 1], {"cores": 2}, release=[5, 0])
     env = Env.fitting([problem], mode="plan", max_gaps=max_gaps)
     state, _ = env.reset(KEY, params := env.pack(problem))
+    step = jax.jit(env.step)
     for action in (1, 2):
-        state, _ = jax.jit(env.step)(state, action, params)
+        state, _ = step(state, action, params)
     assert to_schedule(problem, state).start.tolist() == [5, start]

@@ -1,6 +1,7 @@
 """`to_schedule` and `to_trace` give an episode's own times."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -35,11 +36,16 @@ class Shifted(Wrapper):
         return self.env.step(state.replace(arrival=moved), action, params)
 
 
+@partial(jax.jit, static_argnums=0)
+def advance(env, state, action, params):
+    return env.step(state, action, params)
+
+
 def played(env, problem):
-    params, advance = env.unwrapped.pack(problem), jax.jit(env.step)
+    params = env.unwrapped.pack(problem)
     state, step = env.reset(jax.random.key(0), params)
     while not step.done:
-        state, step = advance(state, np.flatnonzero(step.action_mask)[-1], params)
+        state, step = advance(env, state, np.flatnonzero(step.action_mask)[-1], params)
     return state, step, params
 
 
@@ -82,5 +88,5 @@ def test_shifting_all_releases_changes_no_normalised_reward(mode, shift):
     state, step = env.reset(jax.random.key(0), params := env.pack(problem))
     # Both tasks go to the first device and take 4, where 3 is possible.
     for action in (1, 3) if mode == "plan" else (1, 0, 3):
-        state, step = jax.jit(env.step)(state, action, params)
+        state, step = advance(env, state, action, params)
     assert step.done and step.reward == pytest.approx(-4 / 3)

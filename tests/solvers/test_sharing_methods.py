@@ -30,6 +30,9 @@ from tests.resource_problems import brute_force, independent, resource_problem
 
 pytestmark = pytest.mark.slow
 
+# A rule is compiled again for each number of draws and each objective.
+ONE_COMPILATION = {"draws": 4, "objective": "mean-completion", "check": True}
+
 
 @pytest.fixture(autouse=True)
 def one_bucket(monkeypatch):
@@ -39,8 +42,9 @@ def one_bucket(monkeypatch):
     def bucket(problem, objective="makespan"):
         if Sizes.of(problem).tasks > 16 or problem.name == "plain":
             return usual(problem, objective)
-        sizes = {"max_tasks": 16, "max_devices": 4, "max_edges": 64, "max_resources": 3}
-        return replace(usual(problem, objective), **sizes, max_keeps=4, arrivals=True)
+        graph = {"max_tasks": 16, "max_devices": 4, "max_edges": 64, "arrivals": True}
+        resources = {"max_resources": 3, "max_keeps": 4, "max_things": 32}
+        return replace(usual(problem, objective), **graph, **resources)
 
     for module in (decode, chains, choice):
         monkeypatch.setattr(module, "bucket", bucket)
@@ -188,7 +192,7 @@ def test_the_runtimes_rules_share_devices_and_wait_for_jobs(method):
     # Three of the six tasks fit side by side on each device, and the last job comes at 10.
     needs, release = {"cores": [2] * 7}, [0] * 6 + [10]
     shared = independent([4] * 7, {"cores": 6}, 2, needs=needs, release=release)
-    found = evaluate(shared, [method], Noise(), draws=4, check=True, objective="mean-completion")
+    found = evaluate(shared, [method], Noise(), **ONE_COMPILATION)
     assert found.makespans[method] == pytest.approx(14)
     assert found.completions[method] == pytest.approx(4)
 
@@ -221,7 +225,7 @@ def test_the_runtimes_rules_pass_the_trace_checker_with_keeps_and_failures(metho
         problem = resource_problem(seed, tasks=(4, 14))
         problem = problem.replace(job=None)
         noise = Noise(cv=0.3, failures=1)
-        found = evaluate(problem, [method], noise, draws=4, max_failures=4, check=True)
+        found = evaluate(problem, [method], noise, max_failures=4, **ONE_COMPILATION)
         assert np.isfinite(found.makespans[method]).all()
 
 
@@ -231,7 +235,7 @@ def test_a_method_that_cannot_honour_a_problem_refuses_by_name():
     with pytest.raises(InputError, match="'t0' would show it 't12'"):
         evaluate(linked, ["critical-path"])
     with pytest.warns(InputWarning, match="a plan knows each job before it arrives.*: heft"):
-        evaluate(shared, ["sjf", "heft"])
+        evaluate(shared, ["sjf", "heft"], objective="mean-completion")
 
 
 def test_releases_may_be_stamps_from_a_log():

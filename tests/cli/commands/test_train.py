@@ -1,4 +1,4 @@
-"""`jaxsched train` in real processes, which share one compilation cache."""
+"""`jaxsched train`, in real processes where it gets signals or several devices."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class Runs:
         return subprocess.Popen(
             [sys.executable, "-m", "jaxsched", "train", *map(str, words)],
             cwd=self.root,
-            env=os.environ | {"JAXSCHED_CACHE": str(self.root / "cache"), "JAX_PLATFORMS": "cpu"},
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -143,34 +143,24 @@ def test_nothing_is_overwritten_unasked(runs, cli):
     assert not Path("never").exists()
 
 
-def test_fine_tuning_says_what_it_holds_out_and_keeps_every_column(runs):
+def test_fine_tuning_says_what_it_holds_out_and_keeps_every_column(cli):
     for name in "ab":
-        jaxsched.save(heft_paper().replace(name=name), runs.root / f"{name}.json")
+        jaxsched.save(heft_paper().replace(name=name), f"{name}.json")
     given = "--init", "shipped", "--graphs", "a.json", "b.json", "--validation", 0.5
     jittered = "--set", "shards=1", "--set", "jitter=0.3"
-    said = runs.train(*given, "--updates", 1, *jittered, "--out", "tuned")
-    assert "held out for validation: b\n" in said
-    assert jaxsched.load_policy(runs.root / "tuned").architecture == (
+    status, out, err = cli("train", *given, "--updates", 1, *jittered, "--out", "tuned")
+    assert status == 0 and "held out for validation: b\n" in out + err
+    assert jaxsched.load_policy("tuned").architecture == (
         jaxsched.load_policy(SHIPPED_POLICY).architecture
     )
 
 
 def test_training_on_a_file_then_scheduling_it(runs, cli, fan):
-    shutil.copy(fan, runs.root)
+    own, devices = runs.root / "own", ("--devices", 3)
     mlp = "--set", "policy.network=mlp", "--set", "shards=1"
-    runs.train("--out", "own", "--graphs", fan, "--devices", 3, "--updates", 5, *mlp)
-    (runs.root / fan).unlink()
-    runs.train("--out", "own", "--resume", "--updates", 10)
+    assert cli("train", "--out", own, "--graphs", fan, *devices, "--updates", 5, *mlp).status == 0
+    Path(fan).rename("moved.dot")
+    assert cli("train", "--out", own, "--resume", "--updates", 10).status == 0
     best = min(row["validation_makespan"] for row in runs.rows("own"))
-    result = cli(
-        "schedule",
-        fan,
-        "--devices",
-        3,
-        "--method",
-        "policy",
-        "--policy",
-        runs.root / "own",
-        "--json",
-    )
+    result = cli("schedule", "moved.dot", *devices, "--method", "policy", "--policy", own, "--json")
     assert json.loads(result.out)["makespan"] == pytest.approx(best)

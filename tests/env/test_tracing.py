@@ -37,13 +37,18 @@ class Shifted(Wrapper):
 
 
 @partial(jax.jit, static_argnums=0)
+def reset(env, params):
+    return env.reset(jax.random.key(0), params)
+
+
+@partial(jax.jit, static_argnums=0)
 def advance(env, state, action, params):
     return env.step(state, action, params)
 
 
 def played(env, problem):
     params = env.unwrapped.pack(problem)
-    state, step = env.reset(jax.random.key(0), params)
+    state, step = reset(env, params)
     while not step.done:
         state, step = advance(env, state, np.flatnonzero(step.action_mask)[-1], params)
     return state, step, params
@@ -85,7 +90,7 @@ def test_releases_that_are_epoch_stamps_are_played_from_the_first_arrival():
 def test_shifting_all_releases_changes_no_normalised_reward(mode, shift):
     problem = jaxsched.from_arrays([2, 2], devices=2).replace(release=shift + np.array([0, 1]))
     env = Env.fitting([problem], mode=mode, normalize_reward=True, arrivals=True)
-    state, step = env.reset(jax.random.key(0), params := env.pack(problem))
+    state, step = reset(env, params := env.pack(problem))
     # Both tasks go to the first device and take 4, where 3 is possible.
     for action in (1, 3) if mode == "plan" else (1, 0, 3):
         state, step = advance(env, state, action, params)

@@ -107,6 +107,9 @@ class Problem(Pictured):
         times = self.class_times[:, classes]
         for name, capacity in self.platform.capacity.items():
             times[self._alone(name)[:, classes] > capacity * (1 + ROUNDING)] = np.inf
+            if self.results and not capacity.all():  # even a task of no time needs some room
+                made = ResultTable.of(self.results, [name], self.num_tasks).footprints
+                times[(made > 0) & (capacity == 0)] = np.inf
         return _frozen(times, np.float64)
 
     @cached_property
@@ -260,7 +263,7 @@ class Problem(Pictured):
         capacity = self.platform.capacity
         sizes = *(each.keeps for each in self.shared), *(each.size for each in self.results)
         require_within_limit("resources", len({*capacity}.union(self.needs, self.keeps, *sizes)))
-        if not capacity or (fits := np.isfinite(self.times).any(axis=1)).all():
+        if not capacity or (fits := np.asarray(np.isfinite(self.times).any(axis=1))).all():
             return
         # A result that is too large by itself is the plainest cause, so the largest is looked for.
         touched = [each for each in self.results if not fits[[each.producer, *each.readers]].all()]

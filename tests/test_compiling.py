@@ -39,6 +39,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_only_the_same_program_on_the_same_shapes_is_not_traced_again(run):
     assert run("2,a,3", "2,,3") == ["traced 6", "traced 6"]
     assert run("2,a,3", "5,b,3", "2,a,4", "7,,3") == ["6", "traced 15", "traced 8", "traced 21"]

@@ -153,7 +153,11 @@ def test_cpsat_proves_as_much():
 
 @pytest.mark.parametrize(
     ("objective", "noise"),
-    [("makespan", None), ("mean-completion", None), ("makespan", Noise(cv=0.1))],
+    [
+        ("makespan", None),
+        ("mean-completion", None),
+        pytest.param("makespan", Noise(cv=0.1), marks=pytest.mark.slow),
+    ],
 )
 def test_comparisons(objective, noise):
     rng = np.random.default_rng(0)

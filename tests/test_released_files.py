@@ -54,6 +54,7 @@ def test_the_first_shipped_policies_give_the_schedules_that_they_gave(mode):
 
 @pytest.mark.parametrize("mode", ["plan", "dispatch"])
 @pytest.mark.parametrize("kind", ["plain", "resources", "completion"])
+@pytest.mark.slow
 def test_policies_with_branches_give_the_schedules_that_they_gave(mode, kind, tmp_path):
     problem, objective = random_problem(1, tasks=(40, 40), devices=(4, 4), shortest=1), "makespan"
     if kind == "resources":

@@ -67,6 +67,7 @@ def test_wrappers_hold_for_heft_for_rules_and_for_schedules():
     assert found.heft == pytest.approx([14]) and "played under: with_setups" in repr(found)
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_changes_nothing_changes_no_result():
     problem, noise = heft_paper(), Noise(cv=0.3)
     plain, played = (

@@ -34,6 +34,7 @@ class Linear(nn.Module):
         return result if self.outputs > 1 else result[..., 0]
 
 
+@pytest.mark.slow
 def test_a_vmapped_sweep_of_a_users_network_solves_a_probe():
     """Two tasks in a chain take 1 each on one device and 4 each on the other."""
     pool = Pool.of([make_problem([[4, 1], [4, 1]], [(0, 1, 0)])])

@@ -26,6 +26,7 @@ def test_a_table_a_plot_and_traces_that_check(cli, tiny):
     assert cli("check", tiny, "run-dmdas.json").status == 0
 
 
+@pytest.mark.slow
 def test_policies_meet_head_to_head_and_by_training_seeds(cli, tiny):
     for name in ("a1", "a2", "b1", "b2"):
         Path(name).mkdir()

@@ -56,7 +56,9 @@ def test_each_chains_own_schedule_is_feasible(monkeypatch):
     assert [fault for schedule in checked for fault in jaxsched.check(schedule, 1e-5)] == []
 
 
-@pytest.mark.parametrize("method", ["search", "random-heft", "sample"])
+@pytest.mark.parametrize(
+    "method", ["search", "random-heft", pytest.param("sample", marks=pytest.mark.slow)]
+)
 def test_a_seed_repeats_in_any_unit_and_beats_heft(method):
     options = {"method": method} | (
         {"policy": None, "iterations": 16} if method == "sample" else {}

@@ -46,6 +46,12 @@ class ResourceConstraints:
             if is_shared or any(sizes):
                 spans = [*intervals.values(), *(span for _, span in results)]
                 cp.add_cumulative(spans, needs + sizes, room)
+            if any(sizes) and self._results and self._results.at_starts:
+                for task, need in zip(tasks, needs, strict=True):
+                    pairs = zip(self._sizes, self._results.at_starts[task], strict=True)
+                    stored = sum(size[r] * is_held for size, is_held in pairs)
+                    own = need if intervals[task].size_expr() else 0  # it may be rounded to nothing
+                    cp.add(stored + own <= room).only_enforce_if(self._picks[task][j])
             if is_shared:
                 limits.append((held[:, r], capacity))
         return limits

@@ -65,8 +65,8 @@ class ResultIntervals:
         ):
             if j in producer.picks:
                 unless = [~pick, ~producer.picks[j], ~begun[id(producer)]]
-                for gone in [over[id(reader)] for reader in readers] or [False]:
-                    cp.add_bool_or([*unless, gone, held[result]])
+                for gone in [[over[id(reader)]] for reader in readers] or [[]]:
+                    cp.add_bool_or([*unless, *gone, held[result]])
             for first, last in product([each for each in readers if j in each.picks], repeat=2):
                 unless = [~pick, ~first.picks[j], ~last.picks[j], ~begun[id(first)]]
                 cp.add_bool_or([*unless, over[id(last)], held[result]])

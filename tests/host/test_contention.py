@@ -11,7 +11,9 @@ import pytest
 from jaxsched import InputError, Platform, Problem, check, contended
 from jaxsched.host.contention import Replay, link_bound, turn_order
 from jaxsched.host.timing import retime
+from jaxsched.solvers.heuristics.heft import heft
 from tests.heft_schedules import feasible_schedules
+from tests.result_problems import result_problems
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 
@@ -133,3 +135,8 @@ def test_simgrid_agrees_on_every_finish():
     for schedule, theirs in zip(schedules, json.loads(done.stdout), strict=True):
         np.testing.assert_allclose(contended(schedule).finish, theirs, rtol=1e-6)
     assert sum(contended(each).makespan > 1.1 * each.makespan for each in schedules) > 40
+
+
+def test_a_replay_waits_for_room_for_results():
+    for seed, problem in result_problems(40):
+        assert check(contended(heft(problem))) == [], seed

@@ -24,7 +24,9 @@ class Options:
     """Compare the search with CP-SAT's optimum on tiny problems, and count false refusals."""
 
     problems: int = 100
-    seconds: float = 1.0
+    first_seed: int = 100
+    """The search was tuned on the seeds below 100."""
+    seconds: float = 2.0
     """For the search of each problem."""
     misses: Path | None = None
     """A folder for the problems that the search refuses, or on which it misses the optimum."""
@@ -39,7 +41,7 @@ def main(options: Options) -> None:
 def _tiny_section(options: Options) -> None:
     """Each problem runs at or near its least memory, and must be refused with one unit less."""
     ratios, false_refusals, proved_refusals, proved_optima = [], 0, 0, 0
-    for seed in range(options.problems):
+    for seed in range(options.first_seed, options.first_seed + options.problems):
         least = _least_memory(ample := tiny_problem(seed))
         try:
             jaxsched.schedule(_with_memory(ample, least - 1), "heft")

@@ -53,12 +53,14 @@ class Holdings(struct.PyTreeNode):
         expected: `[n]` each task's device before it is placed; -1 for none.
         stored: `[k, r]` the results that have no end yet.
         applies: false to ignore results, as a pass over the mirrored graph does.
+        overfill: by what share of its device's room each task has gone over, summed over tasks.
     """
 
     expected: Array
     copies: Copies
     stored: Array
     applies: Array
+    overfill: Array
 
     @classmethod
     def empty(
@@ -73,7 +75,9 @@ class Holdings(struct.PyTreeNode):
             readers = add_at(jnp.zeros(rows * k, jnp.int32), slot, is_read).reshape(rows, k)
         end = jnp.zeros((rows, k), jnp.float32)
         copies = Copies(readers, end + jnp.inf, end, jnp.zeros(rows, jnp.int32))
-        return cls(expected, copies, jnp.zeros_like(resources.capacity), jnp.bool_(applies))
+        return cls(
+            expected, copies, jnp.zeros_like(resources.capacity), jnp.bool_(applies), end[0, 0]
+        )
 
     def demand(self, resources: Resources, tasks: Array) -> tuple[Array, Array]:
         """`[..., k, r]` the room that tasks' results would newly take, and `[..., k]` from when.

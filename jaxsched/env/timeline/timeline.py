@@ -118,14 +118,23 @@ class Timeline(struct.PyTreeNode):
         return self._occupy(tasks, task, device, free, (start,), time, asked.held, active)[0], start
 
     def place_best(
-        self, tasks: Tasks, task: Array, arrival: Array, times: Array, penalty: Array
+        self,
+        tasks: Tasks,
+        task: Array,
+        arrival: Array,
+        times: Array,
+        penalty: Array,
+        overfill_penalty: Array | float = jnp.inf,
     ) -> tuple["Timeline", Array, Array]:
         """With a task where its finish plus the `[k]` penalty is least; that device; and its start.
 
-        A task that finds no room starts at `inf`, and the timeline is then of no further use.
+        A task that no device admits starts at `inf`, and takes no room. Where only results lack
+        room, it may go at `overfill_penalty`, and the excess is added to `holdings.overfill`.
         """
         asked = self._offer(tasks, task)
-        allowed = asked.allowed & asked.fits if self.holdings else asked.allowed
+        allowed = asked.allowed
+        if self.holdings:
+            penalty += jnp.where(asked.fits, 0, overfill_penalty)
         penalty = penalty if allowed is None else jnp.where(allowed, penalty, jnp.inf)
         if isinstance(self.occupancy, Segments):
             ready = jnp.maximum(arrival, asked.earliest) if self.holdings else arrival
@@ -140,8 +149,10 @@ class Timeline(struct.PyTreeNode):
         time, free = take(times, device), take(self.free, device)
         placed = True if allowed is None else time + take(penalty, device) < jnp.inf
         after, peak = self._occupy(tasks, task, device, free, fit, time, asked.held, placed)
-        if self.holdings:  # a copy that comes back may have had no room while it was away
-            placed &= (peak <= take(asked.room, device)).all()
+        if held := after.holdings:
+            room = take(asked.room, device)
+            excess = (jnp.maximum(peak - room, 0) / jnp.maximum(room, 1)).max()
+            after = after.replace(holdings=held.replace(overfill=held.overfill + excess))
         return after, device, jnp.where(placed, fit[0], jnp.inf)
 
     def _offer(self, tasks: Tasks, task: Array) -> Offer:

@@ -140,7 +140,7 @@ def _to_solution(schedule: Schedule, params: Params) -> Solution:
     # An unknown waste counts as large, so that the first pass is kept.
     cost = np.float32(schedule.cost() / float(params.scale))
     fields: Any = np.int32(0), *placement, finish.max(), np.float32(1e9), cost
-    return Solution(*fields)
+    return Solution._make((*fields, np.float32(0) if params.results else None))
 
 
 def _to_schedule(solution: Solution, problem: Problem) -> Schedule:

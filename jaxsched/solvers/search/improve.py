@@ -18,6 +18,7 @@ from jaxsched.solvers.search.passes import TwoWayGraph, after_inputs, list_sched
 # Short coolings come first, so that an early stop has a good schedule.
 COOLINGS = 0.0, 0.02, 0.1, 0.4, 1.0
 HOTTEST, COOLING = 0.6, 0.07  # in mean task times; and the last temperature over the first
+MOST_HEAT_WITH_RESULTS = 4  # times `HOTTEST`, if there are passes enough
 RANK_NOISE = 3.0  # in mean task times
 
 
@@ -31,12 +32,14 @@ def annealing_chains(start: Schedule, budget: Budget, seed: int) -> Chains:
 def improve(chains: Chains, budget: Budget) -> Schedule:
     """Anneal several times, each from the best schedule so far."""
     tasks = chains.start.problem.num_tasks
+    # Where results leave little room, the schedules that fit lie far apart.
+    most_heat = MOST_HEAT_WITH_RESULTS if chains.start.problem.result_table else 1
     first, used = budget.share, budget.used
 
     def temperature(begin: float, end: float, share: float) -> float:
         # With few passes for each task there is no time to mend what heat would break.
         passes = (budget.used - used) / max(share - first, 1e-9) * (end - begin) / chains.count
-        hot = HOTTEST * min((passes / (300 * tasks)) ** 0.4, 1)
+        hot = HOTTEST * min((passes / (300 * tasks)) ** 0.4, most_heat)
         return hot * COOLING ** ((share - begin) / max(end - begin, 1e-9))
 
     for begin, end in pairwise(first + (1 - first) * share for share in COOLINGS):

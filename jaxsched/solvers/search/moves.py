@@ -27,6 +27,8 @@ MIRRORED = 0.9  # the share of passes that turn round
 # With results, this share of the moves has a backward pass before the forward one.
 THERE_AND_BACK = 0.35
 STIRRED_BACKWARDS = 0.5  # of those, the share whose first pass has kicks too
+OVERFILL_WEIGHT = 0.02  # for the square of the tasks, since long schedules seldom find a way back
+SWAPPED = 0.03  # and this share begins with two devices trading their tasks
 NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average
 CRITICAL_SHARE = 0.85  # of the kicks
@@ -70,7 +72,15 @@ def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) 
 
     def energy(solution: Solution) -> Array:
         # Many schedules share a makespan; those that waste less leave more room to improve.
-        return solution.makespan + WASTE_WEIGHT * solution.waste / graph.num_devices
+        length = solution.makespan + WASTE_WEIGHT * solution.waste / graph.num_devices
+        if not graph.has_results:
+            return length
+        # With little room, the way from one schedule that fits to a better one leads through some
+        # that do not. Those cost more and more as the chain cools.
+        weight = (
+            OVERFILL_WEIGHT * jnp.square(graph.num_tasks * 1.0) / jnp.maximum(temperature, 1e-6)
+        )
+        return length + weight * solution.overfill
 
     def one_pass(chain: Chain, seed: Array) -> tuple[Solution, Array]:
         return neighbour(graph, chain.current, chain.critical, seed, Move())
@@ -83,13 +93,22 @@ def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) 
             move = Move(turns, (nth == 1) | (uniform(seed, 41) < STIRRED_BACKWARDS))
             new, critical = neighbour(graph, *so_far, mix(seed, 42 + nth), move)
             # A pass in which a task found no room leaves devices that the next must not build on.
-            return _choose(so_far[0].cost < jnp.inf, new, so_far[0]), critical
+            return _choose(so_far[0].makespan < jnp.inf, new, so_far[0]), critical
 
-        return lax.fori_loop(1 - turns.astype(jnp.int32), 2, turn, (chain.current, chain.critical))
+        first = _with_devices_swapped(graph, chain.current, mix(seed, 45)), chain.critical
+        return lax.fori_loop(1 - turns.astype(jnp.int32), 2, turn, first)
 
     if graph.has_results:
         return metropolis(ending_forwards, energy, chain, (passes + 1) // 2, temperature)
     return metropolis(one_pass, energy, chain, passes, temperature)
+
+
+def _with_devices_swapped(graph: TwoWayGraph, old: Solution, seed: Array) -> Solution:
+    """Now and then two devices trade all their tasks, which one by one would find no room."""
+    luck, *picks = uniform(seed, jnp.arange(3))
+    one, other = ((pick * graph.num_devices).astype(jnp.int32) for pick in picks)
+    swapped = jnp.where(old.device == one, other, jnp.where(old.device == other, one, old.device))
+    return old._replace(device=jnp.where(luck < SWAPPED, swapped, old.device))
 
 
 def metropolis(
@@ -183,7 +202,11 @@ def neighbour(
     # When a move sends a task to another device, its reserved room is released first, so that
     # two tasks can trade places.
     reserved = jnp.where(thrown, -1, old.device)
-    trial = list_schedule(graph, side, order, penalty, 4, True, reserved, move.earliest)
+    # In half of the passes, a task that has no room stays and overfills its device; else it moves.
+    overfilling = STAY * jnp.where(uniform(seed, 44) < 0.5, 0.5, 2.0)
+    trial = list_schedule(
+        graph, side, order, penalty, 4, True, reserved, move.earliest, overfilling
+    )
     # The mirrored schedule starts each task as late as it can, and the new one as early.
     slack = begin - trial.start + trial.makespan - span
     return trial, jnp.where(mirror, slack <= CRITICAL_SLACK, was_critical)

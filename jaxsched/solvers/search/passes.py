@@ -76,7 +76,8 @@ class Solution(NamedTuple):
     Attributes:
         order: `[n]` the tasks as they were placed.
         waste: the sum of its tasks' `TwoWayGraph.waste`.
-        cost: the objective's value.
+        cost: the objective's value; `inf` if the schedule is infeasible.
+        overfill: with results, how far it is from having room for them, as in `Holdings`.
     """
 
     side: Array
@@ -87,6 +88,7 @@ class Solution(NamedTuple):
     makespan: Array
     waste: Array
     cost: Array
+    overfill: Any = None
 
 
 def two_way(params: Params, dense: bool = False) -> TwoWayGraph:
@@ -173,6 +175,7 @@ def list_schedule(
     chronological: bool,
     reserved: Array | None = None,
     earliest: Array | None = None,
+    overfill_penalty: Array | float = jnp.inf,
 ) -> Solution:
     """Place tasks by Plan's rule, each on the device with the least `finish + penalty(task)`.
 
@@ -180,6 +183,7 @@ def list_schedule(
         chronological: such an order seldom goes back far, so a few recent gaps are all it needs.
         reserved: `[n]` where room is held for what each task keeps, or -1; by default, as in Plan.
         earliest: `[n]` starts in place of the releases. The cost is then the mean completion.
+        overfill_penalty: added for a device on which the task's results have no room.
     """
     n = len(graph.times)
     floor = earliest
@@ -192,7 +196,9 @@ def list_schedule(
         times, arrival = take(graph.times, task), _arrivals(graph, side, task, device, finish)
         if floor is not None:
             arrival = jnp.maximum(arrival, take(floor, task))
-        timeline, best, begin = timeline.place_best(graph, task, arrival, times, penalty(task))
+        timeline, best, begin = timeline.place_best(
+            graph, task, arrival, times, penalty(task), overfill_penalty
+        )
         return (
             put(device, task, best),
             put(start, task, begin),
@@ -204,14 +210,18 @@ def list_schedule(
     empty = _empty_timeline(graph, side, max_gaps, chronological, reserved)
     never = jnp.zeros(n, jnp.float32)
     first: tuple[Any, ...] = jnp.zeros(n, jnp.int32), never, never, empty, jnp.float32(0)
-    device, start, finish, _, waste = for_tasks(graph, place, first)
+    device, start, finish, timeline, waste = for_tasks(graph, place, first)
     cost = makespan = greatest(finish)
     if earliest is not None:
         taken = jnp.maximum(graph.job_ends(finish) - graph.jobs.arrival, 0)
         cost = jnp.where(makespan < jnp.inf, taken.sum() / graph.jobs.count, jnp.inf)
     elif graph.jobs:  # in the mirror image, a release is time that must follow its task
         cost = makespan = greatest(finish + side * graph.jobs.release)
-    return Solution(side, order, device, start, finish, makespan, waste, cost)
+    overfill = None
+    if timeline.holdings:
+        overfill = timeline.holdings.overfill
+        cost = jnp.where(overfill > 0, jnp.inf, cost)
+    return Solution(side, order, device, start, finish, makespan, waste, cost, overfill)
 
 
 def after_inputs(graph: TwoWayGraph, side: Array, visit: Array, key: Array) -> Array:

@@ -37,7 +37,7 @@ class Offer(NamedTuple):
         most: `[..., k, r]` the most that others may use beside them.
         allowed: `[..., k]` where what they keep has room.
         room: `[..., k, r]` with results, the capacity less all that is kept.
-        for_good: `[..., k, r]` the most that others may use at any time after their start, since
+        most_after: `[..., k, r]` the most that others may use at any time after their start, since
             nobody knows yet when their results will be freed.
         earliest: `[..., k]` when the copies that they share with placed tasks have come.
         fits: `[..., k]` where their results have room once all placed tasks are over.
@@ -47,7 +47,7 @@ class Offer(NamedTuple):
     most: Any = None
     allowed: Any = None
     room: Any = None
-    for_good: Any = None
+    most_after: Any = None
     earliest: Any = None
     fits: Any = None
 
@@ -118,19 +118,28 @@ class Timeline(struct.PyTreeNode):
         return self._occupy(tasks, task, device, free, (start,), time, asked.held, active)[0], start
 
     def place_best(
-        self, tasks: Tasks, task: Array, arrival: Array, times: Array, penalty: Array
+        self,
+        tasks: Tasks,
+        task: Array,
+        arrival: Array,
+        times: Array,
+        penalty: Array,
+        overfill_penalty: Array | float = jnp.inf,
     ) -> tuple["Timeline", Array, Array]:
         """With a task where its finish plus the `[k]` penalty is least; that device; and its start.
 
-        A task that finds no room starts at `inf`, and the timeline is then of no further use.
+        A task that no device admits starts at `inf`, and takes no room. Where only results lack
+        room, it may go at `overfill_penalty`, and the excess is added to `holdings.overfill`.
         """
         asked = self._offer(tasks, task)
-        allowed = asked.allowed & asked.fits if self.holdings else asked.allowed
+        allowed = asked.allowed
+        if self.holdings:
+            penalty += jnp.where(asked.fits, 0, overfill_penalty)
         penalty = penalty if allowed is None else jnp.where(allowed, penalty, jnp.inf)
         if isinstance(self.occupancy, Segments):
             ready = jnp.maximum(arrival, asked.earliest) if self.holdings else arrival
             device, fit = self.occupancy.best_fit(
-                self._ready(ready, times), times, asked.most, penalty, asked.for_good
+                self._ready(ready, times), times, asked.most, penalty, asked.most_after
             )
         else:
             ready = self._ready(self._with_room_for_results(arrival, asked), times)
@@ -140,8 +149,10 @@ class Timeline(struct.PyTreeNode):
         time, free = take(times, device), take(self.free, device)
         placed = True if allowed is None else time + take(penalty, device) < jnp.inf
         after, peak = self._occupy(tasks, task, device, free, fit, time, asked.held, placed)
-        if self.holdings:  # a copy that comes back may have had no room while it was away
-            placed &= (peak <= take(asked.room, device)).all()
+        if held := after.holdings:
+            room = take(asked.room, device)
+            excess = (jnp.maximum(peak - room, 0) / jnp.maximum(room, 1)).max()
+            after = after.replace(holdings=held.replace(overfill=held.overfill + excess))
         return after, device, jnp.where(placed, fit[0], jnp.inf)
 
     def _offer(self, tasks: Tasks, task: Array) -> Offer:
@@ -153,13 +164,13 @@ class Timeline(struct.PyTreeNode):
         (new, earliest), stored = self.holdings.demand(tasks.resources, task), self.holdings.stored
         fits = reduce(jnp.logical_and, stored + new + held <= room)
         # Amounts are rounded up, which must not keep the safe order's next task from running alone.
-        most, for_good = jnp.maximum(room - new - held, stored), jnp.maximum(room - new, stored)
-        return Offer(held, most, allowed, room, for_good, earliest, fits)
+        most, most_after = jnp.maximum(room - new - held, stored), jnp.maximum(room - new, stored)
+        return Offer(held, most, allowed, room, most_after, earliest, fits)
 
     def _with_room_for_results(self, arrival: Array, asked: Offer) -> Array:
         if self.holdings is None:
             return arrival
-        has_room = jnp.maximum(asked.earliest, self.occupancy.clear_from(asked.for_good))
+        has_room = jnp.maximum(asked.earliest, self.occupancy.clear_from(asked.most_after))
         return jnp.maximum(arrival, has_room)
 
     def _ready(self, arrival: Array, time: Array, device: Array | None = None) -> Array:

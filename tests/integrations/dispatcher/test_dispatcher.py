@@ -335,7 +335,7 @@ def test_finished_jobs_leave_nothing_behind():
             finish_all(dispatcher, dispatcher.add(job, 9 * nth, f"{nth}/"), 9 * nth)
             assert dispatcher.lost(1, 9 * nth + 6) == dispatcher.restored(1, 9 * nth + 7) == []
             if nth in (39, 119):
-                gc.collect(1)
+                gc.collect()  # only a full collection empties Python's lists of spare tuples
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
@@ -379,7 +379,7 @@ def test_a_bad_file_is_named(tmp_path):
     for content, message in (
         (text[:-30], "damaged"),
         ("[]", "no saved Dispatcher"),
-        (json.dumps(top | {"format": "jaxsched-dispatcher/2"}), "this release reads"),
+        (json.dumps(top | {"format": "jaxsched-dispatcher/9"}), "this release reads"),
         (text.replace('"running":[[0,', '"running":[[1,'), "'b' cannot have started"),
         (text.replace('"own_policy":false', '"own_policy":true'), "give that again"),
     ):

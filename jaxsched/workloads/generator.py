@@ -179,10 +179,8 @@ class Generator:
         # Each step of a Cholesky factorisation makes the next version of one tile.
         output = jnp.where(self._is(family, "cholesky"), 1, 0.1 + 0.9 * sizes[:n])
         if self._most("memory"):
-            has_results = take(
-                jnp.array([any(w.range_of("memory")) for w, _ in self._choices]), choice
-            )
-            sizes = jnp.where(has_results, take(output, source), sizes)
+            has_results = jnp.array([any(w.range_of("memory")) for w, _ in self._choices])
+            sizes = jnp.where(take(has_results, choice), take(output, source), sizes)
         for name, shape in applications.items():
             sent = take(shape.output, source)
             sent /= jnp.where(real, sent, 0).sum() / jnp.maximum(real.sum(), 1) + 1e-9

@@ -6,6 +6,7 @@ import pytest
 
 from jaxsched import Generator, InputError, Schedule, Streams, Workload, check, unpack
 from jaxsched.host.packing import safe_order
+from jaxsched.host.packing.turns import use_in_turn
 from tests.result_problems import result_problems
 
 SIZES = {"tasks": 20, "devices": (2, 3), "classes": 1}
@@ -13,17 +14,8 @@ SIZES = {"tasks": 20, "devices": (2, 3), "classes": 1}
 
 def one_at_a_time(problem, order, device):
     """With each task long after the one before, so that its data has come."""
-    start = np.argsort(order) * (
-        problem.class_times.max(initial=0, where=problem.class_times < np.inf)
-        + problem.data.max()
-        + 1
-    )
+    start = np.argsort(order) * (problem.times.max() + problem.data.max())
     return Schedule(problem, device, start, start + problem.times[np.arange(len(order)), device])
-
-
-def with_memory(problem, amount):
-    capacity = problem.platform.capacity | {"memory": np.full(problem.num_devices, amount)}
-    return problem.replace(platform=problem.platform.replace(capacity=capacity))
 
 
 @pytest.mark.slow
@@ -48,8 +40,8 @@ def test_the_drawn_order_fits_tightly_and_sizes_follow_the_graph():
         assert check(one_at_a_time(problem, *drawn)) == []
         assert check(one_at_a_time(problem, *safe_order(problem))) == []
         if not problem.keeps:
-            less = with_memory(problem, 0.8 * problem.platform.capacity["memory"][0])
-            assert check(one_at_a_time(less, *drawn))
+            peak = use_in_turn(problem, *drawn)[:, -1].max()
+            assert peak > 0.8 * problem.platform.capacity["memory"][0]
         if n == 17:  # a norm's tensor, then queries, keys and values for each of two heads
             assert sizes[:4] / sizes[0] == pytest.approx([1, 1.5, 1.5, 1], rel=0.02)
         else:

@@ -267,7 +267,7 @@ def init_path(config: Config) -> str | None:
 def shape_of_init(config: Config) -> Architecture:
     """The architecture of the policy that the run starts from, as this run will use it.
 
-    It gains the columns on resources, jobs and results, and takes the config's critic and direction.
+    It gains the columns on resources, jobs and results, and the config's critic and direction.
     """
     from jaxsched.agent.policy import read_policy
 

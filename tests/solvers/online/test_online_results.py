@@ -36,12 +36,12 @@ def test_a_plan_that_passes_results_on_in_no_time_is_not_taken_for_a_safe_order(
     # Two chains on the second device wait for data from the first. It has room for one result.
     platform = Platform.of({"a": 1, "b": 1}, capacity={"memory": 3})
     results = [Result("x", 1, [2], {"memory": 2}), Result("y", 3, [4], {"memory": 2})]
-    times = [[1, math.inf]] + [[math.inf, 0]] * 4 + [[2, math.inf]]
-    edges = [0, 1, 0, 3, 0, 5], [1, 2, 3, 4, 5, 2], [4, 0, 4, 0, 0, 2]
-    problem = Problem("sabcdz", times, *edges, platform, results=results)
-    start, finish = np.array([[0, 5, 5, 5, 5, 1], [1, 5, 5, 5, 5, 3]], float)
-    assert check(plan := Schedule(problem, np.array([0, 1, 1, 1, 1, 0]), start, finish)) == []
-    assert all(makespan(Replay.of(plan, ENV), problem, Noise(cv=cv)) < math.inf for cv in (0, 1, 2))
+    times = [[1, math.inf]] + [[math.inf, 0]] * 4
+    edges = [0, 1, 0, 3], [1, 2, 3, 4], [2, 0, 4, 0]
+    problem = Problem("sabcd", times, *edges, platform, results=results)
+    start, finish = np.array([[0, 5, 5, 5, 5], [1, 5, 5, 5, 5]], float)
+    assert check(plan := Schedule(problem, np.array([0, 1, 1, 1, 1]), start, finish)) == []
+    assert makespan(Replay.of(plan, ENV), problem, Noise()) == pytest.approx(5)
 
 
 def test_replan_waits_for_no_device_that_results_rule_out():

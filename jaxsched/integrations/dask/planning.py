@@ -13,6 +13,7 @@ from jaxsched.problem import InputError, Platform, Problem, Result, Schedule, ch
 from jaxsched.problem.errors import LIMITS
 from jaxsched.problem.resources import CORES, MEMORY, Shared
 from jaxsched.solvers import schedule
+from jaxsched.solvers.heuristics.placement import list_schedule
 
 if TYPE_CHECKING:
     from jaxsched.integrations.dask.graph import Graph
@@ -166,24 +167,31 @@ def within_memory(problem: Problem, graph: "Graph", nbytes: list[float], room: N
 
 
 def _quick_plan(problem: Problem, plan: StoredPlan | None, search: float | None) -> Schedule:
-    """The stored plan, timed again, if it still holds. Otherwise HEFT's."""
+    """The stored plan, timed again, if it still holds. Otherwise a list schedule."""
     if plan and plan.searched >= (search or 0) and max(plan.worker) < problem.num_devices:
         runs = np.isfinite(problem.times[np.arange(problem.num_tasks), plan.worker]).all()
         found = retime(problem, plan.worker, plan.start, plan.finish, STORED) if runs else None
         if found and found.makespan <= (1 + LEAST_GAIN) * max(plan.finish) and not check(found):
             return found
-    return schedule(problem, "heft")
+    found = schedule(problem, "heft")
+    if problem.result_table:
+        # HEFT goes breadth first, and fills the workers. The tasks' numbers go depth first.
+        frugal = list_schedule(problem, np.arange(problem.num_tasks), "depth-first")
+        if frugal.makespan < found.makespan and not check(frugal):
+            return frugal
+    return found
 
 
 def _searched(
     found: Schedule, search: float | None, fits: Callable[[Schedule], bool]
 ) -> tuple[Schedule, StoredPlan]:
-    """HEFT's schedule, or the search's if that is asked for or worth its time, and `fits`."""
+    """That list schedule, or the search's if that is asked for or worth its time, and `fits`."""
     if search is None and found.makespan > SEARCHED_ROOM:
         room = found.makespan - found.lower_bound
         search = min(SEARCHED_SHARE * room, LONGEST_SEARCH) if room > SEARCHED_ROOM else 0
     if search:
-        if (better := schedule(found.problem, seconds=search)).interrupted:
+        known = found if found.problem.results else None
+        if (better := schedule(found.problem, seconds=search, start=known)).interrupted:
             raise KeyboardInterrupt
         found = better if fits(better) else found
     start, finish = found.start.tolist(), found.finish.tolist()

@@ -78,8 +78,8 @@ def compute(
         collections: as for `dask.compute`, so lists and dicts of them work too.
         client: by default, the current one.
         history: a JSON file in which measurements and plans outlast the process.
-        seconds: the time for the search, once for each plan. 0 means HEFT alone. By default the
-            search runs only where it could gain a minute.
+        seconds: the time for the search, once for each plan. 0 means none. By default the search
+            runs only where it could gain a minute.
         options: for `dask.compute`, such as `optimize_graph` and `retries`.
     """
     client = _checked(client, seconds)

@@ -117,7 +117,7 @@ class Devices(Room):
         adds_to_past = np.zeros(work.times.shape, bool)
         was_dropped = ahead.last[resources.results.read] == PLACED
         np.logical_or.at(adds_to_past, resources.results.reader, was_dropped)
-        keeps = resources.sizes[resources.keeps].any(axis=(1, 2))
+        keeps = resources.sizes[resources.keeps].sum(axis=(1, 2)) > 0
         adds_to_past |= keeps[:, None] & (ahead.device[:, None] != self._all)
         usable = np.tile(self.up, (len(keeps), 1))
         while True:

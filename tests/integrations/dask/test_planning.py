@@ -111,7 +111,7 @@ def test_dask_is_left_alone(known, cluster, reason):
 def test_the_search_runs_when_it_is_asked_for_or_can_win_a_minute(monkeypatch):
     from jaxsched.integrations.dask import planning
 
-    def searching(problem, method=None, seconds=None):
+    def searching(problem, method=None, seconds=None, start=None):
         budgets.extend([seconds] * (method is None))
         return schedule(problem, "heft")
 
@@ -144,6 +144,16 @@ def test_the_plan_stays_within_half_of_the_memory_and_is_used_again():
     assert peak_bytes(found.schedule, nbytes, graph).max() <= 150 and not found.warning
     again = decide(graph, tight, known.model_copy(update={"plan": found.plan}), None)
     assert again.plan is found.plan and peak_bytes(again.schedule, nbytes, graph).max() <= 150
+
+
+def test_a_reduction_loses_little_time_to_tight_memory():
+    level = [dask.delayed(abs)(i) for i in range(64)]
+    while len(level) > 1:
+        level = [dask.delayed(add)(*level[i : i + 2]) for i in range(0, len(level), 2)]
+    known = record([1] * 127, [(False, 100)], nbytes=[1] * 127)
+    known = known.model_copy(update={"general": True})
+    found = decide(numbered(level[0]), replace(CLUSTER, memory=[16, 16]), known, 0).schedule
+    assert found.problem.results and found.makespan < 1.1 * 127 / 2
 
 
 def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeypatch):

@@ -162,8 +162,10 @@ def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeyp
 
     follower = plugin.Follower("name", "client", GRAPH.keys, ["d"])
     follower.could_start["w0"].update(a=0.0, b=0.0, c=1.0, d=2.0)
+    # Once a cluster in this process has unpickled the class, its methods have their own globals.
+    names = follower._note_delay.__globals__
     for key, end in (("b", 1.01), ("a", 1.5), ("c", 2.01), ("d", 3.1)):
-        monkeypatch.setattr(plugin, "monotonic", lambda end=end: end)
+        monkeypatch.setitem(names, "monotonic", lambda end=end: end)
         follower._note_delay(key, "w0", 1.0)
     assert follower.delays == pytest.approx([0.01, 0.01, 0.1])
     measured = {"seconds": [1] * 4, "nbytes": [0] * 4, "bandwidth": 1, "workers_changed": False}

@@ -24,8 +24,8 @@ class Options:
     """Compare the search with CP-SAT's optimum on tiny problems, and count false refusals."""
 
     problems: int = 100
-    first_seed: int = 100
-    """The search was tuned on the seeds below 100."""
+    first_seed: int = 200
+    """The search was tuned on the seeds below 200."""
     seconds: float = 2.0
     """For the search of each problem."""
     misses: Path | None = None

@@ -36,9 +36,8 @@ class Offer(NamedTuple):
         held: `[..., k, r]` their needs.
         most: `[..., k, r]` the most that others may use beside them.
         allowed: `[..., k]` where what they keep has room.
-        room: `[..., k, r]` with results, the capacity less all that is kept.
-        most_after: `[..., k, r]` the most that others may use at any time after their start, since
-            nobody knows yet when their results will be freed.
+        most_after: `[..., k, r]` with results, the most that others may use at any time after
+            their start, since nobody knows yet when their results will be freed.
         earliest: `[..., k]` when the copies that they share with placed tasks have come.
         fits: `[..., k]` where their results have room once all placed tasks are over.
     """
@@ -46,7 +45,6 @@ class Offer(NamedTuple):
     held: Any = None
     most: Any = None
     allowed: Any = None
-    room: Any = None
     most_after: Any = None
     earliest: Any = None
     fits: Any = None
@@ -128,14 +126,15 @@ class Timeline(struct.PyTreeNode):
     ) -> tuple["Timeline", Array, Array]:
         """With a task where its finish plus the `[k]` penalty is least; that device; and its start.
 
-        A task that no device admits starts at `inf`, and takes no room. Where only results lack
-        room, it may go at `overfill_penalty`, and the excess is added to `holdings.overfill`.
+        A task that no device admits starts at `inf`, and takes no room. With results, it may
+        go there at `overfill_penalty`, and the excess is added to `holdings.overfill`.
         """
         asked = self._offer(tasks, task)
         allowed = asked.allowed
         if self.holdings:
-            penalty += jnp.where(asked.fits, 0, overfill_penalty)
-        penalty = penalty if allowed is None else jnp.where(allowed, penalty, jnp.inf)
+            penalty += jnp.where(allowed & asked.fits, 0, overfill_penalty)
+        elif allowed is not None:
+            penalty = jnp.where(allowed, penalty, jnp.inf)
         if isinstance(self.occupancy, Segments):
             ready = jnp.maximum(arrival, asked.earliest) if self.holdings else arrival
             device, fit = self.occupancy.best_fit(
@@ -150,10 +149,19 @@ class Timeline(struct.PyTreeNode):
         placed = True if allowed is None else time + take(penalty, device) < jnp.inf
         after, peak = self._occupy(tasks, task, device, free, fit, time, asked.held, placed)
         if held := after.holdings:
-            room = take(asked.room, device)
-            excess = (jnp.maximum(peak - room, 0) / jnp.maximum(room, 1)).max()
+            excess = after._excess(tasks, task, device, peak)
             after = after.replace(holdings=held.replace(overfill=held.overfill + excess))
         return after, device, jnp.where(placed, fit[0], jnp.inf)
+
+    def _excess(self, tasks: Tasks, task: Array, device: Array, peak: Array) -> Array:
+        """By what share a device is too full, now that a task has taken its use to `[r]` `peak`."""
+        assert tasks.resources
+        room = capacity = take(tasks.resources.capacity, device)
+        if self.reservations:  # what is kept takes room at all times, the past included
+            needs = take(tasks.resources.held(tasks.times, task), device)
+            room, peak = take(self.reservations.room, device), take(self.reservations.peak, device)
+            peak = jnp.maximum(peak, needs)
+        return (jnp.maximum(peak - room, 0) / jnp.maximum(capacity, 1)).max()
 
     def _offer(self, tasks: Tasks, task: Array) -> Offer:
         if tasks.resources is None:
@@ -165,7 +173,7 @@ class Timeline(struct.PyTreeNode):
         fits = reduce(jnp.logical_and, stored + new + held <= room)
         # Amounts are rounded up, which must not keep the safe order's next task from running alone.
         most, most_after = jnp.maximum(room - new - held, stored), jnp.maximum(room - new, stored)
-        return Offer(held, most, allowed, room, most_after, earliest, fits)
+        return Offer(held, most, allowed, most_after, earliest, fits)
 
     def _with_room_for_results(self, arrival: Array, asked: Offer) -> Array:
         if self.holdings is None:

@@ -28,7 +28,7 @@ MIRRORED = 0.9  # the share of passes that turn round
 THERE_AND_BACK = 0.35
 STIRRED_BACKWARDS = 0.5  # of those, the share whose first pass has kicks too
 OVERFILL_WEIGHT = 0.02  # for the square of the tasks, since long schedules seldom find a way back
-SWAPPED = 0.03  # and this share begins with two devices trading their tasks
+SWAPPED = 0.06  # the share of those moves that begin with two devices trading tasks
 NARROWEST_WINDOW = 4  # tasks
 MOST_KICKS = 3  # in a pass, on average
 CRITICAL_SHARE = 0.85  # of the kicks
@@ -104,11 +104,12 @@ def anneal(graph: TwoWayGraph, chain: Chain, passes: Array, temperature: Array) 
 
 
 def _with_devices_swapped(graph: TwoWayGraph, old: Solution, seed: Array) -> Solution:
-    """Now and then two devices trade all their tasks, which one by one would find no room."""
-    luck, *picks = uniform(seed, jnp.arange(3))
+    """Now and then two devices trade the tasks of some span, which singly would find no room."""
+    luck, centre, reach, *picks = uniform(seed, jnp.arange(5))
+    inside = jnp.abs(old.start - centre * old.makespan) <= reach * old.makespan
     one, other = ((pick * graph.num_devices).astype(jnp.int32) for pick in picks)
     swapped = jnp.where(old.device == one, other, jnp.where(old.device == other, one, old.device))
-    return old._replace(device=jnp.where(luck < SWAPPED, swapped, old.device))
+    return old._replace(device=jnp.where(inside & (luck < SWAPPED), swapped, old.device))
 
 
 def metropolis(

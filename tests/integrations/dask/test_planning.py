@@ -111,7 +111,7 @@ def test_dask_is_left_alone(known, cluster, reason):
 def test_the_search_runs_when_it_is_asked_for_or_can_win_a_minute(monkeypatch):
     from jaxsched.integrations.dask import planning
 
-    def searching(problem, method=None, seconds=None):
+    def searching(problem, method=None, seconds=None, start=None):
         budgets.extend([seconds] * (method is None))
         return schedule(problem, "heft")
 
@@ -146,14 +146,26 @@ def test_the_plan_stays_within_half_of_the_memory_and_is_used_again():
     assert again.plan is found.plan and peak_bytes(again.schedule, nbytes, graph).max() <= 150
 
 
+def test_a_reduction_loses_little_time_to_tight_memory():
+    level = [dask.delayed(abs)(i) for i in range(64)]
+    while len(level) > 1:
+        level = [dask.delayed(add)(*level[i : i + 2]) for i in range(0, len(level), 2)]
+    known = record([1] * 127, [(False, 100)], nbytes=[1] * 127)
+    known = known.model_copy(update={"general": True})
+    found = decide(numbered(level[0]), replace(CLUSTER, memory=[16, 16]), known, 0).schedule
+    assert found.problem.results and found.makespan < 1.1 * 127 / 2
+
+
 def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeypatch):
     pytest.importorskip("distributed")
     from jaxsched.integrations.dask import plugin, running
 
     follower = plugin.Follower("name", "client", GRAPH.keys, ["d"])
     follower.could_start["w0"].update(a=0.0, b=0.0, c=1.0, d=2.0)
+    # Once a cluster in this process has unpickled the class, its methods have their own globals.
+    names = follower._note_delay.__globals__
     for key, end in (("b", 1.01), ("a", 1.5), ("c", 2.01), ("d", 3.1)):
-        monkeypatch.setattr(plugin, "monotonic", lambda end=end: end)
+        monkeypatch.setitem(names, "monotonic", lambda end=end: end)
         follower._note_delay(key, "w0", 1.0)
     assert follower.delays == pytest.approx([0.01, 0.01, 0.1])
     measured = {"seconds": [1] * 4, "nbytes": [0] * 4, "bandwidth": 1, "workers_changed": False}

@@ -121,7 +121,7 @@ class Decision:
     @cached_property
     def has_results(self) -> Array:
         """Whether this problem has any. An environment with room for results holds others too."""
-        return self.params.results.sizes.any()
+        return self.params.resources.results.sizes.any()
 
     @cached_property
     def rank(self) -> Array:
@@ -179,7 +179,7 @@ class Decision:
 
         When memory is tight, the tasks of highest rank would often only fill the devices.
         """
-        params, outlook, order = self.params, self.outlook, self.params.results.order
+        params, outlook, order = self.params, self.outlook, self.params.resources.results.order
         first, nth = listed[: (len(listed) + 1) // 2], jnp.arange(len(listed) // 2, dtype=jnp.int32)
         others = bits.contains(self.ready, params.position)
         others &= reduce(jnp.logical_and, first[:, None] != jnp.arange(len(order)), 0)

@@ -101,7 +101,8 @@ def ready_rank_over_own(now: Decision) -> Array:
 @once
 def _places(now: Decision) -> Array:
     """`[n]` each task's place among the unplaced tasks of the safe order."""
-    results, is_known = now.params.results, now.params.eligible.any(axis=1)  # its job has arrived
+    results = now.params.resources.results
+    is_known = now.params.eligible.any(axis=1)  # Dispatch hides the jobs that are still to come
     is_left = take(is_known & (now.outlook.turn != PLACED), results.order)
     return take(jnp.cumsum(is_left) - is_left, results.position)
 
@@ -109,7 +110,7 @@ def _places(now: Decision) -> Array:
 @once
 def _counts(now: Decision) -> Array:
     """`[k, r]` the resources that results take, where they can run short."""
-    return now.params.resources.stated & now.params.results.sizes.any(axis=0)
+    return now.params.resources.stated & now.params.resources.results.sizes.any(axis=0)
 
 
 def _shares(now: Decision, amounts: Array) -> Array:

@@ -1,14 +1,16 @@
 """A pipeline's spec (`jaxsched-pipeline/1`), and a plan as JSON or as the table of PyTorch."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from math import inf
 from pathlib import Path
 from typing import Any
 
 from jaxsched.formats.files import FilePath, located, read_text
 from jaxsched.formats.platforms.platform_file import parse_yaml, refuse_unknown_keys
-from jaxsched.formats.syntax.quantities import data_size, duration, has_unit, in_bytes
+from jaxsched.formats.syntax.quantities import data_size, duration, has_unit, in_bytes, seconds
 from jaxsched.formats.syntax.values import Record, key_of, parse_json, positive, shown, whole
 from jaxsched.problem.errors import LIMITS, LONGEST_TOTAL, InputError, require_within_limit
 from jaxsched.problem.pipeline import Device, Layer, Outcome, Pipeline, PipelinePlan, Stage
@@ -16,6 +18,7 @@ from jaxsched.problem.pipeline import Device, Layer, Outcome, Pipeline, Pipeline
 FORMAT = "jaxsched-pipeline/1"
 MOST_LAYERS = 2000
 _TIMES = "forward", "backward", "weight"
+_AMOUNTS = "activations", "kept", "parameters"
 
 
 def read_pipeline(spec: FilePath | Mapping[str, Any]) -> Pipeline:
@@ -32,8 +35,12 @@ def _pipeline(top: Record, name: str) -> Pipeline:
     if key_of(str(stated := top.get("format", FORMAT))) != FORMAT:
         raise InputError(f"the format is {shown(stated)}, and a pipeline's spec has {FORMAT!r}")
     refuse_unknown_keys(top, "format", "name", "microbatches", "transfer", "devices", "layers")
-    records = top.records("layers")
-    layers, devices = tuple(map(_layer, records)), tuple(map(_device, top.records("devices")))
+    records, device_records = top.records("layers"), top.records("devices")
+    times = [(top, "transfer"), *product(records, _TIMES)]
+    amounts = [*product(device_records, ["memory"]), *product(records, _AMOUNTS)]
+    _require_units_on_all_or_none("times", times, seconds)
+    _require_units_on_all_or_none("amounts of memory", amounts, in_bytes)
+    layers, devices = tuple(map(_layer, records)), tuple(map(_device, device_records))
     for what, given in (("layers", layers), ("devices", devices)):
         if not given:
             raise InputError(f"there are no {what}")
@@ -45,7 +52,6 @@ def _pipeline(top: Record, name: str) -> Pipeline:
         limit = f"the limit of {LIMITS['tasks']:,} tasks"
         raise InputError(f"{count:,} microbatches make {steps:,} steps, which are over {limit}")
     transfer = duration(top.get("transfer", 0), "transfer")
-    _require_one_kind_of_time([(top, "transfer"), *((r, key) for r in records for key in _TIMES)])
     work = sum(sum(layer[:3]) for layer in layers) / min(device.speed for device in devices)
     if not work:
         raise InputError("the layers take no time, so there is nothing to plan")
@@ -74,14 +80,18 @@ def _device(record: Record) -> Device:
     return Device(speed, positive(in_bytes(record.get("memory", inf), place), place))
 
 
-def _require_one_kind_of_time(times: Sequence[tuple[Record, str]]) -> None:
-    """Beside `4 ms`, a bare 0.6 would count as seconds, which its writer hardly meant."""
+def _require_units_on_all_or_none(
+    what: str, places: Sequence[tuple[Record, str]], convert: Callable[[object, str], object]
+) -> None:
+    """Beside `4 ms` or `80 GB`, a bare 3 would be seconds or bytes, which was hardly meant."""
     first: dict[bool, str] = {}
-    for record, key in times:
-        if duration(value := record.get(key, 0), record.place(key)):
-            first.setdefault(has_unit(value), f"{record.place(key)} is {shown(value)}")
+    for record, key in places:
+        value, place = record.get(key, 0), record.place(key)
+        with suppress(TypeError, ValueError, OverflowError):  # its own reader names the fault
+            if 0 < float(convert(value, place)) < inf:  # type: ignore[arg-type]
+                first.setdefault(has_unit(value), f"{place} is {shown(value)}")
     if len(first) == 2:
-        raise InputError(f"{first[False]}, but {first[True]}; give all times a unit, or none")
+        raise InputError(f"{first[False]}, but {first[True]}; give all {what} a unit, or none")
 
 
 def plan_to_json(plan: PipelinePlan) -> str:

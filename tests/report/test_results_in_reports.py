@@ -135,3 +135,17 @@ def test_a_task_that_cannot_start_sooner_is_never_called_idle():
         assert "idle" not in {span.cause for span in chain(plan)}, seed
         waits += any(span.results for span in chain(plan))
     assert waits > 3
+
+
+@pytest.mark.parametrize(
+    ("capacity", "line"),
+    [
+        (1e6, "peak memory: 98.3 kB of 1 MB on gpu0, holding image (98.3 kB)"),
+        (1e5, "peak memory: 98304 of 100,000 on gpu0, holding image (98304)"),
+    ],
+)
+def test_small_amounts_have_a_unit_if_their_capacity_has(capacity, line):
+    platform = Platform(["gpu0"], ["gpu"], capacity={"memory": [capacity]})
+    results = [Result("image", 0, [], {"memory": 98304})]
+    problem = Problem(["draw"], [[1]], [], [], [], platform, results=results)
+    assert line in lines(Schedule(problem, np.array([0]), np.zeros(1), np.ones(1), "hand"), heft=1)

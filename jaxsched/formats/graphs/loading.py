@@ -72,6 +72,7 @@ _TEXT_FORMATS: dict[str, tuple[Callable[[str], Any], Callable[[Any], ParsedGraph
 }
 FORMATS = (*_TEXT_FORMATS, "ninja", "onnx", "pt2")
 
+_PIPELINE_KEYS = b"microbatches", b"devices", b"layers", b"backward"
 _ZIP_START = b"PK\x03\x04"
 # The protobuf tag of a model's first field, and its value, the IR version. TensorFlow's saved
 # models have the same tag with the value 1; ONNX has had operator sets since version 3.
@@ -170,7 +171,13 @@ def _read(
     elif format == "onnx" or (format is None and _ONNX_START.match(content)):
         format, parsed = "onnx", _read_onnx(content, dims)
     else:
-        format, parsed = _read_text(content, path, format, roles, reverse, graph_name)
+        try:
+            format, parsed = _read_text(content, path, format, roles, reverse, graph_name)
+        except InputError:
+            if all(re.search(rb"(?i)\b%b[\"']?\s*:" % key, content) for key in _PIPELINE_KEYS):
+                advice = "plan it with `jaxsched pipeline`"
+                raise InputError(f"this is a pipeline's spec, not a task graph; {advice}") from None
+            raise
     if graph_name and format not in ("estee", "pt2"):
         parsed.odd("ignored the name", "--graph-name applies only to ESTEE's sets and .pt2 files")
     if dims and format != "onnx":

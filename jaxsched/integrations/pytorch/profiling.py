@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxsched.formats.pipeline import FORMAT, read_pipeline
-from jaxsched.formats.syntax.quantities import duration
-from jaxsched.formats.syntax.values import whole
+from jaxsched.formats.syntax.quantities import duration, in_bytes
+from jaxsched.formats.syntax.values import key_of, whole
 from jaxsched.integrations.pytorch import as_tuple, import_torch
 from jaxsched.problem import InputError
 
@@ -49,7 +50,7 @@ def profile_layers(
             raise InputError(f"layer {nth} gets other things than tensors, which no rank can send")
         # No gradient is needed for the model's own input.
         values = tuple(x.detach().requires_grad_(nth > 0 and x.is_floating_point()) for x in values)
-        then = loss if nth == len(modules) - 1 else None
+        then = partial(_loss_of, loss) if loss and nth == len(modules) - 1 else None
         buffers = [buffer.clone() for buffer in layer.buffers()]
         try:
             with torch.enable_grad():
@@ -73,11 +74,27 @@ def profile_layers(
         "format": FORMAT,
         "microbatches": microbatches,
         "transfer": duration(transfer, "transfer"),
-        "devices": [dict(each) for each in listed],
+        "devices": [_with_bare_memory(each, j) for j, each in enumerate(listed)],
         "layers": entries,
     }
     read_pipeline(spec)  # to refuse a faulty argument here
     return spec
+
+
+def _with_bare_memory(device: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """The layers' amounts are bare numbers of bytes, and a spec may not mix those with units."""
+    return {
+        key: in_bytes(value, f"devices[{index}].{key}") if key_of(key) == "memory" else value
+        for key, value in device.items()
+    }
+
+
+def _loss_of(loss: Callable[[Any], Any], output: Any) -> Any:
+    try:
+        return loss(output)
+    except TypeError as error:
+        advice = "give it its target as in loss=lambda output: loss_fn(output, target)"
+        raise InputError(f"loss gets only the last layer's output; {advice} ({error})") from error
 
 
 def _times(layer: Any, inputs: tuple[Any, ...], then: Callable[[Any], Any] | None) -> list[float]:

@@ -2,9 +2,9 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any
 
@@ -20,27 +20,74 @@ class PipelineRank:
     """One process's part of a pipeline.
 
     Attributes:
-        module: a `ModuleList` of its stages, whose `parameters()` are for the optimiser.
+        module: a `ModuleDict` of its layers, by their indices in the model. Its `parameters()` are
+            for the optimiser, and its `state_dict()` is a part of that of `Sequential(*layers)`.
         schedule: PyTorch's schedule object; `None` if the plan gives this rank no stage.
         is_first: whether it has the first stage, and `is_last`: the last.
     """
 
     module: Any
-    schedule: Any
-    is_first: bool
-    is_last: bool
+    schedule: Any = None
+    is_first: bool = False
+    is_last: bool = False
+    _batches: "_BatchCheck | None" = None
 
     def step(self, *inputs: Any, target: Any = None) -> Any:
-        """Run a whole batch forward and backward. Every rank calls it, after zeroing its gradients.
+        """Run a whole batch forward and backward, and add to the gradients. Every rank calls it.
 
         Only the first stage's rank reads `inputs`, and only the last one's `target`. That rank
         gets the mean of the microbatches' losses, whose gradients these are. Others get `None`.
+
+        Raises:
+            InputError: on every rank with a stage, before any work, if the microbatches do not
+                divide the batch, or if its shapes are not those of the first batch.
         """
+        if self._batches is None:
+            return None
+        read = {"inputs": inputs} if self.is_first else {}
+        self._batches.require_fit(read | ({"target": (target,)} if self.is_last else {}))
         losses: list[Any] = []
-        if self.schedule:
-            inputs, target = inputs if self.is_first else (), target if self.is_last else None
-            self.schedule.step(*inputs, target=target, losses=losses, return_outputs=False)
-        return sum(loss.detach() for loss in losses) / len(losses) if losses else None
+        inputs, target = inputs if self.is_first else (), target if self.is_last else None
+        self.schedule.step(*inputs, target=target, losses=losses, return_outputs=False)
+        return sum(loss.detach() for loss in losses) if losses else None
+
+
+@dataclass
+class _BatchCheck:
+    """PyTorch sizes its buffers once, by the first microbatch, and gloo aborts on another size."""
+
+    microbatches: int
+    device: Any
+    group: Any
+    first_shapes: dict[str, list[list[int]]] = field(default_factory=dict)
+
+    def require_fit(self, batch: dict[str, tuple[Any, ...]]) -> None:
+        """Raise on all ranks or on none, so that no rank waits for one that has given up."""
+        torch = import_torch()
+        shapes = {
+            name: [list(x.shape) if torch.is_tensor(x) else [] for x in values]
+            for name, values in batch.items()
+        }
+        fault = next(filter(None, starmap(self._fault, shapes.items())), None)
+        faults = torch.tensor(int(fault is not None), device=self.device)
+        torch.distributed.all_reduce(faults, group=self.group)
+        if faults:
+            raise InputError(fault or "the first or the last stage's rank has refused this batch")
+        self.first_shapes = shapes
+
+    def _fault(self, name: str, shapes: list[list[int]]) -> str | None:
+        if not (shapes and all(shapes)):
+            return f"this rank's {name} must be given, as tensors with a row for each sample"
+        if shapes != (first := self.first_shapes.get(name, shapes)):
+            return (
+                f"the shape of the {name} is {str(shapes)[1:-1]}, but was {str(first)[1:-1]} in "
+                "the first batch; pad the batches, or give the DataLoader drop_last=True"
+            )
+        for rows, *_ in shapes:
+            if not rows or rows % self.microbatches:
+                parts = f"the plan's {self.microbatches} equal microbatches"
+                return f"{counted(rows, 'row')} of the {name} cannot be split into {parts}"
+        return None
 
 
 def torch_pipeline(
@@ -69,32 +116,42 @@ def torch_pipeline(
     if group is None and len(used) < len(order) == distributed.get_world_size():
         group = distributed.new_group(used)  # PyTorch refuses a rank with no stage
     if (rank := distributed.get_rank(group)) < 0:
-        return PipelineRank(torch.nn.ModuleList(), None, False, False)
+        return PipelineRank(torch.nn.ModuleDict())
     if (size := distributed.get_world_size(group)) != len(used):
         raise InputError(f"the plan has stages for {counted(len(used), 'rank')}, not {size}")
-    own = {s: _stage_module(parts[s]) for s, (_, j) in enumerate(stages) if j == used[rank]}
-    module = torch.nn.ModuleList(own.values()).to(device)
+    own = {s: parts[s] for s, (_, j) in enumerate(stages) if j == used[rank]}
+    module = torch.nn.ModuleDict({str(i): modules[i] for part in own.values() for i in part})
+    module.to(device := torch.device(device))
     make = import_module("torch.distributed.pipelining").PipelineStage
     made = [
-        make(each, s, len(stages), torch.device(device), group=group) for s, each in own.items()
+        make(_stage_module([modules[i] for i in part]), s, len(stages), device, group=group)
+        for s, part in own.items()
     ]
-    schedule = _load_table(made, order, loss_fn)
-    return PipelineRank(module, schedule, 0 in own, len(stages) - 1 in own)
+    microbatches = sum(map(len, order)) // (3 * len(stages))
+    schedule = _load_table(made, order, microbatches, loss_fn)
+    batches = _BatchCheck(microbatches, device, group)
+    return PipelineRank(module, schedule, 0 in own, len(stages) - 1 in own, batches)
 
 
-def _load_table(stages: list[Any], order: Sequence[Sequence[object]], loss_fn: Any) -> Any:
+def _load_table(
+    stages: list[Any], order: Sequence[Sequence[object]], microbatches: int, loss_fn: Any
+) -> Any:
     """The one use of PyTorch's private parts: 2.13 has no public way to run a given order."""
     runtime = import_module("torch.distributed.pipelining.schedules")._PipelineScheduleRuntime
-    microbatches = sum(map(len, order)) // (3 * stages[0].num_stages)
-    schedule = runtime(stages, microbatches, loss_fn=loss_fn)
+
+    def share_of_loss(output: Any, target: Any) -> Any:
+        return loss_fn(output, target) / microbatches
+
+    # PyTorch's own scaling would also divide the gradients that earlier batches have left.
+    schedule = runtime(stages, microbatches, loss_fn=share_of_loss, scale_grads=False)
     with tempfile.TemporaryDirectory() as folder:
         (table := Path(folder, "plan.csv")).write_text(order_to_csv(order))
         schedule._load_csv(str(table))
     return schedule
 
 
-def _cut(layers: list[Any], stages: Sequence[Stage]) -> list[list[Any]]:
-    """Each stage's layers."""
+def _cut(layers: list[Any], stages: Sequence[Stage]) -> list[range]:
+    """The indices of each stage's layers."""
     cuts = list(accumulate((stage.layers for stage in stages), initial=0))
     if cuts[-1] != len(layers):
         raise InputError(f"the plan is for {counted(cuts[-1], 'layer')}, not {len(layers)}")
@@ -107,15 +164,15 @@ def _cut(layers: list[Any], stages: Sequence[Stage]) -> list[list[Any]]:
                     f"layers {other} and {nth} share the weight {name!r}, but are on different "
                     "ranks, each of which would get a part of its gradient; give each a copy"
                 )
-    return [layers[first:end] for first, end in pairwise(cuts)]
+    return [range(first, end) for first, end in pairwise(cuts)]
 
 
 def _stage_module(layers: list[Any]) -> Any:
     torch: Any = import_torch()
 
     def received(x: Any) -> Any:
-        # A stage's input is one of autograd's leaves, which must not be changed in place.
-        x = x.clone() if getattr(layers[0], "inplace", False) else x.view_as(x)
+        # Any layer may work in place, which autograd forbids on a leaf such as a stage's input.
+        x = x.clone()
         if x.requires_grad:
             x.register_hook(
                 lambda gradient: gradient if gradient is None else gradient.contiguous()

@@ -94,7 +94,7 @@ def _draw_use(resource: str, place: str, use: Use, axes: Axes) -> None:
         axes.stairs([use.kept], use.moments[[0, -1]], fill=True, color=KEPT_COLOUR, linewidth=0)
         is_thick = use.kept > 0.25 * top
         axes.annotate(
-            f"{short_amount(resource, use.kept)} kept",
+            f"{short_amount(resource, use.kept, use.capacity)} kept",
             (0, 0 if is_thick else use.kept),
             (4, 2),
             textcoords="offset points",

@@ -34,11 +34,15 @@ def number(value: float) -> str:
     return np.format_float_positional(value, precision=6, fractional=False, trim="-")
 
 
-def short_amount(resource: str, amount: float) -> str:
-    """Memory or disk in a unit that suits it, and any other amount as a number."""
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if resource in IN_BYTES and amount >= size:
-            return f"{amount / size:.4g} {unit}"
+def short_amount(resource: str, amount: float, capacity: float = 0.0) -> str:
+    """Memory or disk in a unit that suits it, and any other amount as a number.
+
+    A small number may be in the user's own unit, so it gets one only if its `capacity` does.
+    """
+    if resource in IN_BYTES and max(amount, capacity) >= 1e6:
+        for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)):
+            if amount >= size:
+                return f"{amount / size:.4g} {unit}"
     return number(amount)
 
 

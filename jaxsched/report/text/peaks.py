@@ -1,6 +1,7 @@
 """The peak use of each resource, in words."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from jaxsched.report.text.formatting import short_amount, shortened
 from jaxsched.report.usage import Use, fullest
@@ -17,11 +18,12 @@ def peak_lines(by_resource: dict[str, dict[int, Use]], names: tuple[str, ...]) -
 
 
 def _line(resource: str, device: str, use: Use) -> str:
-    peak, capacity = (short_amount(resource, amount) for amount in (use.peak, use.capacity))
+    amount = partial(short_amount, resource, capacity=use.capacity)
+    peak, capacity = amount(use.peak), amount(use.capacity)
     line = f"peak {shortened(resource, 24)}: {peak} of {capacity} on {shortened(device, 32)}"
     results = sorted(use.at_peak, key=lambda each: -each.size[resource])
     named = ", ".join(
-        f"{shortened(each.name, 32)} ({short_amount(resource, each.size[resource])})"
+        f"{shortened(each.name, 32)} ({amount(each.size[resource])})"
         for each in results[:MOST_RESULTS]
     )
     more = f" and {len(results) - MOST_RESULTS:,} more" if results[MOST_RESULTS:] else ""

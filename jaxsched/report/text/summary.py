@@ -136,7 +136,9 @@ def _resources(by_resource: dict[str, dict[int, Use]], names: tuple[str, ...]) -
             use, name = uses[j], shortened(names[j], 32)
             if not few and len(uses) > 1:
                 name += f" (the fullest of {len(uses)})"
-            amounts = (short_amount(resource, a) for a in (use.capacity, use.peak, use.kept))
+            amounts = (
+                short_amount(resource, a, use.capacity) for a in (use.capacity, use.peak, use.kept)
+            )
             share, label = use.mean / (use.capacity or 1), Text(shortened(resource, 24))
             table.add_row(label, Text(name), *amounts, f"{share:.0%}", _bar(share))
     return table

@@ -93,12 +93,27 @@ def test_units_yaml_and_windows_files_are_read(cli):
         ({"microbatches": 1.5}, "microbatches is 1.5"),
         ({"microbatches": 10**9}, "6,000,000,000 steps, which are over the limit"),
         ({"transfer": "1 ms"}, "layers[0].forward is 1, but transfer is '1 ms'"),
+        ({"devices": [{"memory": "1 GB"}]}, "activations is 4, but devices[0].memory is '1 GB'"),
+        ({"layers": [LAYER | {"activations": "4 GB"}]}, "give all amounts of memory a unit"),
     ],
 )
 def test_a_faulty_spec_is_refused_with_the_place_and_the_cause(cli, changes, message):
     status, out, err = cli("pipeline", written(**changes), "--out", "plan.csv")
     assert (status, out) == (2, "") and not Path("plan.csv").exists()
     assert err.startswith("error: spec.json: ") and message in err
+
+
+def test_zero_and_no_limit_need_no_unit():
+    layer = LAYER | {"activations": "4 GB", "kept": 0, "parameters": "1 GB"}
+    spec = SPEC | {"layers": [layer], "devices": [{"memory": float("inf")}, {"memory": "8 GB"}]}
+    assert read_pipeline(spec).layers[0][3:] == (4e9, 0, 1e9)
+
+
+def test_the_command_for_graphs_points_to_this_one(cli):
+    Path("spec.yaml").write_text("microbatches: 2\ndevices: [{}]\nlayers:\n- backward: 1\n")
+    for spec in (written(), "spec.yaml"):
+        status, _, err = cli("schedule", spec)
+        assert status == 2 and "plan it with `jaxsched pipeline`" in err
 
 
 def test_the_spec_is_never_overwritten(cli):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import pickle
 import random
 import sys
@@ -232,9 +233,12 @@ def test_a_shape_that_depends_on_the_data_is_refused(read):
         (torch.relu, "no torch.nn.Module"),
     ],
 )
-def test_a_module_that_cannot_be_traced(module, message):
+def test_a_module_that_cannot_be_traced(module, message, caplog, monkeypatch):
+    log = logging.getLogger("torch._subclasses.fake_tensor")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
     with pytest.raises(InputError, match=message):
         from_torch(module, torch.ones(2, 4), backward=True)
+    assert "Traceback" not in caplog.text and not log.filters
 
 
 def test_without_pytorch_files_are_read_and_modules_name_the_extra(archive, load, monkeypatch):

@@ -32,7 +32,8 @@ def model():
     """With views, work in place, a pair of tensors, a frozen layer and layers with no weights."""
     torch.manual_seed(0)
     frozen = nn.Linear(6, 6).requires_grad_(False)
-    first = [nn.Embedding(9, 6), nn.Linear(6, 6), nn.ReLU(inplace=True), Fork(), Join(6, 6), frozen]
+    in_place = nn.Sequential(nn.Identity(), nn.ReLU(inplace=True))
+    first = [nn.Embedding(9, 6), nn.Linear(6, 6), in_place, Fork(), Join(6, 6), frozen]
     return nn.Sequential(
         *first, nn.LayerNorm(6), nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 2)
     ).double()
@@ -42,16 +43,31 @@ def compare(plan, group):
     words, target = torch.randint(9, (2, 12, 3)), torch.rand(2, 12, 3, 2).double()
     whole, layers, loss_fn = model(), model(), nn.MSELoss()
     pipeline = jaxsched.torch_pipeline(layers, plan, loss_fn, group=group)
-    for batch in range(2):  # the second finds what the first left behind
-        whole.zero_grad()
-        pipeline.module.zero_grad()
+    refusals = [refusal(pipeline, words[0, :8], target[0, :8])]
+    for batch in range(2):  # the second adds to the gradients of the first
         expected = loss_fn(whole[5:](whole[4](*whole[:4](words[batch]))), target[batch])
         expected.backward()
         loss = pipeline.step(words[batch], target=target[batch])
+        refusals.append(refusal(pipeline, words[0, :6], target[0, :6]))
+    refusals.append(refusal(pipeline, words[0], None))
+    state = pipeline.module.state_dict()
     own = {*pipeline.module.parameters()}
     pairs = zip(layers.parameters(), whole.parameters(), strict=True)
     errors = [(a.grad - b.grad).abs().max() for a, b in pairs if a in own and a.requires_grad]
-    return {"errors": list(map(float, errors)), "loss": loss and float(loss / expected.detach())}
+    return {
+        "errors": list(map(float, errors)),
+        "loss": loss and float(loss / expected.detach()),
+        "refusals": refusals,
+        "saved": [key for key in state if state[key].equal(whole.state_dict()[key])],
+        "keys": list(whole.state_dict()),
+    }
+
+
+def refusal(pipeline, words, target):
+    try:
+        pipeline.step(words, target=target)
+    except jaxsched.InputError as error:
+        return str(error)
 
 
 def run_rank(rank, folder):

@@ -49,6 +49,12 @@ def test_plans_on_gloo_ranks_give_the_gradients_of_a_single_process(tmp_path):
         errors = [error for report in own for error in report["errors"]]
         assert len(errors) == 11 and max(errors) < 1e-12, name
         assert [report["loss"] for report in own if report["loss"]] == [pytest.approx(1)], name
+        assert sorted(key for report in own for key in report["saved"]) == sorted(own[0]["keys"])
+        refusals = [report["refusals"] for report in own if any(report["refusals"])]
+        assert len(refusals) == len(held[name]) and all(map(all, refusals)), name
+        uneven, smaller, _, no_target = map(" ".join, zip(*refusals, strict=True))
+        assert "8 rows of the inputs cannot be split into the plan's 6 equal" in uneven
+        assert "inputs is [6, 3], but was [12, 3]" in smaller and "target must be" in no_target
 
 
 def test_profiling_counts_bytes_and_leaves_the_model_as_it_was():
@@ -57,6 +63,7 @@ def test_profiling_counts_bytes_and_leaves_the_model_as_it_was():
     devices = [{"memory": "1 MB"}, {"speed": 0.5}]
     found = profile_layers(layers, torch.rand(5, 8), microbatches=4, devices=devices, repeats=1)
     linear, tanh, norm, relu = found["layers"]
+    assert found["devices"] == [{"memory": 1e6}, {"speed": 0.5}]
     output = 5 * 16 * 4
     assert (linear["activations"], linear["parameters"]) == (2 * output, 4 * (8 * 16 + 16) * 4)
     assert (tanh["activations"], tanh["kept"], tanh["parameters"]) == (output, output, 0)
@@ -75,6 +82,8 @@ def test_the_loss_counts_as_a_part_of_the_last_layer():
         return found["layers"][0]["activations"]
 
     assert held(loss=lambda y: y.exp().sum()) == held() + 3 * 4
+    with pytest.raises(InputError, match=r"loss=lambda output: loss_fn\(output, target\)"):
+        held(loss=nn.MSELoss())
 
 
 @pytest.mark.parametrize(

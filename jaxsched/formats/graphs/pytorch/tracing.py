@@ -4,6 +4,7 @@ An exported graph has no backward pass, and does not show what autograd saves fo
 shows both, and which tensors share a storage.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,9 @@ def trace(module: torch.nn.Module, inputs: tuple, backward: bool) -> ParsedGraph
     if not isinstance(module, torch.nn.Module):
         raise InputError("this is no torch.nn.Module; wrap a function in one, or load a .pt2 file")
     recorder = _Recorder(Kernels(type(module).__name__))
+    # PyTorch logs a traceback for an operator that fails, and then raises the same error.
+    log = logging.getLogger("torch._subclasses.fake_tensor")
+    log.addFilter(no_tracebacks := lambda record: not record.exc_info)
     try:
         # oneDNN's recurrent layers are single kernels whose FLOPs PyTorch does not count.
         with torch.inference_mode(False), torch.backends.mkldnn.flags(False, allow_tf32=None):
@@ -31,6 +35,8 @@ def trace(module: torch.nn.Module, inputs: tuple, backward: bool) -> ParsedGraph
     except Exception as error:  # the module's own code runs here, and may raise anything
         cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
         raise InputError(f"PyTorch cannot trace it on these inputs: {cause}") from error
+    finally:
+        log.removeFilter(no_tracebacks)
     return recorder.kernels.finish(recorder.values(outputs))
 
 

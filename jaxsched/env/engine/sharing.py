@@ -78,9 +78,14 @@ class Sharing(struct.PyTreeNode):
 
     def abort(self, params: Params, aborted: Array) -> "Sharing":
         """The `[n]` `aborted` tasks have to run again."""
-        return self.replace(
-            results=self.results and self.results.abort(params, self.reservations, aborted)
-        )
+        if self.results is None:
+            return self
+
+        def look_again(_: Array, results: LiveResults) -> LiveResults:
+            return results.abort(params, self.reservations, aborted)
+
+        # This reads all results, and most events abort nothing. So it runs once, or not at all.
+        return self.replace(results=ops.loop(lambda *_: aborted.any(), look_again, self.results, 1))
 
     def use_at(self, params: Params, device: Array, ends: Array) -> Callable[[Array], Array]:
         """A function from a moment to the `[k, r]` use then, if nothing more is assigned.

@@ -20,6 +20,9 @@ from jaxsched.host.packing.turns import Attempt, SafeOrder, share_of_capacity, t
 from jaxsched.problem import InputError, Problem, Schedule
 
 FILL_LIMITS = 0.7, 0.85, 0.5, 1.0, 0.0  # the shares of a capacity up to which `spread` fills
+# A greedy pass goes far over once it has run out of room. One that believes in so many times the
+# capacities comes nearer, which is a better start for annealing, and a truer figure for a refusal.
+STRETCHES = 1.0, 1.2, 1.5, 2.0
 ORDERS_SPREAD = 2
 MOST_PLACEMENTS = 100_000  # after this many, no further greedy pass begins
 
@@ -96,9 +99,13 @@ def _find(problem: Problem) -> Attempt:
     impossible = surely_overfull(graph, firsts)
     # Once tasks change devices, what counts is how much is held on all of them together.
     firsts.sort(key=lambda attempt: attempt.fill.sum(axis=0).max())
-    passes = product(FILL_LIMITS, [attempt.order for attempt in firsts[:ORDERS_SPREAD]])
-    for limit, order in islice(passes, 1 + MOST_PLACEMENTS // problem.num_tasks):
-        other = Attempt(problem, order, spread(problem, order, quick, limit), share)
+    passes = product(STRETCHES, FILL_LIMITS, [each.order for each in firsts[:ORDERS_SPREAD]])
+    for stretch, limit, order in islice(passes, 1 + MOST_PLACEMENTS // problem.num_tasks):
+        if stretch >= best.peak:
+            break
+        other = Attempt(
+            problem, order, spread(problem, order, quick, limit, share / stretch), share
+        )
         if (best := min(best, other, key=peak)).fits:
             return best
     if not impossible:

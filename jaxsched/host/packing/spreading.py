@@ -3,17 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxsched.host.packing.turns import share_of_capacity, tables
+from jaxsched.host.packing.turns import tables
 from jaxsched.problem import Problem
 
 
-def spread(problem: Problem, order: NDArray, preferred: NDArray, limit: float) -> NDArray[np.int64]:
+def spread(
+    problem: Problem, order: NDArray, preferred: NDArray, limit: float, share: NDArray
+) -> NDArray[np.int64]:
     """`[n]` devices: each task's `preferred` one, unless that would be fuller than `limit`.
 
     Then it takes the quickest device that stays within that share of its capacity, or else the one
-    that is least full.
+    that is least full. `share` is `[k, r]` the share of each capacity that one unit takes.
     """
-    (resources, results), share = tables(problem), share_of_capacity(problem)
+    resources, results = tables(problem)
     sizes, unread, device = results.sizes, list(map(len, results.readers)), preferred.copy()
     # By device and resource: its own results that are alive, what it keeps, and its highest `use`.
     own, kept, peak = np.zeros((3, *share.shape))

@@ -28,6 +28,7 @@ from jaxsched.solvers.online.rule import Rule
 
 CPU_BATCH_PAIRS = 2**17
 SLOW = 2e9  # of draws, times tasks, times (task, device) pairs: more take many minutes
+SLOWDOWN_WITH_RESULTS = 10
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Trial:
         """
         env = replace(env, transfers=self.transfers, max_failures=self.max_failures)
         params = with_noise(rule.prepare(env.pack(self.problem)), self.noise, self.heft_makespan)
-        if not params.is_plain and self.draws * self.problem.num_tasks * params.times.size > SLOW:
+        work = self.draws * self.problem.num_tasks * params.times.size
+        if not params.is_plain and work * (SLOWDOWN_WITH_RESULTS if params.results else 1) > SLOW:
             message = (
                 f"with resources or jobs, each step reads all of {self.problem}, so "
                 f"{counted(self.draws, 'draw')} will take many minutes on a CPU"

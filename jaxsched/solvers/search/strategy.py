@@ -29,6 +29,7 @@ NEGLIGIBLE_SECONDS = 0.1  # work this short is done even when the time is up
 # On a plain problem the policy beats the heuristics, so none starts after this share of the budget.
 RULES_SHARE = 0.08
 RULES_SHARE_WITH_RESULTS = 0.25  # where each is slow, and which of them wins varies much
+SLOWDOWN_WITH_RESULTS = 4  # of a heuristic, at least
 OVERRUN = 0.1  # the share of the seconds by which the policy's pass may be late
 PLACEMENTS_A_SECOND = 4e6  # by annealing on a CPU core, roughly
 # With this many passes for each task of a plain problem, annealing ends no better for the policy.
@@ -111,11 +112,13 @@ def _search(
         if best.rule_seconds < NEGLIGIBLE_SECONDS or best.is_worth(0):
             best.offer(single_device(problem))
         rules_share = RULES_SHARE_WITH_RESULTS if problem.result_table else 1.0
-        if problem.result_table and best.is_worth(best.rule_seconds):
+        if problem.result_table and best.is_worth(2 * best.rule_seconds):
             best.offer(list_schedule(problem, safe_order(problem).order, "safe-order"))
         best.try_rules(rules, RULES_SHARE if is_plain else rules_share)
-        # Packing the problem and timing a result again take about as long as a heuristic.
-        if not best.is_worth(best.rule_seconds):
+        # Packing the problem and timing a result again take about as long as a heuristic does
+        # when it need not look for room for results.
+        overhead = best.rule_seconds / (SLOWDOWN_WITH_RESULTS if problem.result_table else 1)
+        if not best.is_worth(overhead):
             best.try_rules(rules)
             return best.schedule
 
@@ -134,7 +137,10 @@ def _search(
             decoder = decoder_for(problem, policy, budget, objective, samples)
             if chains:
                 chains.wait()  # or the compiler would slow the timed pass down
-            best.offer(decoder.greedy((1 + OVERRUN) * (budget.seconds or inf)))
+            deadline = (1 + OVERRUN) * (budget.seconds or inf)
+            if problem.result_table:  # annealing gains much there, so it keeps half of the time
+                deadline = budget.elapsed + budget.seconds_left / 2
+            best.offer(decoder.greedy(deadline))
             if samples and best.is_worth(LEAST_PASSES * decoder.pass_seconds):
                 reserve = (1 - POLICY_SHARE) * budget.seconds_left
                 best.offer(decoder.improve(best.schedule, seed, reserve))
@@ -143,7 +149,7 @@ def _search(
             chains.wait()
         if best.schedule is best_of_rules:
             best.try_rules(rules, rules_share)
-        if chains and not budget.spent and best.is_worth(best.rule_seconds / 2):
+        if chains and not budget.spent and best.is_worth(overhead / 2):
             chains.start_from(best.schedule)
             best.offer(improve(chains, budget))
     return best.schedule

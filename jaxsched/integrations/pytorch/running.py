@@ -190,4 +190,22 @@ def _stage_module(layers: list[Any]) -> Any:
             values = tuple(y.clone(memory_format=torch.contiguous_format) for y in values)
             return values[0] if len(values) == 1 else values
 
-    return StageModule(*layers)
+    return _with_statistics_restored_once(StageModule(*layers))
+
+
+def _with_statistics_restored_once(stage: Any) -> Any:
+    """PyTorch's first call only finds shapes, on uninitialised memory, which may hold NaN."""
+    norms = [each for each in stage.modules() if getattr(each, "track_running_stats", False)]
+    saved: list[tuple[Any, Any]] = []
+
+    def save(*_: Any) -> None:
+        saved.extend((buffer, buffer.clone()) for norm in norms for buffer in norm.buffers())
+
+    def restore(*_: Any) -> None:
+        for buffer, before in saved:
+            buffer.data.copy_(before)  # through `data`, since autograd has saved the buffer
+        for hook in hooks:
+            hook.remove()
+
+    hooks = stage.register_forward_pre_hook(save), stage.register_forward_hook(restore)
+    return stage

@@ -18,8 +18,9 @@ import jaxsched
 RANKS = 4
 
 
-class Fork(nn.Module):
+class Fork(nn.BatchNorm1d):
     def forward(self, x):
+        super().forward(x.detach())  # for its running statistics only
         return x.transpose(1, 2), x.sin()
 
 
@@ -33,7 +34,14 @@ def model():
     torch.manual_seed(0)
     frozen = nn.Linear(6, 6).requires_grad_(False)
     in_place = nn.Sequential(nn.Identity(), nn.ReLU(inplace=True))
-    first = [nn.Embedding(9, 6), nn.Linear(6, 6), in_place, Fork(), Join(6, 6), frozen]
+    first = [
+        nn.Embedding(9, 6),
+        nn.Linear(6, 6),
+        in_place,
+        Fork(3, momentum=None, affine=False),
+        Join(6, 6),
+        frozen,
+    ]
     return nn.Sequential(
         *first, nn.LayerNorm(6), nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 2)
     ).double()
@@ -51,6 +59,9 @@ def compare(plan, group):
         refusals.append(refusal(pipeline, words[0, :6], target[0, :6]))
     refusals.append(refusal(pipeline, words[0], None))
     state = pipeline.module.state_dict()
+    whole[3].reset_running_stats()
+    for microbatch in words.flatten(0, 1).split(2):
+        whole[:4](microbatch)
     own = {*pipeline.module.parameters()}
     pairs = zip(layers.parameters(), whole.parameters(), strict=True)
     errors = [(a.grad - b.grad).abs().max() for a, b in pairs if a in own and a.requires_grad]
@@ -58,7 +69,7 @@ def compare(plan, group):
         "errors": list(map(float, errors)),
         "loss": loss and float(loss / expected.detach()),
         "refusals": refusals,
-        "saved": [key for key in state if state[key].equal(whole.state_dict()[key])],
+        "saved": [key for key in state if state[key].allclose(whole.state_dict()[key])],
         "keys": list(whole.state_dict()),
     }
 

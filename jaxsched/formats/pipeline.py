@@ -19,6 +19,7 @@ FORMAT = "jaxsched-pipeline/1"
 MOST_LAYERS = 2000
 _TIMES = "forward", "backward", "weight"
 _AMOUNTS = "activations", "kept", "parameters"
+SURELY_BYTES = 1000  # a bare amount from this on is in bytes, even beside `80 GB`
 
 
 def read_pipeline(spec: FilePath | Mapping[str, Any]) -> Pipeline:
@@ -39,7 +40,7 @@ def _pipeline(top: Record, name: str) -> Pipeline:
     times = [(top, "transfer"), *product(records, _TIMES)]
     amounts = [*product(device_records, ["memory"]), *product(records, _AMOUNTS)]
     _require_units_on_all_or_none("times", times, seconds)
-    _require_units_on_all_or_none("amounts of memory", amounts, in_bytes)
+    _require_units_on_all_or_none("amounts of memory", amounts, in_bytes, SURELY_BYTES)
     layers, devices = tuple(map(_layer, records)), tuple(map(_device, device_records))
     for what, given in (("layers", layers), ("devices", devices)):
         if not given:
@@ -81,14 +82,20 @@ def _device(record: Record) -> Device:
 
 
 def _require_units_on_all_or_none(
-    what: str, places: Sequence[tuple[Record, str]], convert: Callable[[object, str], object]
+    what: str,
+    places: Sequence[tuple[Record, str]],
+    convert: Callable[[object, str], object],
+    most_bare: float = inf,
 ) -> None:
-    """Beside `4 ms` or `80 GB`, a bare 3 would be seconds or bytes, which was hardly meant."""
+    """Beside `4 ms` or `80 GB`, a bare 3 would be seconds or bytes, which was hardly meant.
+
+    A bare number of `most_bare` or more leaves no such doubt.
+    """
     first: dict[bool, str] = {}
     for record, key in places:
         value, place = record.get(key, 0), record.place(key)
         with suppress(TypeError, ValueError, OverflowError):  # its own reader names the fault
-            if 0 < float(convert(value, place)) < inf:  # type: ignore[arg-type]
+            if 0 < float(convert(value, place)) < (inf if has_unit(value) else most_bare):  # type: ignore[arg-type]
                 first.setdefault(has_unit(value), f"{place} is {shown(value)}")
     if len(first) == 2:
         raise InputError(f"{first[False]}, but {first[True]}; give all {what} a unit, or none")

@@ -103,6 +103,12 @@ def test_a_faulty_spec_is_refused_with_the_place_and_the_cause(cli, changes, mes
     assert err.startswith("error: spec.json: ") and message in err
 
 
+def test_bare_bytes_may_stand_beside_a_unit():
+    layer = LAYER | {"activations": 9e8, "kept": 4e8, "parameters": 0}
+    read = read_pipeline(SPEC | {"devices": [{"memory": "1 GB"}], "layers": [layer]})
+    assert (read.devices[0].memory, read.layers[0].activations) == (1e9, 9e8)
+
+
 def test_zero_and_no_limit_need_no_unit():
     layer = LAYER | {"activations": "4 GB", "kept": 0, "parameters": "1 GB"}
     spec = SPEC | {"layers": [layer], "devices": [{"memory": float("inf")}, {"memory": "8 GB"}]}

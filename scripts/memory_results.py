@@ -2,10 +2,13 @@
 """Measure the methods on problems whose results make memory tight. Run it on a quiet machine."""
 
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from typing import Literal
 
+import jax
 import numpy as np
 import tyro
 from ortools.sat.python import cp_model
@@ -14,16 +17,26 @@ from results_page import measure
 import jaxsched
 from jaxsched import InputError, Platform, Problem, Result
 from jaxsched.cli.backend import prepare_backend
+from jaxsched.host.packing import least_capacity
 
 SLACKS = 1.0, 1.0, 1.1, 1.25  # the memory of a tiny problem, over the least that will do
 PROOF_SECONDS = 60
+LARGE = {
+    "tree": {"tasks": 300},
+    "cholesky": {"tasks": 300},
+    "transformer": {"sequence": (4096, 4608), "layers": 4},
+}
 
 
 @dataclass
 class Options:
-    """Compare the search with CP-SAT's optimum on tiny problems, and count false refusals."""
+    """Compare the search with CP-SAT on tiny problems, and with HEFT on those of 300 tasks."""
 
+    only: Literal["tiny", "large"] | None = None
+    graphs: int = 4
+    """Of each family of large problems."""
     problems: int = 100
+    """How many tiny ones."""
     first_seed: int = 200
     """The search was tuned on the seeds below 200."""
     seconds: float = 2.0
@@ -35,7 +48,32 @@ class Options:
 def main(options: Options) -> None:
     prepare_backend()
     print(f"{measure.machine()}\n")
-    _tiny_section(options)
+    if options.only != "large":
+        _tiny_section(options)
+    if options.only != "tiny":
+        _large_section(options)
+
+
+def _large_section(options: Options) -> None:
+    """Each device has 1.5 times the least memory: of all of them together, or of one alone."""
+    print("\n| Graphs | Least memory on | `policy` | `search` | Lower bound |")
+    print("|---|---|--:|--:|--:|")
+    for family, sizes in LARGE.items():
+        mixed = {"devices": 4, "classes": (1, 2), "slowdown": (1, 4), "communication": (0.1, 2)}
+        draw = jax.jit(jaxsched.Generator(jaxsched.Workload(family, memory=1.5, **mixed | sizes)))
+        ratios = defaultdict(list)
+        for seed in range(options.first_seed, options.first_seed + options.graphs):
+            drawn = jaxsched.unpack(draw(jax.random.key(seed)), resources=["cores", "memory"])
+            alone = drawn.replace(class_times=drawn.class_times[:, :1], platform=Platform.of(1))
+            for name, reference in (("4 devices", drawn), ("1 device", alone)):
+                problem = _with_memory(drawn, int(1.5 * least_capacity(reference)))
+                heft, policy = (jaxsched.schedule(problem, each) for each in ("heft", "policy"))
+                found = jaxsched.schedule(problem, seconds=options.seconds)
+                lengths = policy.makespan, found.makespan, heft.lower_bound
+                ratios[name].append(np.divide(lengths, heft.makespan))
+        for name, rows in ratios.items():
+            means = " | ".join(f"{mean:.3f}" for mean in np.mean(rows, axis=0))
+            print(f"| {family} | {name} | {means} |", flush=True)
 
 
 def _tiny_section(options: Options) -> None:

@@ -165,9 +165,12 @@ CASES = {
         f"step-{mode}-sharing": Case(partial(steps, mode, **SHARING))
         for mode in ("plan", "dispatch")
     },
+    "step-plan-results": Case(partial(steps, "plan", memory=1.5), None),
+    "step-dispatch-results": Case(partial(steps, "dispatch", memory=1.5)),
     **{f"generate-{family}": Case(partial(generate, family)) for family in ALL_FAMILIES},
     **{
-        f"update-{name}": Case(partial(update, name))
+        # Plan goes through each task's results in a loop of unknown length.
+        f"update-{name}": Case(partial(update, name), None if name == "shipped_results" else 0)
         for name in ("default", *sorted(path.stem for path in CONFIGS.glob("*.yaml")))
     },
     "sweep-group": Case(sweep_group),

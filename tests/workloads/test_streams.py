@@ -155,7 +155,7 @@ def test_streams_that_fill_the_devices_with_keeps_play_to_feasible_schedules(mod
     with pytest.raises(InputError, match="must hold 11 of memory, and has 10"):
         Streams.of(jobs, 5, 1)
     streams = Streams.of(jobs, (2, 4), load=4)
-    streams = streams.padded_to(Sizes(*np.add(streams.sizes, [1, 0, 1, 1, 1, 0, 2]).tolist()))
+    streams = streams.padded_to(Sizes(*np.add(streams.sizes, [1, 0, 1, 1, 1, 0, 2, 0, 0]).tolist()))
     seen = set()
     for params, state in played(streams.env(mode=mode), jax.jit(jax.vmap(streams))(KEYS)):
         drawn = unpack(params, resources=["cores", "memory", "padding"])

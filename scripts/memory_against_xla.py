@@ -105,7 +105,9 @@ def peak(problem: jaxsched.Problem) -> float:
 
 def xla_peak(fn: Callable[..., Any], *arguments: Any) -> float:
     """The bytes of the compiled function's arguments, outputs and temporaries."""
-    stats = jax.jit(fn).lower(*arguments).compile().memory_analysis()
+    # The order of operations decides the peak, so `XLA_FLAGS` must not choose another scheduler.
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_DEFAULT"}
+    stats = jax.jit(fn).lower(*arguments).compile(options).memory_analysis()
     given = stats.argument_size_in_bytes - stats.alias_size_in_bytes
     return float(given + stats.output_size_in_bytes + stats.temp_size_in_bytes)
 

@@ -66,7 +66,8 @@ class Rules:
 
     def note_peak(self, j, together):
         for r in self.limits[j]:
-            self.peak[j][r] = max(self.peak[j][r], sum(self.need(i, j, r) for i in together))
+            use = min(sum(self.need(i, j, r) for i in together), self.limits[j][r])
+            self.peak[j][r] = max(self.peak[j][r], use)
 
 
 class Plan(Rules):
@@ -95,9 +96,15 @@ class Plan(Rules):
 
 
 class Dispatch(Rules):
-    def __init__(self, problem):
+    def __init__(self, problem, queue=0):
         super().__init__(problem)
-        self.now, self.over = 0, set()
+        self.now, self.over, self.queue = 0, set(), queue
+        self.queues, self.given = [[] for _ in self.devices], {}
+        kept = [
+            *({r: max(a)} for r, a in problem.keeps.items()),
+            *(s.keeps for s in problem.shared),
+        ]
+        self.stores = {r for amounts in kept for r in amounts if amounts[r]}
         self.move_on(wait=False)
 
     def running(self, j=None):
@@ -107,7 +114,7 @@ class Dispatch(Rules):
         ready = [
             i
             for i in self.tasks
-            if i not in self.spans
+            if i not in self.given
             and {*self.parents(i)} <= self.over
             and self.release[i] <= self.now
         ]
@@ -115,8 +122,18 @@ class Dispatch(Rules):
             (i, j)
             for i in ready
             for j in self.devices
-            if self.may_go(i, j) and self.fits(i, j, self.running(j))
+            if self.may_go(i, j) and (self.starts_at_once(i, j) or self.may_queue(i, j))
         ]
+
+    def starts_at_once(self, task, j):
+        return not self.queues[j] and self.fits(task, j, self.running(j))
+
+    def may_queue(self, task, j):
+        together = [task, *self.running(j), *self.queues[j]]
+        return len(self.queues[j]) < self.queue and all(
+            sum(self.need(i, j, r) for i in together) <= self.room(task, j, r)
+            for r in self.stores & {*self.limits[j]}
+        )
 
     def legal(self):
         return [None] * bool(self.running()) + self.pairs()
@@ -128,18 +145,28 @@ class Dispatch(Rules):
     def step(self, action):
         if action:
             task, j = action
-            self.note_peak(j, [task, *self.running(j)])
-            self.spans[task], self.reserved[task] = (self.now, *self.span(task, j)), j
+            self.note_peak(j, [task, *self.running(j), *self.queues[j]])
+            self.given[task], self.reserved[task] = self.now, j
+            self.queues[j].append(task)
+            self.take_turns()
         self.move_on(wait=action is None)
 
+    def take_turns(self):
+        for j, queue in enumerate(self.queues):
+            while queue and self.fits(queue[0], j, self.running(j)):
+                task = queue.pop(0)
+                self.spans[task] = self.now, *self.span(task, j)
+
     def events(self):
-        free = [i for i in self.tasks if i not in self.spans and {*self.parents(i)} <= self.over]
+        free = [i for i in self.tasks if i not in self.given and {*self.parents(i)} <= self.over]
         releases = [self.release[i] for i in free if self.release[i] > self.now]
         return [*releases, *(self.spans[i][2] for i in self.running())]
 
     def next_event(self):
         self.now = min(self.events())
-        self.over |= {i for i in self.running() if self.spans[i][2] <= self.now}
+        while ended := {i for i in self.running() if self.spans[i][2] <= self.now}:
+            self.over |= ended
+            self.take_turns()
 
     def move_on(self, wait):
         while (wait or not self.pairs()) and len(self.over) < len(self.tasks) and self.events():

@@ -48,9 +48,9 @@ class Architecture:
         critic: your own critic, given like `network`, with `critic_options`.
         layers: the rounds of messages in a graph encoder; 0 for no encoder.
         features: the columns that describe a pair: names of columns, or of the sets `lean`,
-            `basic`, `extended`, `sharing` and `results`. By default `lean` for `gnn`, and
-            otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its `module:name`,
-            is a column too.
+            `basic`, `extended`, `prefetch`, `sharing` and `results`. By default `lean` for `gnn`,
+            and otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its
+            `module:name`, is a column too.
         direction: with `auto`, Plan goes from the end of a graph to its start if its joins
             cost more than its forks. By default it goes `forwards`.
         rivals: whether each pair gets messages from the other pairs of its device and its task.

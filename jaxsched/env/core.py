@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, Protocol, get_args
 
 import chex
@@ -28,9 +29,16 @@ from jaxsched.settings.pytrees import register_pytrees
 
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
+MOST_QUEUED = 100  # so that the needs of a full queue add up within an int32
 DYNAMICS: dict[Mode, Callable[["Env"], Dynamics]] = {
     "dispatch": lambda e: Dispatch(
-        e.max_tasks, e.max_devices, e.transfers, e.max_failures, e.max_resources > 0, e.arrivals
+        e.max_tasks,
+        e.max_devices,
+        e.transfers,
+        e.max_failures,
+        e.max_resources > 0,
+        e.arrivals,
+        e.queue,
     ),
     "plan": lambda e: Plan(e.max_tasks, e.max_devices, e.max_gaps),
     "affinity": lambda e: Affinity(e.max_tasks, e.max_devices, e.max_gaps),
@@ -62,6 +70,8 @@ class Env:
         max_reads: how many readers they have in all.
         arrivals: whether problems have releases and jobs.
         objective: what the reward is minus of. `mean-completion` turns `arrivals` on.
+        queue: in Dispatch, how many ready tasks a busy device also takes. It runs them in turn,
+            and their data leaves at once, so that it travels while the device works.
     """
 
     max_tasks: int
@@ -80,6 +90,7 @@ class Env:
     objective: Objective = "makespan"
     max_results: int = 0
     max_reads: int = 0
+    queue: int = 0
 
     def __post_init__(self) -> None:
         register_pytrees()
@@ -90,6 +101,12 @@ class Env:
             raise InputError(f"unknown transfers {self.transfers!r}: {hint}")
         if self.transfers != "on_finish" and self.mode != "dispatch":
             raise InputError(f"transfers {self.transfers!r} need the mode 'dispatch'")
+        if not (isinstance(self.queue, Integral) and 0 <= self.queue <= MOST_QUEUED):
+            raise InputError(
+                f"queue must be a whole number from 0 to {MOST_QUEUED}, not {self.queue}"
+            )
+        if self.queue and self.mode != "dispatch":
+            raise InputError("a queue needs the mode 'dispatch'")
         if not 0 <= self.max_failures <= MOST_FAILURES:
             raise InputError(
                 f"max_failures must be 0 to {MOST_FAILURES:,}, not {self.max_failures}"

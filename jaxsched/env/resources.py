@@ -56,6 +56,15 @@ class Resources(struct.PyTreeNode):
         """`[k, r]` where amounts count."""
         return self.least < self.capacity
 
+    @property
+    def stores(self) -> Array:
+        """`[k, r]` the limited resources in which anything is kept, or results take room.
+
+        A queued task takes these at once. Were it to wait for them, they might never come free.
+        """
+        stored = self.sizes.any(axis=0)
+        return self.stated & (stored | self.results.sizes.any(axis=0) if self.results else stored)
+
     def held(self, times: Array, tasks: Array | None = None) -> Array:
         """`[..., k, r]` what some tasks, or all, hold while they run for their `[n, k]` times."""
         needs = rows(self.needs, tasks)[..., None, :] * (rows(times, tasks) > 0)[..., None]

@@ -91,12 +91,13 @@ def to_trace(problem: Problem, state: Any, params: Params) -> Trace:
         return origin + float(time) * scale
 
     def attempt(task: Any, device: Any, times: tuple[Any, ...], aborted: bool) -> Attempt:
-        assigned, start, finish = map(moment, times[:3])
-        work = float(times[3]) * scale
-        return Attempt(int(task), int(device), assigned, start, finish, work, aborted)
+        given, turn, start, finish = map(moment, times[:4])
+        work, queued = float(times[4]) * scale, given if given < turn else np.inf
+        return Attempt(int(task), int(device), turn, start, finish, work, aborted, queued)
 
+    columns = run.given, run.turn, run.start, run.finish, work
     attempts = [
-        attempt(i, run.device[i], (run.given[i], run.start[i], run.finish[i], work[i]), False)
+        attempt(i, run.device[i], tuple(column[i] for column in columns), False)
         for i in np.flatnonzero(run.device >= 0)
     ]
     outages = []

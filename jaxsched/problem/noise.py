@@ -11,6 +11,11 @@ from jaxsched.problem.graph import Problem
 Transfers = Literal["on_finish", "on_assignment", "either"]
 
 
+def usual_queue(transfers: Transfers) -> int:
+    """The places in a device's queue by default. Only data that leaves on assignment gains."""
+    return 4 if transfers == "on_assignment" else 0
+
+
 @dataclass(frozen=True)
 class Noise:
     """How a run strays from its mean times. The fields are pytree leaves, so a sweep is a `vmap`.

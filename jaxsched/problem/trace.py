@@ -26,6 +26,7 @@ class Attempt(NamedTuple):
             `inf`, or any time from `finish` on.
         work: the drawn duration, at the device's full speed.
         aborted: whether the device failed first, at `finish`.
+        queued: when it joined the device's queue, if it did. Its turn came at `assigned`.
     """
 
     task: int
@@ -35,6 +36,7 @@ class Attempt(NamedTuple):
     finish: float
     work: float
     aborted: bool = False
+    queued: float = inf
 
 
 class Columns(NamedTuple):
@@ -47,6 +49,12 @@ class Columns(NamedTuple):
     finish: NDArray[np.float64]
     work: NDArray[np.float64]
     aborted: NDArray[np.bool_]
+    queued: NDArray[np.float64]
+
+    @property
+    def given(self) -> NDArray[np.float64]:
+        """When each attempt's device was chosen, whether it then had to queue or not."""
+        return np.minimum(self.queued, self.assigned)
 
 
 class Outage(NamedTuple):
@@ -74,7 +82,7 @@ class Trace(Pictured):
 
     Attributes:
         transfers: whether data leaves for another device when its producer finishes, "on_finish",
-            or when its consumer is assigned, "on_assignment".
+            or when its consumer is assigned or queued, "on_assignment".
         complete: false if failures left a task with no device that can run it and has room.
     """
 
@@ -110,7 +118,7 @@ class Trace(Pictured):
                 e._replace(**{name: getattr(e, name) + delay for name in names}) for e in events
             ]
 
-        attempts = later(self.attempts, "assigned", "start", "finish")
+        attempts = later(self.attempts, "assigned", "start", "finish", "queued")
         events = later(self.outages, "start", "end"), later(self.slowdowns, "start")
         return Trace(problem, attempts, *events, self.transfers, self.complete)
 

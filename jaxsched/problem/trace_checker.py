@@ -67,6 +67,7 @@ def _malformed_attempts(trace: Trace) -> Iterator[str]:
                 yield f"attempt {i} names {what} {index[i]}; {what}s are 0 to {count - 1}"
             return
     finite = np.isfinite(runs.assigned) & np.isfinite(runs.finish) & np.isfinite(runs.work)
+    finite &= runs.queued > -inf
     for i in np.flatnonzero(~(finite & (np.isfinite(runs.start) | runs.aborted))):
         yield f"{_name(trace, i)} has a time that is not a finite number"
     for i in np.flatnonzero(runs.work < 0):
@@ -121,9 +122,12 @@ def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     runs = trace.columns
     earliest = runs.assigned - slack.at(runs.assigned, runs.work)
     release = trace.problem.release[runs.task]
-    for i in np.flatnonzero(runs.assigned < release - _slack_of_sum(slack, release, runs.work)):
+    for i in np.flatnonzero(runs.given < release - _slack_of_sum(slack, release, runs.work)):
         limit = f"its release at {stamp(release[i])}" if release[i] else "time 0"
-        yield f"{_name(trace, i)} is assigned at {stamp(runs.assigned[i])}, before {limit}"
+        yield f"{_name(trace, i)} is assigned at {stamp(runs.given[i])}, before {limit}"
+    for i in np.flatnonzero((runs.queued > runs.assigned) & (runs.queued < inf)):
+        when = f"at {stamp(runs.queued[i])}, after its turn at {stamp(runs.assigned[i])}"
+        yield f"{_name(trace, i)} is queued {when}"
     for verb, times in (("starts", runs.start), ("ends", runs.finish)):
         for i in np.flatnonzero(times < earliest):
             when = f"at {stamp(times[i])}, before it is assigned at {stamp(runs.assigned[i])}"
@@ -132,9 +136,9 @@ def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     first, then = order[:-1], order[1:]
     retried = (runs.task[first] == runs.task[then]) & runs.aborted[first]
     ended = runs.finish - slack.at(runs.finish, runs.work)
-    for i in np.flatnonzero(retried & (runs.assigned[then] < ended[first])):
+    for i in np.flatnonzero(retried & (runs.given[then] < ended[first])):
         yield (
-            f"{_name(trace, then[i])} is assigned at {stamp(runs.assigned[then[i]])}, before "
+            f"{_name(trace, then[i])} is assigned at {stamp(runs.given[then[i]])}, before "
             f"another attempt at it is aborted at {stamp(runs.finish[first[i]])}"
         )
 
@@ -150,7 +154,7 @@ def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
     work[runs.task[completed]] = runs.work[completed]
 
     run, edge = _inputs(trace)
-    parent, assigned = problem.source[edge], runs.assigned[run]
+    parent, assigned = problem.source[edge], runs.given[run]
     shorter = np.minimum(work[parent], runs.work[run])
     unready = done_at[parent] - assigned > slack.at(assigned, shorter)
     for e in np.flatnonzero(unready):
@@ -201,11 +205,11 @@ def _ignored_outages(trace: Trace, slack: Slack) -> Iterator[str]:
     for device, start, end in trace.outages:
         there = runs.device == device
         unexplained &= ~there | (np.abs(runs.finish - start) > allowed)
-        during = there & (runs.assigned < end - allowed) & (runs.finish > start + allowed)
+        during = there & (runs.given < end - allowed) & (runs.finish > start + allowed)
         for i in np.flatnonzero(during):
             until = f"to {stamp(end)}" if end < inf else "for good"
             yield (
-                f"{_name(trace, i)} holds it from {stamp(runs.assigned[i])} to "
+                f"{_name(trace, i)} holds it from {stamp(runs.given[i])} to "
                 f"{stamp(runs.finish[i])}, but it is down from {stamp(start)} {until}"
             )
     for i in np.flatnonzero(unexplained):

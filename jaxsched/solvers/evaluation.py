@@ -23,7 +23,7 @@ from jaxsched.problem import InputError, InputWarning, Problem, Schedule, Trace
 from jaxsched.problem import check as faults_of
 from jaxsched.problem.errors import counted
 from jaxsched.problem.jobs import OBJECTIVES, objective_name
-from jaxsched.problem.noise import Noise
+from jaxsched.problem.noise import Noise, Transfers, usual_queue
 from jaxsched.report.comparison import Comparison
 from jaxsched.settings import user_code
 from jaxsched.settings.user_code import Code
@@ -51,7 +51,7 @@ def evaluate(
     *,
     draws: int = 200,
     seed: int = 0,
-    transfers: Literal["on_finish", "on_assignment"] = "on_finish",
+    transfers: Transfers | None = None,
     max_failures: int | None = None,
     seconds: float | None = None,
     check: bool = False,
@@ -64,6 +64,7 @@ def evaluate(
     features: Sequence[Code] = (),
     append_only: bool = False,
     mode: Literal["plan", "dispatch"] | None = None,
+    queue: int | None = None,
 ) -> Comparison:
     """Each method's cost on each problem and draw. The first method is the one compared with.
 
@@ -76,6 +77,7 @@ def evaluate(
             `schedules:PATH` and `policy:PATH`, where `A+B` or a `*` pattern gives several paths.
             By default the policy, HEFT, and the online rules that suit the problems.
         noise: one for all problems, or one each. Without it there is a single draw.
+        transfers: when data leaves, as in `Env`; by default `on_finish`.
         max_failures: the most in one run; by default so many that the cap seldom matters.
         seconds: for each plan of a method such as `search`.
         check: put the trace of every draw through the checker.
@@ -91,6 +93,8 @@ def evaluate(
         append_only: Plan puts no task into a gap, as with `max_gaps=0`.
         mode: the action space of your functions, and of HEFT and schedules under wrappers. By
             default that of the first trained policy, else Plan; but Dispatch under noise.
+        queue: how many tasks a busy device also takes, as in `Env`. By default 4 with transfers
+            on assignment, where a queued task's data travels while the device works; else 0.
     """
     is_own = objective is not None and user_code.is_own(objective)
     best_known = None
@@ -102,11 +106,15 @@ def evaluate(
         benchmark = problems
         objective = objective if is_own or not objective else objective_name(objective)
         given = {"noise": noise, "transfers": transfers, "max_failures": max_failures}
-        for name, setting in (given | {"objective": objective}).items():
+        for name, setting in (given | {"objective": objective, "queue": queue}).items():
             if setting is not None:
                 benchmark.require(name, setting, getattr(benchmark, name))
         noise, objective = benchmark.noise, benchmark.objective
-        max_failures = benchmark.max_failures
+        transfers, max_failures, queue = (
+            benchmark.transfers,
+            benchmark.max_failures,
+            benchmark.queue,
+        )
         best_known = np.array([reference.best_known for reference in benchmark.references])
         mode = mode or ("dispatch" if benchmark.online else None)
         problems = benchmark.problems
@@ -128,7 +136,9 @@ def evaluate(
     methods = usual_methods(problems, aim) if methods is None else methods
     entries, draws = entries_for(methods, given_problems, load), 1 if noise is None else draws
     cap = _cap(max(each.failures for each in noises), max_failures)
-    simulated = noise is not None or transfers != "on_finish"
+    transfers = transfers or "on_finish"
+    queue = usual_queue(transfers) if queue is None else queue
+    simulated = noise is not None or transfers != "on_finish" or queue != 0
     own_objective = user_code.resolve(objective) if is_own else None
     variant = _variant(entries, wrappers, own_objective, append_only, mode, simulated)
     has_extras = drawn[0] and drawn[0].extras is not None
@@ -154,10 +164,10 @@ def evaluate(
     for index, problem in enumerate(problems):
         key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index)
         plan = solvers.heft(problem)
-        settings = noises[index], float(plan.makespan), key, draws, transfers, cap
+        settings = noises[index], float(plan.makespan), key, draws, transfers, cap, queue
         trial = Trial(problem, drawn[index] if is_varied else None, simulated, *settings)
         if is_varied:
-            quiet = replace(trial, is_simulated=False, draws=1, transfers="on_finish")
+            quiet = replace(trial, is_simulated=False, draws=1, transfers="on_finish", queue=0)
             heft[:, index] = variant.play(quiet, "heft", None, **options)[:, 0]
         else:
             heft[:, index] = list(map(plan.cost, OBJECTIVES))

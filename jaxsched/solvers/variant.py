@@ -75,8 +75,7 @@ class Variant:
             env = replace(env, max_tasks=tasks, max_devices=devices, max_gaps=gaps)
         elif method in RULES:
             run, noise = online_rule(problem, method)[0], trial.noise
-            if run.prefetches and trial.transfers != "on_finish":
-                raise InputError(f"with your own code, {method} needs the transfers 'on_finish'")
+            env = env if run.uses_queues else replace(env, queue=0)
             env = replace(env, mode="dispatch", arrivals=env.arrivals or run.needs_jobs)
         elif method not in ("heft", FUNCTION, SCHEDULES):
             run = solvers.schedule(problem, method, run, **options)
@@ -101,6 +100,7 @@ class Variant:
             max_gaps=0 if self.append_only else MAX_GAPS,
             transfers=trial.transfers,
             max_failures=trial.max_failures,
+            queue=trial.queue,
         )
 
     def _policy(self, trial: Trial, policy: Policy | None, env: Env) -> Policy:
@@ -152,7 +152,7 @@ def _play_policy(env: Environment, actor: _Actor, key: Array, params: Params) ->
 
     if actor.architecture.mode == "dispatch" or params.noise is None:
         return greedy(env.unwrapped, key, params)
-    quiet = replace(env.unwrapped, transfers="on_finish")
+    quiet = replace(env.unwrapped, transfers="on_finish", queue=0)
     planned = greedy(quiet, jax.random.key(0), params.replace(noise=None, horizon=None))
     return playing.play_plan(env, planned, key, params)
 

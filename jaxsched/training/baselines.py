@@ -137,6 +137,7 @@ def _comparer(given: Benchmark | Config, graphs: int | None) -> Callable[..., Co
         append_only=not given.env.max_gaps,
         transfers=given.env.transfers,
         max_failures=given.env.max_failures,
+        queue=given.env.queue,
         mode="dispatch" if given.policy.mode == "dispatch" else "plan",
     )
 

@@ -20,12 +20,12 @@ ROUGH = Noise(cv=0.5, stragglers=1.5, failures=3.0, permanent=0.3, repair_time=0
 class Replay(sharing_reference.Dispatch):
     """Takes its work, slowdowns and outages from a trace, and keeps its own clock."""
 
-    def __init__(self, trace):
+    def __init__(self, trace, queue):
         self.trace, self.down = trace, {}
         self.outages = sorted(trace.outages, key=lambda outage: outage.start)
         tasks = range(trace.problem.num_tasks)
         self.works = [[a.work for a in trace.attempts if a.task == i] for i in tasks]
-        super().__init__(trace.problem)
+        super().__init__(trace.problem, queue)
 
     def repairs(self):
         return [end for end in self.down.values() if end < math.inf]
@@ -42,7 +42,7 @@ class Replay(sharing_reference.Dispatch):
         if self.trace.transfers == "on_assignment":
             delay = self.problem.platform.delay
             delays = [delay(x, self.reserved[a], j) for a, b, x in self.edges if b == task]
-            start = self.now + max(delays, default=0)
+            start = max(self.now, self.given[task] + max(delays, default=0))
         end = start + self.works[task].pop(0)
         for device, moment, factor in self.trace.slowdowns:
             if device == j and end > moment:
@@ -55,8 +55,10 @@ class Replay(sharing_reference.Dispatch):
     def next_event(self):
         if self.outages and self.outages[0].start < min(self.events()):
             device, self.now, self.down[device] = self.outages.pop(0)
-            for task in self.running(device):
-                del self.spans[task]
+            for task in [*self.running(device), *self.queues[device]]:
+                self.spans.pop(task, None)
+                del self.given[task]
+            self.queues[device].clear()
             return
         super().next_event()
         self.down = {j: end for j, end in self.down.items() if end > self.now}
@@ -77,12 +79,13 @@ def encode(action):
     return 0 if action is None else 1 + action[0] * K + action[1]
 
 
+@pytest.mark.parametrize("queue", [0, 2], ids=["", "queues"])
 @pytest.mark.parametrize("noise", [False, True], ids=["", "noise"])
 @pytest.mark.parametrize("arrivals", [False, True], ids=["", "arrivals"])
 @pytest.mark.parametrize("resources", [False, True], ids=["", "resources"])
-def test_each_step_equals_the_plain_simulators(resources, arrivals, noise, form):
+def test_each_step_equals_the_plain_simulators(resources, arrivals, noise, queue, form):
     parts = {"max_resources": 3 * resources, "max_keeps": 4 * resources, "arrivals": arrivals}
-    env = Env(N, K, 64, transfers="either" if noise else "on_finish", **parts)
+    env = Env(N, K, 64, transfers="either" if noise else "on_finish", queue=queue, **parts)
     reset, step, aborted = jax.jit(env.reset), jax.jit(env.step), 0
     for seed, problem in islice(problems(resources, arrivals, shortest=int(noise)), 40):
         params, rng = env.pack(problem), random.Random(seed)
@@ -96,11 +99,11 @@ def test_each_step_equals_the_plain_simulators(resources, arrivals, noise, form)
 
         if noise:
             trace = jaxsched.to_trace(problem, state, params)
-            twin, aborted = Replay(trace), aborted + trace.columns.aborted.sum()
+            twin, aborted = Replay(trace, queue), aborted + trace.columns.aborted.sum()
             assert jaxsched.check_trace(trace) == [], seed
             assert trace.complete or -seen.reward > trace.end
         else:
-            twin = sharing_reference.Dispatch(problem)
+            twin = sharing_reference.Dispatch(problem, queue)
         for time, legal, action in history:
             choices = {encode(choice): choice for choice in twin.legal()}
             assert legal == list(choices) and time == pytest.approx(twin.now, rel=1e-4), seed

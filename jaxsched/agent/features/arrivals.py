@@ -35,6 +35,7 @@ def as_known(
 
     state = rescaled(state, "time", "start", "finish", "arrival", "free")
     state = state.replace(sharing=state.sharing and rescaled(state.sharing, "drained"))
+    state = state.replace(queues=state.queues and rescaled(state.queues, "ends"))
     jobs, rank = (
         rescaled(params.jobs, "release", "arrival"),
         jnp.where(known, params.rank / unit, 0),

@@ -4,6 +4,7 @@ Stored runs and policies rely on both: a column keeps its meaning, and a set its
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
@@ -31,6 +32,11 @@ JOINS = (
     *("join_slack", "join_is_here", "least_transfer", "awaited_parents", "delay_to_children"),
     *("worst_delay_to_children", "load_over_horizon", "load_under_greatest"),
 )
+PREFETCH = (
+    *("tasks_ahead", "time_until_free", "transfer_time", "delay_by_waiting"),
+    *("delay_by_waiting_for_device", "fetching_path_over_best", "fetching_path_over_longest"),
+    "other_parents_of_key_child",
+)
 RESOURCES = (
     *("share_unused", "time_unused", "mean_share", "least_room_left", "mean_room_left"),
     *("alignment", "share_to_keep", "share_kept", "blocked_rank_over_own"),
@@ -53,7 +59,12 @@ SETS = {
         "basic": BASIC,
         "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS),
     },
-    "dispatch": {"lean": _IN_DISPATCH, "basic": _IN_DISPATCH, "extended": _IN_DISPATCH + OUTLOOK},
+    "dispatch": {
+        "lean": _IN_DISPATCH,
+        "basic": _IN_DISPATCH,
+        "extended": _IN_DISPATCH + OUTLOOK,
+        "prefetch": PREFETCH,
+    },
 }
 # The names of the `Tables` that every decision reads. `READERS` has each other table, with the
 # columns that need it.
@@ -82,7 +93,7 @@ def expand(
     sets = SETS[mode] | {"sharing": (), "results": ()}
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
-    known = [*sets, *sets["extended"], *SHARING, *RESULTS]
+    known = [*sets, *chain(*sets.values()), *SHARING, *RESULTS]
     if unknown := [name for name in names if not is_own(name) and name not in known]:
         advice = suggestion(unknown[0], known)
         raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")

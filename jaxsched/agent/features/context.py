@@ -6,10 +6,9 @@ from jax import Array
 from jaxsched.agent.features.basic import FAR
 from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.sharing import completions_so_far, jobs_left_over
-from jaxsched.agent.features.tables import NEVER
 from jaxsched.env import bits
 from jaxsched.env.ops import reduce
-from jaxsched.env.ops.times import greatest, least
+from jaxsched.env.ops.times import greatest
 
 
 def context(now: Decision) -> dict[str, Array]:
@@ -29,11 +28,10 @@ def context(now: Decision) -> dict[str, Array]:
     if now.is_plan:
         return found
     view = now.view
-    next_event = least(jnp.where(view.alive & ~view.idle, view.free, NEVER)) - view.time
     return found | {
-        "next_event": jnp.minimum(next_event, FAR),
+        "next_event": jnp.minimum(now.next_event - view.time, FAR),
         "horizon_ahead": (now.horizon - view.time) / 4,
-        "idle_share": reduce(jnp.add, view.idle.astype(jnp.int32)) / devices,
+        "idle_share": reduce(jnp.add, now.has_no_work.astype(jnp.int32)) / devices,
         "capacity_lost": 4 * (1 - capacity),
         "mean_cv": now.mean(view.cv),
         "transfers_on_assignment": view.on_assignment,

@@ -42,6 +42,13 @@ class Estimates(NamedTuple):
     cost: Array
 
 
+class InProgress(NamedTuple):
+    """`[k, 1 + q]` each device's running task and then its queue, -1 for none; and their ends."""
+
+    task: Array
+    end: Array
+
+
 class Decision:
     """One step's shortlist of `t` tasks with `d` devices each. Times are in mean task times.
 
@@ -135,6 +142,33 @@ class Decision:
         return self.rows(child), self.rows(delay)
 
     @cached_property
+    def in_progress(self) -> InProgress:
+        """In Dispatch, the tasks that the devices have."""
+        running, queues = self.state.running[:, None], self.state.queues
+        if queues is None:
+            return InProgress(running, self.free[:, None])
+        return InProgress(jnp.concatenate([running, queues.tasks], axis=1), queues.ends)
+
+    @cached_property
+    def awaited_children(self) -> tuple[Array, Array, Array]:
+        """`[k, 2 + 2 q]` the key children of those tasks or -1, their ends, and the transfers."""
+        (task, end), k = self.in_progress, len(self.free)
+        child, delay = (take(table, jnp.maximum(task, 0)) for table in self.tables.key_children)
+        found = jnp.where(task[..., None] >= 0, child, -1), end[..., None] + 0 * delay, delay
+        return found[0].reshape(k, -1), found[1].reshape(k, -1), found[2].reshape(k, -1)
+
+    @cached_property
+    def has_no_work(self) -> Array:
+        """`[k]` the devices that are idle. With queues, `idle` also has those with room there."""
+        return self.idle & (self.state.running < 0) if self.state.queues else self.idle
+
+    @cached_property
+    def next_event(self) -> Array:
+        """In Dispatch, when a task or a repair should next end; `NEVER` if none is under way."""
+        is_coming = self.view.alive & ~self.has_no_work
+        return least(jnp.where(is_coming, self.in_progress.end[:, 0], NEVER))
+
+    @cached_property
     def horizon(self) -> Array:
         """The makespan that the listed tasks' paths and the devices' work make certain."""
         horizon = greatest(jnp.where(self.exists[0], self.best.path, 0))
@@ -168,7 +202,10 @@ class Decision:
         # In Dispatch, the second half of the list goes first to tasks that suit an idle device.
         top = bits.nth_member(ready, nth[: (count + 1) // 2])
         rest = ready & ~bits.up_to(top[-1], len(ready))
-        suited = rest & bits.for_any(self.tables.suited, self.idle)
+        # With queues, that is one which has nothing to run after its present task.
+        queues = self.state.queues
+        wanting = self.idle & (queues.tasks[:, -1] < 0) if queues else self.idle
+        suited = rest & bits.for_any(self.tables.suited, wanting)
         more, many = nth[: count // 2], bits.count(suited)
         others = bits.nth_member(rest & ~suited, jnp.maximum(more - many, 0))
         places = jnp.append(top, jnp.where(more < many, bits.nth_member(suited, more), others))
@@ -228,10 +265,9 @@ class Decision:
 
     def _from_running_parents(self, child: Array) -> Array:
         """`[children, t, k]` when the data of tasks that are running would reach each device."""
-        running, (key_child, key_delay) = self.state.running, self.tables.key_children
-        awaited = jnp.where(running[:, None] >= 0, take(key_child, jnp.maximum(running, 0)), -1)
-        sent = self.free[:, None] + take(key_delay, jnp.maximum(running, 0))
-        feeds = awaited[..., None, None] == child  # [k, the parent's children, children, t]
+        awaited, end, delay = self.awaited_children
+        sent = end + delay
+        feeds = awaited[..., None, None] == child  # [k, awaited there, children, t]
         arrives = greatest(jnp.where(feeds, sent[..., None, None], 0), 1)
         last = greatest(arrives, 0)
         # The running parent whose data comes last sends none to its own device.

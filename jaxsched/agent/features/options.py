@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsched.agent.features import basic, joins, outlook, results, sharing, waiting
+from jaxsched.agent.features import basic, joins, outlook, prefetch, results, sharing, waiting
 from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
 from jaxsched.agent.features.decision import Decision
@@ -21,7 +21,7 @@ from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 
 _FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
-_FUNCTIONS |= vars(results)
+_FUNCTIONS |= vars(results) | vars(prefetch)
 
 
 class Options(struct.PyTreeNode):

@@ -33,15 +33,17 @@ def deviation(now: Decision) -> Array:
 
 @once
 def _delay_to_coming(now: Decision) -> tuple[Array, Array]:
-    """With that child's slack. Rows are the running tasks, and columns the devices."""
-    state, view, running = now.state, now.view, jnp.maximum(now.state.running, 0)
+    """With that child's slack. Rows are the tasks in progress, and columns the devices."""
+    state, view, (tasks, ends) = now.state, now.view, now.in_progress
+    is_away = ~jnp.eye(len(tasks), dtype=bool).repeat(tasks.shape[1], axis=0)
+    tasks, ends, running = tasks.ravel(), ends.ravel(), jnp.maximum(tasks.ravel(), 0)
     child, delay = (take(table, running)[:, 0] for table in now.tables.key_children)
-    coming = (state.running >= 0) & (child != running)
+    coming = (tasks >= 0) & (child != running)
     same = coming & (child[:, None] == child)
     unassigned = state.unassigned_parents(child, _count(same))
-    last = at_most(greatest(jnp.where(same, view.free, 0), 1), view.free)
+    last = at_most(greatest(jnp.where(same, ends, 0), 1), ends)
 
-    sent = view.free[:, None] + delay[:, None] * ~jnp.eye(len(running), dtype=bool)
+    sent = ends[:, None] + delay[:, None] * is_away
     start = jnp.maximum(view.starts(take(state.arrival, child)), sent)
     finish = start + view.durations(take(now.params.times, child))
     path = jnp.minimum(finish + take(now.tables.tail, child), NEVER)

@@ -20,6 +20,7 @@ from jaxsched.cli.output.messages import say
 from jaxsched.formats.files import located, write_atomically
 from jaxsched.problem import InputError, Trace
 from jaxsched.problem.jobs import OBJECTIVES, objective_name
+from jaxsched.problem.noise import usual_queue
 from jaxsched.report.outputs import require_writable, save_trace
 from jaxsched.settings import user_code
 from jaxsched.solvers.heuristics.single_device import single_device
@@ -63,8 +64,10 @@ class Options:
     """Runs of each method on each graph, under noise."""
     seed: int = 0
     """Of the draws."""
-    transfers: Literal["on_finish", "on_assignment"] = "on_finish"
-    """When data leaves for another device."""
+    transfers: Unset[Literal["on_finish", "on_assignment"] | None] = None
+    """When data leaves for another device. By default on_finish."""
+    queue: Annotated[Unset[int | None], arg(metavar="N")] = None
+    """How many tasks a busy device also takes. By default 4 with on_assignment, and else 0."""
     max_failures: Unset[int | None] = None
     """The most failures in one run. By default, so many that it seldom matters."""
     seconds: Unset[float | None] = None
@@ -145,10 +148,14 @@ def run(options: Options) -> int:
         graphs=options.graphs,
         append_only=options.append_only,
         mode=options.mode,
+        queue=options.queue,
     )
+    transfers = options.transfers or "on_finish"
+    queue = usual_queue(transfers) if options.queue is None else options.queue
     summary = comparison.summary()
     about = ({"generator": generator} if generator else {"files": files}) | asdict(options.noise)
-    about |= {name: getattr(options, name) for name in ("transfers", "max_failures", "seed")}
+    about |= {"transfers": transfers, "queue": queue}
+    about |= {name: getattr(options, name) for name in ("max_failures", "seed")}
     if benchmark:
         about = {"benchmark": benchmark.name, "files": files, "seed": options.seed}
     as_json = json.dumps(about | summary)
@@ -169,7 +176,8 @@ def run(options: Options) -> int:
 
             title = TITLES.get(objective, comparison.objective)
             title += f" on {benchmark.name}" if benchmark else f" with {options.noise.describe()}"
-            title += ", transfers on assignment" * (options.transfers == "on_assignment")
+            title += ", transfers on assignment" * (transfers == "on_assignment")
+            title += f", queues of {queue}" * (queue > 0)
             write_atomically(path, comparison_chart(comparison, kind, title))
         say(f"wrote {path}")
     if options.trace and not traces:
@@ -200,7 +208,7 @@ def _methods(options: Options, listed: str) -> dict[str, str]:
 
 
 def _require_outputs(options: Options, methods: dict[str, str], is_noisy: bool) -> None:
-    if options.trace and not is_noisy and options.transfers == "on_finish":
+    if options.trace and not (is_noisy or options.queue or options.transfers == "on_assignment"):
         raise InputError("--trace needs noise; without it, `jaxsched schedule --out` draws a plan")
     others = (path for path in (options.reading.platform, options.reading.times) if path)
     taken = {path.resolve() for path in (*options.files, *others)}

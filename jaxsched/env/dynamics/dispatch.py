@@ -20,20 +20,22 @@ class Dispatch(PairActions):
     max_failures: int
     resources: bool
     arrivals: bool
+    queue: int
 
     @property
     def max_steps(self) -> int:
         """A failure can add an assignment and two waits, and a release a wait.
 
-        Where tasks share a device, each that a failure ends needs another assignment.
+        Where a device has several tasks, each that a failure hands back needs another assignment.
         """
-        a_failure = 2 + (self.tasks if self.resources else 1)
+        a_failure = 2 + (self.tasks if self.resources else 1 + self.queue)
         return (2 + self.arrivals) * self.tasks + a_failure * self.max_failures
 
     def reset(self, key: Array, params: Params) -> PlainState | LiveState:
-        if params.is_plain and params.noise is None and self.transfers == "on_finish":
+        is_certain = params.noise is None and self.transfers == "on_finish"
+        if params.is_plain and is_certain and not self.queue:
             return plain.initial(key, params)
-        return clock.initial(key, params, self.transfers, self.max_failures)
+        return clock.initial(key, params, self.transfers, self.max_failures, self.queue)
 
     def act(
         self, state: PlainState | LiveState, params: Params, task: Array, device: Array, wait: Array

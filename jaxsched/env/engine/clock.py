@@ -13,6 +13,7 @@ from jax import Array
 from jaxsched.env import ops
 from jaxsched.env.engine import live
 from jaxsched.env.engine.live import UP, LiveState
+from jaxsched.env.engine.queues import QUEUED, appended
 from jaxsched.env.noise import draws
 from jaxsched.env.noise.draws import Draws
 from jaxsched.env.ops import put, take
@@ -27,15 +28,16 @@ PAST = -1.0  # a moment before every event that is still to come
 Stride = Callable[[LiveState, Params, Array, Array], tuple[LiveState, Array]]
 
 
-def initial(key: Array, params: Params, transfers: Transfers, max_failures: int) -> LiveState:
+def initial(
+    key: Array, params: Params, transfers: Transfers, max_failures: int, queue: int
+) -> LiveState:
     """The state at the first moment with a choice. The key decides all that will happen."""
     drawn_for = noisy(params)
-    noise, (n, k) = drawn_for.noise, params.times.shape
-    drawn = draws.draw(key, drawn_for, max_failures, slots=n if params.resources else k)
+    noise, slots = drawn_for.noise, live.slot_count(params, queue)
+    drawn = draws.draw(key, drawn_for, max_failures, slots, queue)
     on_assignment = draws.coin(drawn) if transfers == "either" else transfers == "on_assignment"
-    state = live.initial(
-        key, params, noise.cv, on_assignment, noise.repair_time * drawn_for.horizon
-    )
+    repair_time = noise.repair_time * drawn_for.horizon
+    state = live.initial(key, params, noise.cv, on_assignment, repair_time, queue)
     state = state.replace(future=drawn, is_noisy=bool(params.noise) or transfers != "on_finish")
     if params.is_plain:
         return state
@@ -46,6 +48,11 @@ def act(state: LiveState, params: Params, task: Array, device: Array, wait: Arra
     """Take a legal action, and move on to the next moment at which a task can be assigned."""
     state, drawn = live.assign(state, params, task, device, ~wait), _future(state)
     start = take(state.start, task)
+    if drawn.turns is not None:
+        is_queued = ~wait & (take(state.turn, task) == QUEUED)
+        turn = _turn_of_last(state, params, device)
+        start = jnp.where(is_queued, jnp.maximum(start, turn), start)
+        drawn = drawn.replace(turns=appended(drawn.turns, device, turn, is_queued))
     if params.noise is None:
         end = start + take(params.times, task, device)
     else:
@@ -65,6 +72,21 @@ def noisy(params: Params) -> Params:
     return params.replace(noise=none, horizon=jnp.float32(0))
 
 
+def _turn_of_last(state: LiveState, params: Params, device: Array) -> Array:
+    """When enough of a device's tasks have ended for the one that has just joined its queue.
+
+    Nothing that is assigned later goes first, so this is certain unless the device fails.
+    """
+    wake = _future(state).wake
+    ahead = (state.slot_devices == device) & (wake < jnp.inf)
+    if state.sharing is None:
+        return jnp.where(ahead, wake, 0).max()
+    order = jnp.argsort(jnp.where(ahead, wake, jnp.inf))
+    freed = take(state.sharing.holding * ahead[:, None], order).cumsum(axis=0)
+    is_short = ops.reduce(jnp.logical_or, freed < state.sharing.excess(params, device))
+    return take(wake, take(order, is_short.sum()))
+
+
 def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
     """Go through the events until a task can be assigned; through at least one, after a `wait`.
 
@@ -78,6 +100,8 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
         def advance(_: Array, carry: tuple[LiveState, Array]) -> tuple[LiveState, Array]:
             state, going = carry
             state, is_outage = stride(state, params, _next_outage(state, params), going)
+            if (turns := _future(state).turns) is not None:
+                state = live.take_turns(state, turns <= state.time, turns)
             state = _outage(state, params, is_outage) if params.noise else state
             coming = jnp.minimum(_next_task_event(state, params), _next_outage(state, params))
             goes_on = at_most(coming, state.time) | ~has_choice(state)
@@ -92,11 +116,11 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
         releases = len(first.device) if params.jobs else 0
         return run(_to_next_event, len(first.slots) + releases + outages)
 
-    # Where a step may hold as many events as there are tasks, an accelerator cannot afford to
-    # run through them all, and leaps over them.
+    # Where a step may hold many more events than there are devices, an accelerator cannot afford
+    # to run through them all, and leaps over them.
     state = (
         event_by_event()
-        if params.is_plain
+        if params.is_plain and not first.queues
         else ops.dense_or_indexed(
             lambda: run(_to_next_choice, 1 + outages), event_by_event, small=params.is_small
         )
@@ -148,15 +172,17 @@ def _to_next_choice(
     coming = jnp.where(coming < 0, jnp.inf, coming)
     sharing, allowed = state.sharing, params.eligible
     if sharing:
-        spare, allowed = sharing.margins(params)
+        spare, allowed = sharing.margins(params, may_queue=drawn.turns is not None)
         use_at = sharing.use_at(params, state.device, jnp.where(state.slots >= 0, drawn.wake, PAST))
 
     def has_choice_at(moment: Array) -> Array:
+        fits = allowed
         if sharing:
-            fits = allowed & ops.reduce(jnp.logical_and, use_at(moment) <= spare)
-        else:
-            there = state.on_devices((state.slots >= 0) & (drawn.wake > moment))
-            fits = allowed & ~there.any(axis=0)
+            fits &= ops.reduce(jnp.logical_and, use_at(moment) <= spare)
+        if drawn.turns is not None:
+            fits &= drawn.turns[:, 0] <= moment
+        elif not sharing:
+            fits &= ~state.on_devices((state.slots >= 0) & (drawn.wake > moment)).any(axis=0)
         return ((ready_at <= moment)[:, None] & fits & (state.status == UP)).any()
 
     choice = jnp.where(jax.vmap(has_choice_at)(coming * (1 + TIE)), coming, jnp.inf).min()
@@ -183,13 +209,14 @@ def _outage(state: LiveState, params: Params, active: Array) -> LiveState:
     device = jnp.where(fails, take(drawn.fail_device, nth), index_of_least(drawn.back_at))
     repair_at, aborted = take(drawn.repair_at, nth), live.aborted_by(state, device, fails)
     tasks = jnp.maximum(state.slots, 0)
-    began = jnp.stack([take(state.given, tasks), take(state.start, tasks)], 1)
+    began = jnp.stack([take(times, tasks) for times in (state.given, state.turn, state.start)], 1)
     there = active & (jnp.arange(len(drawn.back_at)) == device)
     drawn = drawn.replace(
         wake=jnp.where(aborted, jnp.inf, drawn.wake),
+        turns=None if drawn.turns is None else jnp.where(there[:, None], PAST, drawn.turns),
         back_at=jnp.where(there, jnp.where(fails, repair_at, jnp.inf), drawn.back_at),
         struck=drawn.struck | (fails & (jnp.arange(len(coming)) == nth)),
-        aborted=put(drawn.aborted, nth, jnp.where(aborted, state.slots, -1), fails),
+        aborted=put(drawn.aborted, nth, jnp.where(aborted, state.begun, -1), fails),
         aborted_times=put(drawn.aborted_times, nth, began, fails),
     )
     state = live.fail(state, params, device, repair_at == jnp.inf, fails)

@@ -14,11 +14,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsched.env import bits, ops
+from jaxsched.env.engine.queues import Queues
 from jaxsched.env.engine.sharing import Sharing
 from jaxsched.env.engine.state import DispatchState, View
 from jaxsched.env.noise import speeds
 from jaxsched.env.noise.draws import Draws
-from jaxsched.env.ops import put, take, take_along
+from jaxsched.env.ops import pick, put, take, take_along
 from jaxsched.env.params import Params
 from jaxsched.env.resources import rows
 from jaxsched.env.state import initial_fields, make_ready, only, ready_tasks, send
@@ -29,10 +30,11 @@ CLOCK_ROUNDING = 1e-5
 
 
 class LiveState(DispatchState):
-    """Dispatch with noise, transfers on assignment, resources or releases.
+    """Dispatch with noise, transfers on assignment, resources, releases or queues.
 
     `pending` and `arrival` count finished parents only, and `finish` is 0 until a task is done.
     With transfers on assignment, `arrival` is how long the data takes. `free` is an estimate.
+    Until a queued task has its turn, its `start` is when its data is there.
 
     Attributes:
         status: `[k]` `UP`, `UNDER_REPAIR` or `LOST`.
@@ -62,6 +64,8 @@ class LiveState(DispatchState):
 
     @property
     def idle(self) -> Array:
+        if self.queues:
+            return self.queues.has_room & (self.status == UP)
         return (self.sharing.vacant if self.sharing else self.slots < 0) & (self.status == UP)
 
     @property
@@ -81,13 +85,23 @@ class LiveState(DispatchState):
         return jnp.where((self.device >= 0) & ~self.in_progress, self.finish, self.time)
 
     @property
+    def turn(self) -> Array:
+        """`[n]` when each task took its room on its device. Without queues, that is `given`."""
+        return self.queues.turn if self.queues else self.given
+
+    @property
     def slot_devices(self) -> Array:
         """`[s]` the device of each slot's task. An empty slot may have any."""
-        return self.device if self.sharing else jnp.arange(len(self.slots), dtype=jnp.int32)
+        if self.sharing:
+            return self.device
+        return jnp.arange(len(self.slots), dtype=jnp.int32) % len(self.free)
 
     def slot_of(self, task: Array, device: Array) -> Array:
-        """The slot that a task has on a device."""
-        return task if self.sharing else device
+        """The slot that a task has on a device, or would get there."""
+        if self.sharing or not self.queues:
+            return task if self.sharing else device
+        preference = (self.slot_devices == device) * (2 * (self.slots == task) + (self.slots < 0))
+        return preference.argmax().astype(jnp.int32)
 
     def on_devices(self, slots: Array) -> Array:
         """`[s, k]` some `[s]` slots, each in the column of its device."""
@@ -95,12 +109,15 @@ class LiveState(DispatchState):
 
     def expected_ends(self, params: Params) -> Array:
         """`[s]` when each slot's task should end."""
-        if not self.sharing:
-            return self.free
-        device = jnp.maximum(self.device, 0)
-        # `free` is the estimate for a device's next task to end, and allows for its being late.
-        ends = self.start + take_along(params.times * self.slowness, device)
-        return jnp.maximum(ends, take(self.free, device))
+        queues, device = self.queues, jnp.maximum(self.slot_devices, 0)
+        # This is the estimate for a device's next task to end, and allows for its being late.
+        ends = take(queues.ends[:, 0] if queues else self.free, device)
+        if self.sharing:
+            ends = jnp.maximum(ends, self.start + take_along(params.times * self.slowness, device))
+        if queues is None:
+            return ends
+        later = queues.raised(jnp.zeros_like(self.start), queues.tasks >= 0, queues.ends[:, 1:])
+        return jnp.maximum(ends, take(later, jnp.maximum(self.slots, 0)))
 
     def possible(self, params: Params) -> Array:
         """`[k, n / 32]` the tasks that each device could take some time, as bits like `ready`."""
@@ -112,6 +129,10 @@ class LiveState(DispatchState):
     def admits(self, params: Params, tasks: Array | None = None) -> Array:
         if not self.sharing:
             return super().admits(params, tasks)
+        if self.queues:
+            spare, allowed = self.sharing.margins(params, may_queue=True)
+            fits = allowed & ops.reduce(jnp.logical_and, self.sharing.used <= spare)
+            return rows(fits, tasks) & self.idle
         return (rows(self.sharing.shortage, tasks) == 0) & (self.status == UP)
 
     def free_for(self, params: Params, tasks: Array) -> Array:
@@ -130,18 +151,27 @@ class LiveState(DispatchState):
 
     def view(self, params: Params) -> View:
         seen = self.status != LOST, self.slowness, self.cv, self.on_assignment
-        return View(self.time, self.free, self.idle, *seen)
+        opens = None
+        if self.queues:
+            opens = jnp.where(self.idle, self.time, self.queues.ends[:, 0])
+        return View(self.time, self.free, self.idle, *seen, opens)
 
 
 def initial(
-    key: Array, params: Params, cv: ArrayLike, on_assignment: ArrayLike, repair_time: ArrayLike = 0
+    key: Array,
+    params: Params,
+    cv: ArrayLike,
+    on_assignment: ArrayLike,
+    repair_time: ArrayLike = 0,
+    queue: int = 0,
 ) -> LiveState:
     """The state at time 0, before `release` and `settle`."""
     n, k = params.times.shape
     return LiveState(
         **initial_fields(key, params),
-        slots=jnp.full(n if params.resources else k, -1, jnp.int32),
+        slots=jnp.full(slot_count(params, queue), -1, jnp.int32),
         sharing=params.resources and Sharing.empty(params),
+        queues=Queues.empty(n, k, queue) if queue else None,
         status=jnp.where(params.device_mask, UP, LOST).astype(jnp.int32),
         given=jnp.zeros(n, jnp.float32),
         belief=speeds.prior(k),
@@ -154,6 +184,12 @@ def initial(
     )
 
 
+def slot_count(params: Params, queue: int) -> int:
+    """The most tasks that can be in progress at once."""
+    n, k = params.times.shape
+    return n if params.resources else k * (1 + queue)
+
+
 def choice_test(state: LiveState, params: Params) -> Callable[[LiveState], Array]:
     """A test of whether some ready task fits on some device, for this state and for later ones.
 
@@ -161,13 +197,14 @@ def choice_test(state: LiveState, params: Params) -> Callable[[LiveState], Array
     """
     if not state.sharing:
         return lambda later: later.startable(params).any()
-    margins = state.sharing.margins(params)
+    may_queue = state.queues is not None
+    margins = state.sharing.margins(params, may_queue)
 
     def has_choice(later: LiveState) -> Array:
         assert later.sharing
         # A failure changes the safe order, and so where results have room.
-        spare, allowed = later.sharing.margins(params) if params.results else margins
-        fits = allowed & (later.status == UP)
+        spare, allowed = later.sharing.margins(params, may_queue) if params.results else margins
+        fits = allowed & (later.idle if may_queue else later.status == UP)
         fits &= ops.reduce(jnp.logical_and, later.sharing.used <= spare)
         return (ready_tasks(later, params)[:, None] & fits).any()
 
@@ -177,9 +214,13 @@ def choice_test(state: LiveState, params: Params) -> Callable[[LiveState], Array
 def assign(
     state: LiveState, params: Params, task: Array, device: Array, active: Array
 ) -> LiveState:
-    """A ready task goes to a device that admits it, and holds its room from now on."""
+    """A ready task goes to a device that admits it. It holds its room from now on, or queues."""
     arrival = take(state.arrival, task, device)
     start = jnp.where(state.on_assignment, state.time + arrival, jnp.maximum(state.time, arrival))
+    sharing, queues = state.sharing and state.sharing.occupy(params, task, device, active), None
+    if state.queues:
+        waits = (sharing.excess(params, device) > 0).any() if sharing else ~_is_empty(state, device)
+        queues = state.queues.assign(task, device, state.time, waits, active)
     state = state.replace(
         device=put(state.device, task, device, active),
         given=put(state.given, task, state.time, active),
@@ -187,15 +228,23 @@ def assign(
         ready=state.ready & ~only(task, params, active),
         assigned=state.assigned + active,
         slots=jnp.where(_at(state.slots, state.slot_of(task, device), active), task, state.slots),
-        sharing=state.sharing and state.sharing.occupy(params, task, device, active),
+        sharing=sharing,
+        queues=queues,
     )
     return _recounted(state, params) if params.results else state
+
+
+def take_turns(state: LiveState, begun: Array, moments: Array) -> LiveState:
+    """The tasks in the `[k, q]` places of the queues that have `begun` do so, at these moments."""
+    assert state.queues
+    start = state.queues.raised(state.start, begun, moments)
+    return state.replace(start=start, queues=state.queues.begin(begun, moments))
 
 
 def finish(state: LiveState, params: Params, slot: Array, active: Array) -> LiveState:
     """The task in a slot ends now, and its data leaves."""
     task = jnp.maximum(take(state.slots, slot), 0)
-    device = jnp.maximum(take(state.device, task), 0) if state.sharing else slot
+    device = jnp.maximum(take(state.device, task), 0) if state.sharing else slot % len(state.free)
     state = state.replace(
         finish=put(state.finish, task, state.time, active),
         slots=jnp.where(_at(state.slots, slot, active), -1, state.slots),
@@ -239,12 +288,15 @@ def release(state: LiveState, params: Params) -> LiveState:
 def fail(
     state: LiveState, params: Params, device: Array, for_good: Array, active: Array
 ) -> LiveState:
-    """A device goes down now, and its tasks are ready again."""
+    """A device goes down now, and its tasks are ready again, the queued ones too."""
     aborted, n = aborted_by(state, device, active), len(state.device)
     place = take(params.position, jnp.maximum(state.slots, 0))
     again = jnp.where(aborted, bits.bit_of(place), 0)
     down = jnp.where(for_good, LOST, UNDER_REPAIR)
     state = state.replace(sharing=state.sharing and state.sharing.abort(params, aborted))
+    if queues := state.queues:
+        left = jnp.where(_at(queues.tasks, device, active)[:, None], -1, queues.tasks)
+        state = state.replace(queues=queues.replace(tasks=left))
     return _emptied(state, params, aborted).replace(
         device=ops.add_at(state.device, jnp.where(aborted, state.slots, n), -1 - device),
         ready=ops.add_at(state.ready, bits.word_of(place), again),
@@ -268,7 +320,7 @@ def settle(state: LiveState, params: Params, slots_before: Array) -> LiveState:
     if state.is_noisy:
         state = _learn_speeds(state, params, slots_before)
     if sharing := state.sharing:
-        there = state.on_devices(state.slots >= 0)
+        there = state.on_devices(state.begun >= 0)
         ends = state.start[:, None] + params.times * state.slowness
         sharing = sharing.settle(params, ready_tasks(state, params), there, ends)
         state = state.replace(sharing=sharing)
@@ -283,7 +335,20 @@ def settle(state: LiveState, params: Params, slots_before: Array) -> LiveState:
     free = start + length + jnp.where(state.status == UNDER_REPAIR, state.repair_time, 0)
     free = jnp.maximum(free, state.time)
     sharing = sharing and sharing.replace(drained=jnp.maximum(sharing.drained, free))
-    return state.replace(slowness=slowness, free=free, sharing=sharing)
+    state = state.replace(slowness=slowness, free=free, sharing=sharing)
+    return _with_queued_work(state, params, state.queues) if state.queues else state
+
+
+def _with_queued_work(state: LiveState, params: Params, queues: Queues) -> LiveState:
+    """With estimates that count the queued tasks too."""
+    tasks = jnp.maximum(queues.tasks, 0)
+    times = jax.vmap(take, (1, 0))(params.times, tasks) * state.slowness[:, None]
+    shares = jax.vmap(take, (1, 0))(params.shares, tasks) if state.sharing else 1
+    queues = queues.settle(state.free, take(state.start, tasks), times, shares)
+    last, state = ops.reduce(jnp.maximum, queues.ends), state.replace(queues=queues)
+    if sharing := state.sharing:
+        return state.replace(sharing=sharing.replace(drained=jnp.maximum(sharing.drained, last)))
+    return state.replace(free=last)
 
 
 def _learn_speeds(state: LiveState, params: Params, slots_before: Array) -> LiveState:
@@ -295,6 +360,9 @@ def _learn_speeds(state: LiveState, params: Params, slots_before: Array) -> Live
         ended, last = there.any(axis=1), jnp.where(there, state.finish, -1).argmax(axis=1)
     else:
         ended &= take(state.device, last) >= 0
+        if state.queues:
+            ends = jnp.where(ended, take(state.finish, last), -1).reshape(-1, len(state.free))
+            ended, last = ends.max(axis=0) >= 0, pick(last.reshape(ends.shape), ends.argmax(axis=0))
     mean, end = take_along(params.times.T, last), take(state.finish, last)
     ratio = (end - take(state.start, last)) / mean
     learnt = jax.vmap(speeds.observe)(state.belief, ratio, state.cv)
@@ -313,6 +381,10 @@ def _recounted(state: LiveState, params: Params) -> LiveState:
         return state
     use_at = sharing.use_at(params, state.device, (state.slots >= 0).astype(jnp.float32))
     return state.replace(sharing=sharing.replace(used=use_at(jnp.float32(0))))
+
+
+def _is_empty(state: LiveState, device: Array) -> Array:
+    return ~((state.slots >= 0) & (state.slot_devices == device)).any()
 
 
 def _at(array: Array, index: Array, active: Array) -> Array:

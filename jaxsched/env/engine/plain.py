@@ -1,4 +1,4 @@
-"""The quick path of Dispatch, for a problem with no noise, resources or releases.
+"""The quick path of Dispatch, for a problem with no noise, resources, releases or queues.
 
 A task's finish is known when it is assigned, so each child is parked behind the device that runs
 its last parent. The next moment with a choice follows from that, with no loop over events.
@@ -49,6 +49,7 @@ def initial(key: Array, params: Params) -> PlainState:
         **initial_fields(key, params),
         slots=jnp.full(k, -1, jnp.int32),
         sharing=None,
+        queues=None,
         last_parent=jnp.full(n, -1, jnp.int32),
         parked=jnp.zeros((k, bits.word_count(n)), jnp.uint32),
         unlocks=jnp.zeros((k, bits.word_count(k)), jnp.uint32),

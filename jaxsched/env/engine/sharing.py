@@ -18,7 +18,8 @@ class Sharing(struct.PyTreeNode):
 
     Attributes:
         holding: `[n, r]` what each task holds while it is in progress.
-        used: `[k, r]` the sum of that on each device, and the results there.
+        used: `[k, r]` the sum of that on each device, and the results there. It is above the
+            capacity while tasks are queued.
         reservations: `None` unless tasks keep something.
         results: `None` unless results take room.
         shortage: `[n, k]` the share of `used` that must come free before a task fits: 0 if it
@@ -63,6 +64,8 @@ class Sharing(struct.PyTreeNode):
             if self.reservations:  # a copy that comes back adds to the use in the past
                 returning = take(results.outlook.returning, task, device)
                 peak = jnp.maximum(use, take(self.reservations.peak, device) + returning)
+        # What is over the capacity belongs to queued tasks, which hold it only when it is free.
+        peak = jnp.minimum(peak, take(resources.capacity, device))
         reservations = commit(resources, self.reservations, task, device, peak, active)
         return self.replace(
             holding=put(self.holding, task, held, active),
@@ -104,21 +107,32 @@ class Sharing(struct.PyTreeNode):
 
         return use
 
-    def margins(self, params: Params) -> tuple[Array, Array]:
-        """`[n, k, r]` the most that others may use beside a task, and `[n, k]` where it may go."""
+    def margins(self, params: Params, may_queue: bool = False) -> tuple[Array, Array]:
+        """`[n, k, r]` the most that others may use beside a task, and `[n, k]` where it may go.
+
+        That is for it to start at once; or if it `may_queue`, for it to be assigned at all.
+        """
         held, room, allowed = offer(params.resources, params.times, self.reservations, None)
-        if self.results is None:
-            return room - held, allowed & params.eligible
-        # Amounts are rounded up, which must not keep the safe order's next task from running alone.
-        outlook = self.results.outlook
-        return jnp.maximum(room - held - outlook.new, outlook.stored), outlook.allowed
+        spare, allowed = room - held, allowed & params.eligible
+        if self.results:
+            # Amounts are rounded up, which must not keep the safe order's next task from running.
+            outlook = self.results.outlook
+            spare, allowed = jnp.maximum(spare - outlook.new, outlook.stored), outlook.allowed
+        if may_queue:
+            spare = jnp.where(params.resources.stores, spare, jnp.iinfo(jnp.int32).max)
+        return spare, allowed
+
+    def excess(self, params: Params, device: Array) -> Array:
+        """`[r]` how much must come free on a device before its last queued task has its turn."""
+        over = self.used - params.resources.capacity
+        return take(jnp.where(params.resources.stores, 0, over), device)
 
     def settle(self, params: Params, ready: Array, there: Array, ends: Array) -> "Sharing":
         """With the fields that follow from the others.
 
         Args:
             ready: `[n]` the tasks that may be assigned.
-            there: `[n, k]` the tasks in progress on each device.
+            there: `[n, k]` the tasks in progress on each device, but for queued ones.
             ends: `[n, k]` when those should end.
         """
         (spare, allowed), busy = self.margins(params), there.any(axis=0)

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsched.env.ops import max_at, take, take_along
+from jaxsched.env.ops import max_at, reduce, take, take_along
 from jaxsched.env.params import Params
 from jaxsched.env.state import State
 
 if TYPE_CHECKING:
+    from jaxsched.env.engine.queues import Queues
     from jaxsched.env.engine.sharing import Sharing
 
 EPSILON = 1e-3  # keeps the progress of a running task off 0 and 1
@@ -19,11 +20,13 @@ class View(NamedTuple):
     """The devices as a scheduler sees them. Fields are `[k]`, but for `time` and `on_assignment`.
 
     Attributes:
-        free: when each device should be able to take a task.
+        free: when each device should be able to start another task.
+        idle: the devices that may be given a task now, if only for their queues.
         alive: the real devices that are not lost for good.
         slowness: how many times their mean its tasks seem to take.
         cv: the coefficient of variation of its task times.
         on_assignment: whether data leaves only when its consumer is assigned.
+        opens: with queues, when each device should have room in its queue.
     """
 
     time: Array
@@ -33,6 +36,7 @@ class View(NamedTuple):
     slowness: Array
     cv: Array
     on_assignment: Array
+    opens: Array | None = None
 
     def durations(self, times: Array) -> Array:
         """`[..., k]` mean times at the observed speeds; `inf` on a lost device."""
@@ -41,7 +45,8 @@ class View(NamedTuple):
     def starts(self, arrival: Array, free: Array | None = None) -> Array:
         """`[..., k]` when tasks with these rows of `state.arrival` could start."""
         free = self.free if free is None else free
-        return jnp.where(self.on_assignment, free + arrival, jnp.maximum(free, arrival))
+        assigned = free if self.opens is None else jnp.minimum(self.opens, free)
+        return jnp.maximum(free, jnp.where(self.on_assignment, assigned + arrival, arrival))
 
 
 class DispatchState(State):
@@ -49,17 +54,29 @@ class DispatchState(State):
 
     Attributes:
         slots: `[s]` the tasks in progress; -1 in an empty slot. Where devices run one task at a
-            time, slot `j` is device `j`'s. Where tasks share them, slot `i` is task `i`'s.
+            time, slots `j`, `j + k`, ... are device `j`'s: one, and one more for each place in its
+            queue. Where tasks share them, slot `i` is task `i`'s.
         sharing: the devices' use of their resources; `None` if each runs one task at a time.
+        queues: the tasks in progress that wait for their turn; `None` if devices have no queues.
     """
 
     slots: Array
     sharing: "Sharing | None"
+    queues: "Queues | None"
 
     @property
     def running(self) -> Array:
         """`[k]` each device's task, or the one that should end next there; -1 if it has none."""
-        return self.sharing.running if self.sharing else self.slots
+        if self.sharing:
+            return self.sharing.running
+        return reduce(jnp.maximum, self.begun.reshape(-1, len(self.free)), 0)
+
+    @property
+    def begun(self) -> Array:
+        """`[s]` the `slots`, with -1 for a task that is still queued."""
+        if self.queues is None:
+            return self.slots
+        return jnp.where(take(self.queues.turn, jnp.maximum(self.slots, 0)) >= 0, self.slots, -1)
 
     @property
     def in_progress(self) -> Array:
@@ -100,10 +117,14 @@ class DispatchState(State):
             return jnp.clip(fraction, EPSILON, 1 - EPSILON)
 
         busy, task = self.running >= 0, jnp.maximum(self.running, 0)
-        of_devices = of_slots = share(task, take_along(params.times.T, task))
+        of_devices = share(task, take_along(params.times.T, task))
         if self.sharing:
             expected = take_along(params.times, jnp.maximum(self.device, 0))
             of_slots = share(jnp.arange(len(expected)), expected)
+        else:
+            of_slots = jnp.tile(of_devices, len(self.slots) // len(self.free))
+        if self.queues:
+            of_slots = jnp.where(self.begun >= 0, of_slots, EPSILON)
         running, down = self.by_task(of_slots), params.device_mask & ~self.idle
         tasks = jnp.where(running > 0, running, self.device >= 0)
         return jnp.concatenate([tasks, jnp.where(busy, 1 - of_devices, down)])

@@ -24,6 +24,8 @@ class Draws(struct.PyTreeNode):
 
     Attributes:
         wake: `[s]` when each slot's task really ends; `inf` without one.
+        turns: `[k, q]` with queues, when the task in each place really has its turn. That of an
+            empty place is past.
         back_at: `[k]` when each device's repair ends; `inf` without one.
         slowed_at: `[k]` when each device becomes a straggler; `inf` for never.
         fail_at: `[f]` the moments of the failures; `inf` in an unused slot.
@@ -31,11 +33,12 @@ class Draws(struct.PyTreeNode):
         repair_at: `[f]` `inf` for a failure that is for good.
         struck: `[f]` which failures have happened.
         aborted: `[f, s]` the tasks that each of those ended, in their slots; -1 in the others.
-        aborted_times: `[f, s, 2]` when such a task was assigned, and when it was to start.
+        aborted_times: `[f, s, 3]` when such a task was assigned, had its turn, and was to start.
     """
 
     seed: Array
     wake: Array
+    turns: Array | None
     back_at: Array
     slowed_at: Array
     fail_at: Array
@@ -46,13 +49,14 @@ class Draws(struct.PyTreeNode):
     aborted_times: Array
 
 
-def draw(key: Array, params: Params, max_failures: int, slots: int) -> Draws:
+def draw(key: Array, params: Params, max_failures: int, slots: int, queue: int) -> Draws:
     """What a key decides of an episode on `params`, which must have noise."""
     seed, failures = hashing.seed_of(key), max(max_failures, 1)
     fail_at, fail_device, repair_at = _failures(seed, params, failures)
     return Draws(
         seed=seed,
         wake=jnp.full(slots, jnp.inf, jnp.float32),
+        turns=jnp.zeros((len(params.device_class), queue), jnp.float32) if queue else None,
         back_at=jnp.full(params.device_class.shape, jnp.inf, jnp.float32),
         slowed_at=_stragglers(seed, params),
         fail_at=jnp.where(max_failures > 0, fail_at, jnp.inf),
@@ -60,7 +64,7 @@ def draw(key: Array, params: Params, max_failures: int, slots: int) -> Draws:
         repair_at=repair_at,
         struck=jnp.zeros(failures, bool),
         aborted=jnp.full((failures, slots), -1, jnp.int32),
-        aborted_times=jnp.zeros((failures, slots, 2), jnp.float32),
+        aborted_times=jnp.zeros((failures, slots, 3), jnp.float32),
     )
 
 

@@ -53,7 +53,8 @@ def trace_to_json(trace: Trace) -> str:
     def attempt(run: Attempt) -> dict[str, object]:
         if run.aborted and not run.start < run.finish:
             run = run._replace(start=inf)
-        return {"id": trace.problem.ids[run.task], **fields(run), "aborted": bool(run.aborted)}
+        times = {k: v for k, v in fields(run).items() if (k, v) != ("queued", inf)}
+        return {"id": trace.problem.ids[run.task], **times, "aborted": bool(run.aborted)}
 
     document = {
         "format": FORMAT,
@@ -132,7 +133,8 @@ def _attempt(record: Record) -> Row:
         _time(record, key, optional=aborted and key == "start")
         for key in ("assigned", "start", "finish", "work")
     )
-    return _row(record, *times, aborted)._replace(id=record.name(record.spelling("id", "task")))
+    row = _row(record, *times, aborted, _time(record, "queued", optional=True))
+    return row._replace(id=record.name(record.spelling("id", "task")))
 
 
 def _row(record: Record, *values: Any) -> Row:

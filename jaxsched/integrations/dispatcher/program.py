@@ -38,7 +38,7 @@ LONGEST_CLOCK = 1024
 def rule_for(method: str, policy: Policy | None, objective: Objective) -> Rule:
     """The online rule of a method's name. For `policy`, `None` means the shipped one."""
     if method in RULES:
-        return RULES[method](prefetches=False)  # a runtime hears of a task when it is to start
+        return RULES[method]()
     policy = policy or shipped_policy()
     return Learned(policy.variables, policy.architecture, objective)
 

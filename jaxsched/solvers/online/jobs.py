@@ -19,6 +19,7 @@ class ByScore(Rule):
     """Of the tasks that fit now, one of least score, then by rank. It goes where it ends first."""
 
     needs_jobs: ClassVar[bool] = True
+    uses_queues: ClassVar[bool] = False
 
     def scores(self, state: LiveState, params: Params) -> Array:
         """`[n, 1]` or `[n, k]`, 0 or more."""

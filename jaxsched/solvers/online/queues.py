@@ -1,18 +1,17 @@
 """Rules that keep a queue of ready tasks for each device, sorted by upward rank."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array, lax
 
 from jaxsched.env import bits
-from jaxsched.env.dynamics.pairs import pair
 from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import batch_max, put, take
 from jaxsched.env.ops.times import at_most, first_least
 from jaxsched.env.params import Params
-from jaxsched.solvers.online.rule import Rule, first_of, give
+from jaxsched.solvers.online.rule import Rule, first_of, give, is_due
 
 BETA = 1.0  # StarPU's default weight of a transfer's time, against 1 for the finish
 
@@ -34,12 +33,11 @@ class Queues(NamedTuple):
 class Dmdas(Rule):
     """StarPU's rule: a ready task joins the queue with the least finish plus `BETA` transfer times.
 
-    Its data is sent there at once, if `prefetches`. Of a queue's tasks of highest rank, those whose
-    data has come go first. On a shared device, a queued task adds its time by the share of the
-    device that it takes, and one that does not fit yet is passed over.
+    These queues are the rule's own, of any length. It assigns a queue's first task when that
+    `is_due`, so with the environment's queues its data travels ahead. Of the tasks of highest rank,
+    those whose data has come go first. On a shared device, a queued task adds its time by the share
+    of the device that it takes, and one that does not fit yet is passed over.
     """
-
-    prefetches: bool = struct.field(pytree_node=False, default=True, kw_only=True)
 
     def begin(self, params: Params) -> Any:
         return Queues(
@@ -48,7 +46,7 @@ class Dmdas(Rule):
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         view, (members, new) = state.view(params), _sorted_out(memory.members, state, params)
-        overlaps, shares = ~view.on_assignment | self.prefetches, params.shares
+        overlaps, shares = ~view.on_assignment | (state.queues is not None), params.shares
 
         def became_ready(task: Array, place: Array) -> Array:
             """A rule is asked only once there is a choice, but StarPU would have pushed it then."""
@@ -62,8 +60,8 @@ class Dmdas(Rule):
             task = take(params.order, place)
             free = backlog + (state.free_for(params, task) - view.free)
             arrival, pushed = take(state.arrival, task), became_ready(task, place)
-            fetched = view.starts(arrival, pushed)
-            transfer = jnp.where(view.on_assignment, arrival, fetched - pushed)
+            fetched = view.starts(arrival, view.time if state.queues else pushed)
+            transfer = jnp.where(view.on_assignment, arrival, jnp.maximum(arrival - pushed, 0))
             stall = jnp.where(overlaps, jnp.maximum(fetched - free, 0), transfer)
             time, share = state.durations(params, task), take(shares, task)
             finish = free + stall + time
@@ -83,25 +81,22 @@ class Dmdas(Rule):
         first = memory._replace(members=members), view.free + jnp.where(queued, lengths, 0).sum(0)
         queues, _ = lax.fori_loop(0, batch_max(bits.count(new)), push, first)
 
-        device, own = _first_with_work(queues.members, state, params)
-        top, found = first_of(own, params)
-        tied = at_most(take(params.rank, top), take(params.rank, params.order))
-        at_hand = own & bits.pack_bits(tied & at_most(queues.fetched, view.time))
-        task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
-        return queues, give(params, task, device, found)
+        def head(own: Array, device: Array) -> tuple[Array, Array]:
+            top, found = first_of(own, params)
+            tied = at_most(take(params.rank, top), take(params.rank, params.order))
+            at_hand = own & bits.pack_bits(tied & at_most(queues.fetched, view.time))
+            task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
+            return task, found & take(is_due(state, params, task), device)
 
-    def prefetched(self, memory: Any, state: LiveState, params: Params, action: Array) -> LiveState:
-        task, device = pair(action, *params.times.shape)
-        place = take(params.position, task)
-        sent = self.prefetches & state.on_assignment & (action > 0)
-        sent &= bits.contains(take(memory.members, device), place)
-        left = jnp.maximum(take(memory.fetched, place) - state.time, 0)
-        row = jnp.where(jnp.arange(len(state.free)) == device, left, take(state.arrival, task))
-        return state.replace(arrival=put(state.arrival, task, row, sent))
+        startable = queues.members & state.startable(params)
+        heads, due = jax.vmap(head)(startable, jnp.arange(len(startable)))
+        return queues, give(params, take(heads, due.argmax()), due.argmax(), due.any())
 
 
 class WorkStealing(Rule):
     """A task joins the queue of the device that freed it. One with no work robs the longest."""
+
+    uses_queues: ClassVar[bool] = False
 
     def begin(self, params: Params) -> Any:
         """`[k, n / 32]` each device's queue, as bits."""
@@ -119,7 +114,9 @@ class WorkStealing(Rule):
 
         loot = queues & state.startable(params)[:, None]
         thief, victim = jnp.divmod(bits.count(loot).argmax(), k)
-        owner, own = _first_with_work(queues, state, params)
+        startable = queues & state.startable(params)
+        owner = startable.any(axis=1).argmax()
+        own = take(startable, owner)
         device = jnp.where(own.any(), owner, thief)
         task, found = first_of(jnp.where(own.any(), own, take(loot, thief, victim)), params)
         return queues, give(params, task, device, found)
@@ -134,10 +131,3 @@ def _sorted_out(queues: Array, state: LiveState, params: Params) -> tuple[Array,
 def _joined(queues: Array, place: Array, there: Array) -> Array:
     word = jnp.arange(queues.shape[1]) == bits.word_of(place)
     return queues | jnp.where(there[:, None] & word, bits.bit_of(place), 0)
-
-
-def _first_with_work(queues: Array, state: LiveState, params: Params) -> tuple[Array, Array]:
-    """The first device that can start tasks of its own queue, and the set of those."""
-    startable = queues & state.startable(params)
-    device = startable.any(axis=1).argmax()
-    return device, take(startable, device)

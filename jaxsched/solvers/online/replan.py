@@ -12,7 +12,7 @@ from jaxsched.env.ops.times import first_least
 from jaxsched.env.params import Params
 from jaxsched.env.state import send
 from jaxsched.env.timeline import Timeline
-from jaxsched.solvers.online.rule import Rule, give
+from jaxsched.solvers.online.rule import Rule, give, is_due
 
 GAPS = 16
 Running = tuple[LiveState, Timeline, Array]  # with the slots whose tasks are yet to be placed
@@ -56,8 +56,9 @@ class Replan(Rule):
 
         def going(partial: PartialPlan) -> Array:
             """Whether more placements could change which task starts now."""
-            # A later placement can still go first on an idle device whose plan begins after now.
-            led, is_open = partial.leader >= 0, view.idle & (partial.first > view.time)
+            # A later placement can still go first on a device whose plan begins with a gap.
+            soonest = view.time if state.sharing else view.free
+            led, is_open = partial.leader >= 0, view.idle & (partial.first > soonest)
             unsettled = led.any() | (is_open.any() & (partial.ready_left > 0))
             return unsettled & ~(led & ~is_open).any() & (partial.nth < bits.count(todo))
 
@@ -65,12 +66,15 @@ class Replan(Rule):
             rank = bits.nth_member(todo, partial.nth)
             task = take(params.order, rank)
             arrival = take(partial.state.arrival, task)
-            # Data that is fetched on assignment holds the device meanwhile.
-            time = view.durations(take(params.times, task)) + jnp.where(
-                view.on_assignment, arrival, 0
-            )
+            time = view.durations(take(params.times, task))
             earliest = jnp.where(view.on_assignment, take(partial.state.finish, task), arrival)
             earliest = jnp.maximum(earliest, jnp.maximum(view.time, take(params.release, task)))
+            # Data that is fetched on assignment holds the device meanwhile, unless the task queues.
+            transfer = jnp.where(view.on_assignment, arrival, 0)
+            if state.queues:
+                earliest += transfer
+            else:
+                time += transfer
             if state.sharing:  # a profile knows nothing of repairs
                 earliest = jnp.maximum(earliest, jnp.where(state.status == UP, 0, view.free))
             ready = bits.contains(state.ready, rank)
@@ -90,7 +94,7 @@ class Replan(Rule):
                 partial.ready_left - ready,
                 jnp.where(leads, start, partial.first),
                 jnp.where(
-                    leads, jnp.where(ready & state.admits(params, task), task, -1), partial.leader
+                    leads, jnp.where(ready & is_due(state, params, task), task, -1), partial.leader
                 ),
             )
 
@@ -101,6 +105,9 @@ class Replan(Rule):
             device, end = jnp.maximum(take(state.slot_devices, slot), 0), take(ends, slot)
             if state.sharing:
                 rest = jnp.maximum(end - view.time, 0)
+                if state.queues:
+                    whole = take(state.durations(params, task), device)
+                    rest = jnp.where(take(state.begun, slot) < 0, whole, rest)
                 timeline, _ = timeline.place(params, task, device, view.time, rest, active)
             left &= jnp.arange(len(left)) != slot
             return announce(known, task, device, end, active), timeline, left
@@ -109,7 +116,7 @@ class Replan(Rule):
         running = state, empty.replace(free=view.free), state.slots >= 0
         ends, slots = state.expected_ends(params), len(state.slots)
         known, timeline, _ = loop(
-            lambda _, c: c[2].any(), place_running, running, slots, slots <= k
+            lambda _, c: c[2].any(), place_running, running, slots, not state.sharing
         )
         first, nobody = jnp.full(k, jnp.inf, jnp.float32), jnp.full(k, -1, jnp.int32)
         partial = PartialPlan(known, timeline, jnp.int32(0), bits.count(state.ready), first, nobody)

@@ -17,10 +17,11 @@ class Rule(struct.PyTreeNode):
     """A pytree, so that one compilation serves any weights or plan."""
 
     needs_jobs: ClassVar[bool] = False
+    # A rule that starts a task whenever one fits is played without queues, which it would fill.
+    uses_queues: ClassVar[bool] = True
 
     # JAX 0.10 takes dataclasses of the same shape for equal, and `jit` would then mix rules up.
     kind: str = struct.field(pytree_node=False, default="", kw_only=True)
-    prefetches: bool = struct.field(pytree_node=False, default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self).__name__)
@@ -36,10 +37,6 @@ class Rule(struct.PyTreeNode):
     def resume(self, state: LiveState, params: Params) -> Any:
         """What it remembers when it takes over a run that has begun."""
         return self.begin(params)
-
-    def prefetched(self, memory: Any, state: LiveState, params: Params, action: Array) -> LiveState:
-        """The state in which to take `action`, if the rule has had that task's data sent ahead."""
-        return state
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         """The new memory, and a Dispatch action."""
@@ -62,6 +59,20 @@ class CriticalPath(Rule):
 def give(params: Params, task: Array, device: Array, active: Array | bool = True) -> Array:
     """The action that assigns a pair; the one that waits unless `active`."""
     return jnp.where(active, 1 + task * params.times.shape[1] + device, 0).astype(jnp.int32)
+
+
+def is_due(state: LiveState, params: Params, task: Array) -> Array:
+    """`[k]` the devices that can take a task now, and on which it would start later otherwise.
+
+    A queue's order is final, so a task should join no sooner than its data has to leave. The next
+    chance is at the latest when the device's running task ends.
+    """
+    admits = state.admits(params, task)
+    if state.queues is None:
+        return admits
+    next_chance, free = state.queues.ends[:, 0], state.free_for(params, task)
+    transfer = take(state.arrival, task) * state.on_assignment
+    return admits & ((free <= state.time) | (next_chance + transfer > free))
 
 
 def first_of(tasks: Array, params: Params) -> tuple[Array, Array]:

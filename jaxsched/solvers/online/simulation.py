@@ -38,7 +38,7 @@ class Trial:
     Attributes:
         problem: with its clock starting at its first arrival.
         drawn: if a generator drew it, its params, which may hold `extras`.
-        is_simulated: whether noise or the transfers make a run differ from its plan.
+        is_simulated: whether noise, the transfers or queues make a run differ from its plan.
         heft_makespan: the time that the moments of the noise are shares of.
     """
 
@@ -51,6 +51,7 @@ class Trial:
     draws: int
     transfers: Transfers
     max_failures: int
+    queue: int
 
     def play(self, rule: Rule, env: Env, check: bool) -> tuple[np.ndarray, Callable[[], Trace]]:
         """`[2, draws]` makespans and mean completions, `inf` if incomplete; and the first trace.
@@ -58,6 +59,7 @@ class Trial:
         With `check`, the trace of every draw goes through the checker.
         """
         env = replace(env, transfers=self.transfers, max_failures=self.max_failures)
+        env = replace(env, queue=self.queue if rule.uses_queues else 0)
         params = with_noise(rule.prepare(env.pack(self.problem)), self.noise, self.heft_makespan)
         work = self.draws * self.problem.num_tasks * params.times.size
         if not params.is_plain and work * (SLOWDOWN_WITH_RESULTS if params.results else 1) > SLOW:
@@ -91,13 +93,10 @@ def episode(rule: Rule, env: Env, key: Array, params: Params) -> LiveState:
 
     def advance(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         memory, action = rule.decide(*carry, params)
-        state = rule.prefetched(memory, carry[1], params, action)
-        return memory, env.step(state, action, params)[0]
+        return memory, env.step(carry[1], action, params)[0]
 
     first: tuple[Any, Any] = rule.begin(params), env.reset(key, params)[0]
-    last = loop(lambda _, carry: ~carry[1].done, advance, first, env.max_steps, params.is_small)[1]
-    # Data that leaves before its assignment fits only a trace of transfers on finish.
-    return last.replace(on_assignment=jnp.bool_(False)) if rule.prefetches else last
+    return loop(lambda _, carry: ~carry[1].done, advance, first, env.max_steps, params.is_small)[1]
 
 
 def final_states(

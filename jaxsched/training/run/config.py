@@ -64,10 +64,11 @@ class EnvOptions:
     transfers: Transfers = "on_finish"
     max_failures: int = 4
     wrappers: tuple[Code, ...] = ()
+    queue: int = 0
 
     def __post_init__(self) -> None:
         check_types(self)
-        require_at_least(self, max_gaps=0, max_failures=0)
+        require_at_least(self, max_gaps=0, max_failures=0, queue=0)
         for wrapper in self.wrappers:
             require_code("wrapper", wrapper or "")
 
@@ -195,8 +196,9 @@ class Config:
         rates = {(one.actor_rate, one.critic_rate) for one in (self.ppo, Hyperparameters())}
         if hasattr(self.recipe.optimizer, "update") and len(rates) > 1:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")
-        if (self.noise or self.env.transfers != "on_finish") and self.policy.mode != "dispatch":
-            raise InputError("noise and env.transfers need policy.mode 'dispatch'")
+        is_online = self.noise or self.env.transfers != "on_finish" or self.env.queue
+        if is_online and self.policy.mode != "dispatch":
+            raise InputError("noise, env.transfers and env.queue need policy.mode 'dispatch'")
         if self.algorithm == "imitation" and self.recipe.episodes < 2:
             raise InputError("imitation needs 2 or more episodes on each graph")
         if not self.workloads:

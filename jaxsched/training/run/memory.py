@@ -29,7 +29,7 @@ FLOAT = 4
 MOST_OVERESTIMATE = 2
 _SHARED_SETTINGS = (
     *("fixed_graphs", "policy.width", "policy.depth", "policy.tasks", "policy.devices"),
-    *("env.max_gaps", "env.max_failures"),
+    *("env.max_gaps", "env.max_failures", "env.queue"),
 )
 _SETTINGS = {
     "an update": (
@@ -212,7 +212,8 @@ def _raised(config: Config, part: str) -> list[tuple[float, str, int]]:
             max(workload.range_of(name)[1] for workload in one.workloads)
             for one in (config, default)
         )
-    return [(now / usual, name, now) for name, (now, usual) in values.items() if now > usual]
+    raised = {name: both for name, both in values.items() if both[0] > both[1]}
+    return [(now / max(usual, 1), name, now) for name, (now, usual) in raised.items()]
 
 
 def _sharers(devices: np.ndarray) -> int:

@@ -130,7 +130,7 @@ class Validator:
         """HEFT's cost at mean times, in the problem's units, under the run's rules."""
         config, gaps = self.task.config, self._env.max_gaps and DEFAULT_MAX_GAPS
         if config.env.wrappers:
-            env = replace(self._env, mode=config.policy.mode, transfers="on_finish")
+            env = replace(self._env, mode=config.policy.mode, transfers="on_finish", queue=0)
             quiet = params.replace(noise=None, horizon=None)
             state = play_heft(wrapped(env, config.env.wrappers), jax.random.key(0), quiet)
         else:

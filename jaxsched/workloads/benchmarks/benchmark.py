@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from jaxsched.workloads.benchmarks.source import Source
 
 FOLDER = Path(__file__).parent
+ENV_RULES = "transfers", "max_failures", "queue"
 # The options of `Env` that a learner may change.
 LEARNER_OPTIONS = {
     "mode": "dispatch",
@@ -37,7 +38,7 @@ class Benchmark:
 
     Attributes:
         workload: what the training source draws.
-        transfers: as in `Env`; likewise `objective` and `max_failures`.
+        transfers: as in `Env`; likewise `objective`, `max_failures` and `queue`.
         online: whether methods must decide while the graph runs, under Dispatch.
         credit: for a public set, who made it and where its files and values come from.
         reading: the options of `load` for its files.
@@ -50,6 +51,7 @@ class Benchmark:
     objective: Objective
     transfers: Transfers
     max_failures: int
+    queue: int
     online: bool
     noise: Noise | None
     credit: str
@@ -90,7 +92,7 @@ class Benchmark:
 
     def env(self, **options: Any) -> "Env":
         """The environment that holds what `source` draws. `options` go to `Env`."""
-        fixed = {name: getattr(self, name) for name in ("objective", "transfers", "max_failures")}
+        fixed = {name: getattr(self, name) for name in ("objective", *ENV_RULES)}
         fixed |= {"mode": "dispatch"} if self.online else {}
         for name in fixed.keys() & options.keys():
             self.require(name, options[name], fixed[name])
@@ -108,7 +110,7 @@ class Benchmark:
             # A config that names an objective can have no reward of its own.
             "objective": None if self.objective == "makespan" else self.objective,
             "noise": self.noise and asdict(self.noise),
-            "env": {"transfers": self.transfers, "max_failures": self.max_failures},
+            "env": {name: getattr(self, name) for name in ENV_RULES},
             "policy": {"mode": "dispatch"} if self.online else {},
         }
 

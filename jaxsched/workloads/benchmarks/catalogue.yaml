@@ -49,6 +49,7 @@ common:
   objective: makespan
   transfers: on_finish
   max_failures: 0
+  queue: 0
   online: false
   noise: null
   credit: ""
@@ -66,6 +67,14 @@ benchmarks:
     workload: mixed50
     online: true
     noise: {cv: 0.3, exponential: 0, stragglers: 1, straggler_factor: 5, straggler_onset: 0.5, straggler_device: -1,
+            failures: 0, repair_time: 0.1, permanent: 0, spread: 0}
+  runtime-v1:
+    about: mixed50, online, while times vary by 30% and data leaves on assignment, with queues of 4
+    workload: mixed50
+    online: true
+    transfers: on_assignment
+    queue: 4
+    noise: {cv: 0.3, exponential: 0, stragglers: 0, straggler_factor: 5, straggler_onset: 0.5, straggler_device: -1,
             failures: 0, repair_time: 0.1, permanent: 0, spread: 0}
   streams-v1:
     about: 8 jobs that arrive at 2 nodes, online, by mean completion time

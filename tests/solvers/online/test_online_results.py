@@ -21,7 +21,7 @@ ROUGH = Noise(cv=0.5, failures=1.0, permanent=0.0, repair_time=0.3)
 
 
 def makespan(rule, problem, noise):
-    trial = Trial(problem, None, True, noise, 10.0, jax.random.key(0), 1, "on_finish", 1)
+    trial = Trial(problem, None, True, noise, 10.0, jax.random.key(0), 1, "on_finish", 1, 0)
     return trial.play(rule, ENV, check=True)[0][0, 0]
 
 

@@ -43,6 +43,11 @@ def word_of(place: Array) -> Array:
     return place >> 5
 
 
+def only(place: Array, words: int, active: Array) -> Array:
+    """The set that holds one place; the empty one unless `active`."""
+    return jnp.where(active & (jnp.arange(words) == word_of(place)), bit_of(place), 0)
+
+
 def contains(words: Array, place: Array) -> Array:
     """Whether each of some places is in a `[words]` set."""
     return take(words, word_of(place)) & bit_of(place) != 0
@@ -70,8 +75,13 @@ def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
     if counts.ndim == 1 and len(counts) > 4 * BLOCK:  # first find the block of groups
         blocks = jnp.pad(counts, (0, -len(counts) % BLOCK)).reshape(-1, BLOCK)
         block, nth = locate(blocks.sum(axis=1, dtype=jnp.int32), nth)
-        index, nth = locate(take(blocks, block), nth)
-        return block * BLOCK + index, nth
+        if nth.ndim == 0:
+            index, nth = locate(take(blocks, block), nth)
+            return block * BLOCK + index, nth
+        ends = take(blocks.cumsum(axis=1), block)  # for many items, adding up once is quicker
+        passed = ends <= nth[..., None]
+        before = reduce(jnp.maximum, jnp.where(passed, ends, 0))
+        return block * BLOCK + reduce(jnp.add, passed.astype(jnp.int32)), nth - before
     passed = running_sum(counts) <= nth[..., None]
     before = reduce(jnp.add, jnp.where(passed, counts, 0))
     return reduce(jnp.add, passed.astype(jnp.int32)), nth - before

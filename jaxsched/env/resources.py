@@ -67,8 +67,11 @@ class Resources(struct.PyTreeNode):
 
     def held(self, times: Array, tasks: Array | None = None) -> Array:
         """`[..., k, r]` what some tasks, or all, hold while they run for their `[n, k]` times."""
-        needs = rows(self.needs, tasks)[..., None, :] * (rows(times, tasks) > 0)[..., None]
-        return jnp.clip(needs, self.least, self.capacity)
+        return self.held_for(rows(self.needs, tasks)[..., None, :], rows(times, tasks))
+
+    def held_for(self, needs: Array, times: Array) -> Array:
+        """`[..., k, r]` what is held for `[..., k, r]` needs, by tasks of `[..., k]` times."""
+        return jnp.clip(needs * (times > 0)[..., None], self.least, self.capacity)
 
     def shares(self, amounts: Array) -> Array:
         """`[..., k, r]` amounts as shares of the capacities."""

@@ -79,6 +79,12 @@ class State(struct.PyTreeNode):
             return self.ready & bits.pack_bits(self.admits(params, params.order).T)
         return jnp.where(self.idle[:, None], self.ready & params.runnable, 0)
 
+    def count_startable(self, params: Params) -> Array:
+        """`[k]` how many tasks each device may be given now."""
+        if params.resources:
+            return bits.count(self.startable(params))
+        return bits.count(self.ready & params.runnable) * self.idle
+
     def durations(self, params: Params, tasks: Array) -> Array:
         """`[..., k]` how long some tasks should take on each device; `inf` where one cannot run."""
         return ops.take(params.times, tasks)
@@ -154,9 +160,7 @@ def observation(state: State, params: Params) -> Observation:
 
 def only(task: Array, params: Params, active: Array) -> Array:
     """The set that holds `task` alone; the empty one unless `active`."""
-    place = ops.take(params.position, task)
-    there = active & (jnp.arange(params.runnable.shape[1]) == bits.word_of(place))
-    return jnp.where(there, bits.bit_of(place), 0)
+    return bits.only(ops.take(params.position, task), params.runnable.shape[1], active)
 
 
 def assign(

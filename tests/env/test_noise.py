@@ -140,7 +140,7 @@ def test_a_running_tasks_drawn_duration_does_not_show(form):
             )[0]
             for task in (1, 2, 3):
                 inner = STEP(inner, encode((task, 1)), params)[0]
-            ends.append(float(inner.future.wake[0]))
+            ends.append(float(inner.future.wake.times[0]))
             if step is STEP:
                 seen.append(step(inner, encode((4, 1)), params)[1])
             else:

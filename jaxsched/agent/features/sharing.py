@@ -62,7 +62,8 @@ def blocked_rank_over_own(now: Decision) -> Array:
         return jnp.float32(0)
     state, params = now.state, now.params
     limited = params.eligible & params.resources.stated.any(axis=1)
-    waits = ready_tasks(state, params) & ((state.sharing.shortage > 0) & limited).any(axis=1)
+    is_short = state.sharing.shortage_of(params) > 0
+    waits = ready_tasks(state, params) & (is_short & limited).any(axis=1)
     blocked = jnp.where(waits & ~state.admits(params).any(axis=1), params.rank, 0).max()
     return jnp.maximum(blocked - now.rank, 0)
 

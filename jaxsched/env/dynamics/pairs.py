@@ -60,7 +60,7 @@ class PairActions(ABC):
 
     def sample_action(self, key: Array, state: State, params: Params) -> Array:
         legal = state.startable(params) if params.resources else state.ready & params.runnable
-        counts = bits.count(legal) * (state.idle & params.device_mask)
+        counts = state.count_startable(params) * params.device_mask
         total = counts.sum(dtype=jnp.int32)
         nth = lax.rem(seed_of(key), (total + state.can_wait).astype(jnp.uint32)).astype(jnp.int32)
         device, within = bits.locate(counts, nth)

@@ -16,9 +16,10 @@ from jaxsched.env.engine.live import UP, LiveState
 from jaxsched.env.engine.queues import QUEUED, appended
 from jaxsched.env.noise import draws
 from jaxsched.env.noise.draws import Draws
-from jaxsched.env.ops import put, take
+from jaxsched.env.ops import Agenda, put, take
 from jaxsched.env.ops.times import TIE, at_most, index_of_least, least
 from jaxsched.env.params import Params
+from jaxsched.env.subsets import Members
 from jaxsched.problem.noise import Noise, Transfers
 
 DENSE_EVENTS = 64  # the longest loop over events that an accelerator runs whole in every step
@@ -41,7 +42,7 @@ def initial(
     state = state.replace(future=drawn, is_noisy=bool(params.noise) or transfers != "on_finish")
     if params.is_plain:
         return state
-    return _advance(live.release(state, params), params, jnp.bool_(False))
+    return _advance(live.release(live.indexed(state, params), params), params, jnp.bool_(False))
 
 
 def act(state: LiveState, params: Params, task: Array, device: Array, wait: Array) -> LiveState:
@@ -56,10 +57,11 @@ def act(state: LiveState, params: Params, task: Array, device: Array, wait: Arra
     if params.noise is None:
         end = start + take(params.times, task, device)
     else:
-        work = draws.work(drawn, params, task, device, (drawn.aborted == task).sum())
+        # Where tasks share devices, a task has the same slot in each of its attempts.
+        lost = take(drawn.aborted.T, task) if state.sharing else drawn.aborted
+        work = draws.work(drawn, params, task, device, (lost == task).sum())
         end = draws.end_of(drawn, params, device, start, work)
-    chosen = ~wait & (jnp.arange(len(drawn.wake)) == state.slot_of(task, device))
-    drawn = drawn.replace(wake=jnp.where(chosen, end, drawn.wake))
+    drawn = drawn.replace(wake=drawn.wake.set(state.slot_of(task, device), end, ~wait))
     state = state.replace(future=drawn, stepped=jnp.bool_(True) if params.jobs else None)
     return _advance(state, params, wait)
 
@@ -77,14 +79,18 @@ def _turn_of_last(state: LiveState, params: Params, device: Array) -> Array:
 
     Nothing that is assigned later goes first, so this is certain unless the device fails.
     """
-    wake = _future(state).wake
-    ahead = (state.slot_devices == device) & (wake < jnp.inf)
-    if state.sharing is None:
-        return jnp.where(ahead, wake, 0).max()
-    order = jnp.argsort(jnp.where(ahead, wake, jnp.inf))
-    freed = take(state.sharing.holding * ahead[:, None], order).cumsum(axis=0)
-    is_short = ops.reduce(jnp.logical_or, freed < state.sharing.excess(params, device))
-    return take(wake, take(order, is_short.sum()))
+
+    def turn(slots: Members) -> Array:
+        wake = slots.read(_future(state).wake.times)
+        ahead = slots.real & (slots.read(state.slot_devices) == device) & (wake < jnp.inf)
+        if state.sharing is None:
+            return jnp.where(ahead, wake, 0).max()
+        order = jnp.argsort(jnp.where(ahead, wake, jnp.inf))
+        freed = take(slots.read(state.sharing.holding) * ahead[:, None], order).cumsum(axis=0)
+        is_short = ops.reduce(jnp.logical_or, freed < state.sharing.excess(params, device))
+        return take(wake, take(order, is_short.sum()))
+
+    return state.over_slots(turn)
 
 
 def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
@@ -101,8 +107,8 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
             state, going = carry
             state, is_outage = stride(state, params, _next_outage(state, params), going)
             if (turns := _future(state).turns) is not None:
-                state = live.take_turns(state, turns <= state.time, turns)
-            state = _outage(state, params, is_outage) if params.noise else state
+                state = live.take_turns(state, going & (turns <= state.time), turns)
+            state = _any_outage(state, params, is_outage) if params.noise else state
             coming = jnp.minimum(_next_task_event(state, params), _next_outage(state, params))
             goes_on = at_most(coming, state.time) | ~has_choice(state)
             return state, going & _can_move(state, params) & goes_on
@@ -125,7 +131,7 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
             lambda: run(_to_next_choice, 1 + outages), event_by_event, small=params.is_small
         )
     )
-    state, complete = live.settle(state, params, first.slots), _is_complete(state, params)
+    state, complete = live.settle(state, params, first.occupied), _is_complete(state, params)
     if params.noise is None:
         return state.replace(done=complete)
     failed = ~complete & ~_can_move(state, params) & ~has_choice(state)
@@ -142,16 +148,14 @@ def _to_next_event(
 ) -> tuple[LiveState, Array]:
     """A `Stride` to the next event: it finishes or releases a task, unless the outage is first."""
     drawn, own = _future(state), _next_task_event(state, params)
-    slot, is_outage = index_of_least(drawn.wake), active & (outage < own)
-    ends = active & ~is_outage & (take(drawn.wake, slot) <= own)
+    slot, is_outage = drawn.wake.first, active & (outage < own)
+    ends = active & ~is_outage & (drawn.wake.soonest <= own)
     state = state.replace(
         time=jnp.where(active, jnp.minimum(own, outage), state.time),
-        future=drawn.replace(
-            wake=jnp.where(ends & (jnp.arange(len(drawn.wake)) == slot), jnp.inf, drawn.wake)
-        ),
+        future=drawn.replace(wake=drawn.wake.set(slot, jnp.inf, ends)),
     )
     state = live.finish(state, params, slot, ends)
-    return (live.release(state, params) if params.jobs else state), is_outage
+    return (live.release_next(state, params) if params.jobs else state), is_outage
 
 
 def _to_next_choice(
@@ -162,9 +166,8 @@ def _to_next_choice(
     It tries every coming moment at once, so its cost is quadratic but it has no loop.
     """
     drawn, waiting = _future(state), (state.device < 0) & params.task_mask
-    ends = jnp.where(
-        waiting, jnp.inf, jnp.where(state.in_progress, state.by_task(drawn.wake), PAST)
-    )
+    wake = drawn.wake.times
+    ends = jnp.where(waiting, jnp.inf, jnp.where(state.in_progress, state.by_task(wake), PAST))
     inputs = jnp.where(params.edge_mask, take(ends, params.source), PAST)
     release = jnp.where(params.release > state.time, params.release, PAST)
     ready_at = jnp.where(waiting, ops.max_at(release, params.target, inputs), jnp.inf)
@@ -172,8 +175,8 @@ def _to_next_choice(
     coming = jnp.where(coming < 0, jnp.inf, coming)
     sharing, allowed = state.sharing, params.eligible
     if sharing:
-        spare, allowed = sharing.margins(params, may_queue=drawn.turns is not None)
-        use_at = sharing.use_at(params, state.device, jnp.where(state.slots >= 0, drawn.wake, PAST))
+        spare, allowed = sharing.margins(params, None, may_queue=drawn.turns is not None)
+        use_at = sharing.use_at(params, state.device, jnp.where(state.slots >= 0, wake, PAST))
 
     def has_choice_at(moment: Array) -> Array:
         fits = allowed
@@ -182,7 +185,7 @@ def _to_next_choice(
         if drawn.turns is not None:
             fits &= drawn.turns[:, 0] <= moment
         elif not sharing:
-            fits &= ~state.on_devices((state.slots >= 0) & (drawn.wake > moment)).any(axis=0)
+            fits &= ~state.on_devices(Members((state.slots >= 0) & (wake > moment))).any(axis=0)
         return ((ready_at <= moment)[:, None] & fits & (state.status == UP)).any()
 
     choice = jnp.where(jax.vmap(has_choice_at)(coming * (1 + TIE)), coming, jnp.inf).min()
@@ -193,12 +196,19 @@ def _to_next_choice(
         active & (outage < jnp.inf) & (is_stuck | (outage < last) | at_most(outage, state.time))
     )
     moment = jnp.where(active, jnp.where(is_outage, outage, last), PAST)
-    ended = drawn.wake <= moment
-    state = live.finish_all(state, params, ended, drawn.wake).replace(
+    ended = wake <= moment
+    state = live.finish_all(state, params, ended, wake).replace(
         time=jnp.maximum(state.time, moment),
-        future=drawn.replace(wake=jnp.where(ended, jnp.inf, drawn.wake)),
+        future=drawn.replace(wake=Agenda.of(jnp.where(ended, jnp.inf, wake))),
     )
     return live.release(state, params), is_outage
+
+
+def _any_outage(state: LiveState, params: Params, active: Array) -> LiveState:
+    """`_outage`. It reads every task and is rare, so on a large graph it runs only if `active`."""
+    if state.index is None:
+        return _outage(state, params, active)
+    return ops.rarely(active, lambda state: _outage(state, params, active), state)
 
 
 def _outage(state: LiveState, params: Params, active: Array) -> LiveState:
@@ -212,7 +222,7 @@ def _outage(state: LiveState, params: Params, active: Array) -> LiveState:
     began = jnp.stack([take(times, tasks) for times in (state.given, state.turn, state.start)], 1)
     there = active & (jnp.arange(len(drawn.back_at)) == device)
     drawn = drawn.replace(
-        wake=jnp.where(aborted, jnp.inf, drawn.wake),
+        wake=Agenda.of(jnp.where(aborted, jnp.inf, drawn.wake.times)),
         turns=None if drawn.turns is None else jnp.where(there[:, None], PAST, drawn.turns),
         back_at=jnp.where(there, jnp.where(fails, repair_at, jnp.inf), drawn.back_at),
         struck=drawn.struck | (fails & (jnp.arange(len(coming)) == nth)),
@@ -225,11 +235,8 @@ def _outage(state: LiveState, params: Params, active: Array) -> LiveState:
 
 def _next_task_event(state: LiveState, params: Params) -> Array:
     """When a task next ends, or becomes ready by its release."""
-    end = least(_future(state).wake)
-    if params.jobs is None:
-        return end
-    is_held_back = live.unblocked(state, params) & (params.release > state.time)
-    return jnp.minimum(end, least(jnp.where(is_held_back, params.release, jnp.inf)))
+    end = _future(state).wake.soonest
+    return jnp.minimum(end, live.next_release(state, params)) if params.jobs else end
 
 
 def _next_outage(state: LiveState, params: Params) -> Array:
@@ -249,7 +256,7 @@ def _can_move(state: LiveState, params: Params) -> Array:
 
 
 def _is_complete(state: LiveState, params: Params) -> Array:
-    return (state.assigned == params.num_tasks) & (ops.reduce(jnp.maximum, state.slots) < 0)
+    return (state.assigned == params.num_tasks) & (_future(state).wake.soonest == jnp.inf)
 
 
 def _future(state: LiveState) -> Draws:

@@ -10,11 +10,11 @@ from jaxsched.env import ops
 from jaxsched.env.engine.results import LiveResults
 from jaxsched.env.ops import put, take
 from jaxsched.env.params import Params
-from jaxsched.env.resources import Reservations, commit, offer, reserve_all
+from jaxsched.env.resources import Reservations, commit, offer, reserve_all, rows
 
 
 class Sharing(struct.PyTreeNode):
-    """Of `k` devices with `r` resources. The last four fields follow from the others, by `settle`.
+    """Of `k` devices with `r` resources. `settle` works out the last four fields.
 
     Attributes:
         holding: `[n, r]` what each task holds while it is in progress.
@@ -22,18 +22,17 @@ class Sharing(struct.PyTreeNode):
             capacity while tasks are queued.
         reservations: `None` unless tasks keep something.
         results: `None` unless results take room.
-        shortage: `[n, k]` the share of `used` that must come free before a task fits: 0 if it
-            fits now, and `inf` if it may not go there at all.
+        shortage: `[n, k]` what `shortage_of` gives; `None` on a large graph, so read it by that.
         running: `[k]` the task that should end next on each device; -1 if it has none.
         drained: `[k]` when its last task should end.
-        vacant: `[k]` the devices that run nothing, or have room for a ready task.
+        vacant: `[k]` without queues, the devices that run nothing, or have room for a ready task.
     """
 
     holding: Array
     used: Array
     reservations: Reservations | None
     results: LiveResults | None
-    shortage: Array
+    shortage: Array | None
     running: Array
     drained: Array
     vacant: Array
@@ -107,17 +106,31 @@ class Sharing(struct.PyTreeNode):
 
         return use
 
-    def margins(self, params: Params, may_queue: bool = False) -> tuple[Array, Array]:
-        """`[n, k, r]` the most that others may use beside a task, and `[n, k]` where it may go.
+    def shortage_of(self, params: Params, tasks: Array | None = None) -> Array:
+        """`[..., k]` the share of `used` that must come free before some tasks, or each, would fit.
 
-        That is for it to start at once; or if it `may_queue`, for it to be assigned at all.
+        It is 0 where a task fits now, and `inf` where it may not go at all.
         """
-        held, room, allowed = offer(params.resources, params.times, self.reservations, None)
-        spare, allowed = room - held, allowed & params.eligible
+        if self.shortage is not None:
+            return rows(self.shortage, tasks)
+        spare, allowed = self.margins(params, tasks)
+        excess = jnp.maximum(self.used - spare, 0) / jnp.maximum(self.used, 1)
+        return jnp.where(allowed, ops.reduce(jnp.maximum, excess), jnp.inf)
+
+    def margins(
+        self, params: Params, tasks: Array | None, may_queue: bool = False
+    ) -> tuple[Array, Array]:
+        """`[..., k, r]` the most that others may use beside a task, and `[..., k]` where it may go.
+
+        That is for some tasks, or each, to start at once; or if they `may_queue`, to be assigned.
+        """
+        held, room, allowed = offer(params.resources, params.times, self.reservations, tasks)
+        spare, allowed = room - held, allowed & (rows(params.times, tasks) < jnp.inf)
         if self.results:
             # Amounts are rounded up, which must not keep the safe order's next task from running.
             outlook = self.results.outlook
-            spare, allowed = jnp.maximum(spare - outlook.new, outlook.stored), outlook.allowed
+            spare = jnp.maximum(spare - rows(outlook.new, tasks), outlook.stored)
+            allowed = rows(outlook.allowed, tasks)
         if may_queue:
             spare = jnp.where(params.resources.stores, spare, jnp.iinfo(jnp.int32).max)
         return spare, allowed
@@ -126,22 +139,3 @@ class Sharing(struct.PyTreeNode):
         """`[r]` how much must come free on a device before its last queued task has its turn."""
         over = self.used - params.resources.capacity
         return take(jnp.where(params.resources.stores, 0, over), device)
-
-    def settle(self, params: Params, ready: Array, there: Array, ends: Array) -> "Sharing":
-        """With the fields that follow from the others.
-
-        Args:
-            ready: `[n]` the tasks that may be assigned.
-            there: `[n, k]` the tasks in progress on each device, but for queued ones.
-            ends: `[n, k]` when those should end.
-        """
-        (spare, allowed), busy = self.margins(params), there.any(axis=0)
-        excess = jnp.maximum(self.used - spare, 0) / jnp.maximum(self.used, 1)
-        shortage = jnp.where(allowed, ops.reduce(jnp.maximum, excess), jnp.inf)
-        return self.replace(
-            shortage=shortage,
-            running=jnp.where(busy, jnp.where(there, ends, jnp.inf).argmin(axis=0), -1),
-            # A device's only task has a better estimate, which allows for its being late.
-            drained=jnp.where(there.sum(axis=0) > 1, jnp.where(there, ends, 0).max(axis=0), 0),
-            vacant=~busy | (ready[:, None] & (shortage == 0)).any(axis=0),
-        )

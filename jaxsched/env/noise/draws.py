@@ -11,7 +11,7 @@ from jax.scipy.special import ndtri
 
 from jaxsched.env import hashing
 from jaxsched.env.noise.speeds import log_deviation
-from jaxsched.env.ops import put, take
+from jaxsched.env.ops import Agenda, put, take
 from jaxsched.env.params import Params
 from jaxsched.problem.noise import Noise
 
@@ -23,7 +23,7 @@ class Draws(struct.PyTreeNode):
     """`f` is the most failures an episode may have, and `s` the number of `state.slots`.
 
     Attributes:
-        wake: `[s]` when each slot's task really ends; `inf` without one.
+        wake: when each slot's task really ends.
         turns: `[k, q]` with queues, when the task in each place really has its turn. That of an
             empty place is past.
         back_at: `[k]` when each device's repair ends; `inf` without one.
@@ -37,7 +37,7 @@ class Draws(struct.PyTreeNode):
     """
 
     seed: Array
-    wake: Array
+    wake: Agenda
     turns: Array | None
     back_at: Array
     slowed_at: Array
@@ -55,7 +55,7 @@ def draw(key: Array, params: Params, max_failures: int, slots: int, queue: int) 
     fail_at, fail_device, repair_at = _failures(seed, params, failures)
     return Draws(
         seed=seed,
-        wake=jnp.full(slots, jnp.inf, jnp.float32),
+        wake=Agenda.of(jnp.full(slots, jnp.inf, jnp.float32)),
         turns=jnp.zeros((len(params.device_class), queue), jnp.float32) if queue else None,
         back_at=jnp.full(params.device_class.shape, jnp.inf, jnp.float32),
         slowed_at=_stragglers(seed, params),

@@ -5,6 +5,7 @@ gathers, scatters and loops that end when the data says so. The dense one goes o
 with masks, in loops of a fixed length. `choice.py` picks between them.
 """
 
+from jaxsched.env.ops.agenda import Agenda
 from jaxsched.env.ops.choice import (
     DENSE_TASKS,
     GPUS,
@@ -15,7 +16,7 @@ from jaxsched.env.ops.choice import (
     platform,
     use_ops,
 )
-from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, repeat, when
+from jaxsched.env.ops.control import batch_any, batch_max, loop, materialize, rarely, repeat, when
 from jaxsched.env.ops.edges import Children, edge_row, for_children, has_dense_edges
 from jaxsched.env.ops.ranges import greatest_within
 from jaxsched.env.ops.reductions import argmin, reduce, running_sum
@@ -28,12 +29,14 @@ from jaxsched.env.ops.rows import (
     put_without_scatter,
     take,
     take_along,
+    take_by_column,
 )
 
 __all__ = [
     "DENSE_TASKS",
     "GPUS",
     "TPUS",
+    "Agenda",
     "Children",
     "add_at",
     "argmin",
@@ -54,11 +57,13 @@ __all__ = [
     "platform",
     "put",
     "put_without_scatter",
+    "rarely",
     "reduce",
     "repeat",
     "running_sum",
     "take",
     "take_along",
+    "take_by_column",
     "use_ops",
     "when",
 ]

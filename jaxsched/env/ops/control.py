@@ -75,6 +75,19 @@ def when(flag: Array, rare: Callable[[], Array], usual: Array, small: bool) -> A
     return lax.cond(needed, lambda: jnp.where(flag, rare(), usual), lambda: usual)
 
 
+def rarely(flag: Array, change: Callable[[T], T], carry: T) -> T:
+    """`change(carry)`, which must change nothing unless `flag`, and is skipped if no member has it.
+
+    A branch would copy the arrays of `carry`, so this is a loop that runs once or not at all.
+    """
+
+    def once(nth: Array, carry: T) -> T:
+        # The barrier keeps the compiler from moving work out of the loop, where it would always run.
+        return change(lax.optimization_barrier((nth, carry))[1])
+
+    return loop(lambda *_: flag, once, carry, 1, small=False)
+
+
 def materialize(values: T) -> T:
     """`values`, which a GPU works out once and stores.
 

@@ -27,6 +27,11 @@ def take_along(array: Array, columns: Array) -> Array:
     return jax.vmap(take)(array, columns)
 
 
+def take_by_column(array: Array, rows: Array) -> Array:
+    """`array[rows[..., j], j]` for each column `j`."""
+    return jax.vmap(take, (1, -1), -1)(array, rows)
+
+
 @jax.jit
 def pick(choices: Array, index: Array) -> Array:
     """For each entry of `index`, that entry of `choices[index]`. The two shapes broadcast."""

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxsched.env.ops import reduce, running_sum, take
 
 WORD = 32
-BLOCK = 32
+BLOCK = 8
 
 
 def word_count(size: int) -> int:
@@ -73,15 +73,11 @@ def count(words: Array) -> Array:
 def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
     """Which of some groups, of sizes `counts`, holds the `nth` item; and its place there."""
     if counts.ndim == 1 and len(counts) > 4 * BLOCK:  # first find the block of groups
-        blocks = jnp.pad(counts, (0, -len(counts) % BLOCK)).reshape(-1, BLOCK)
-        block, nth = locate(blocks.sum(axis=1, dtype=jnp.int32), nth)
-        if nth.ndim == 0:
-            index, nth = locate(take(blocks, block), nth)
-            return block * BLOCK + index, nth
-        ends = take(blocks.cumsum(axis=1), block)  # for many items, adding up once is quicker
-        passed = ends <= nth[..., None]
-        before = reduce(jnp.maximum, jnp.where(passed, ends, 0))
-        return block * BLOCK + reduce(jnp.add, passed.astype(jnp.int32)), nth - before
+        padding = [(0, -len(counts) % BLOCK)]
+        totals = lax.reduce_window(counts, np.int32(0), lax.add, (BLOCK,), (BLOCK,), padding)
+        block, nth = locate(totals, nth)
+        index, nth = locate(take(jnp.pad(counts, padding).reshape(-1, BLOCK), block), nth)
+        return block * BLOCK + index, nth
     passed = running_sum(counts) <= nth[..., None]
     before = reduce(jnp.add, jnp.where(passed, counts, 0))
     return reduce(jnp.add, passed.astype(jnp.int32)), nth - before

@@ -82,12 +82,12 @@ def range_index(amounts: Array) -> Array:
 
 def within(table: Array, limits: Array) -> Array:
     """`[n / 32]` the rows of a `range_index` with no amount above `[r]` limits, 0 to `LARGEST`."""
-    found = everything = ~jnp.zeros(table.shape[-1], jnp.uint32)
+    found = ~jnp.uint32(0)
     for column, limit in enumerate(limits):
-        small = everything
-        for nth in range(DIGITS):  # a higher digit decides, unless it equals the limit's
-            digit = (limit >> DIGIT_BITS * nth) & (BASE - 1)
-            below, up_to = (take(table, column, nth, value) for value in (digit, digit + 1))
+        digits = [(limit >> DIGIT_BITS * nth) & (BASE - 1) for nth in range(DIGITS)]
+        small = take(table, column, 0, digits[0] + 1)
+        for nth in range(1, DIGITS):  # a higher digit decides, unless it equals the limit's
+            below, up_to = (take(table, column, nth, digits[nth] + more) for more in (0, 1))
             small = below | (up_to & small)
         found &= small
     return found

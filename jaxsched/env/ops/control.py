@@ -82,7 +82,7 @@ def rarely(flag: Array, change: Callable[[T], T], carry: T) -> T:
     """
 
     def once(nth: Array, carry: T) -> T:
-        # The barrier keeps the compiler from moving work out of the loop, where it would always run.
+        # Without the barrier, the compiler moves work out of the loop, where it always runs.
         return change(lax.optimization_barrier((nth, carry))[1])
 
     return loop(lambda *_: flag, once, carry, 1, small=False)

@@ -26,7 +26,7 @@ def settle(state: LiveState, params: Params, before: Array) -> LiveState:
         sharing = _settled_sharing(state, params, sharing)
         state = state.replace(sharing=sharing)
     busy, task = state.running >= 0, jnp.maximum(state.running, 0)
-    mean = jnp.where(busy, take_by_column(params.times, task), 0)
+    mean = jnp.where(busy, take_by_column(_times(state, params), task), 0)
     start = jnp.where(busy, take(state.start, task), state.time)
     slowness, length = state.slowness, mean
     if state.is_noisy:
@@ -47,7 +47,7 @@ def _settled_sharing(state: LiveState, params: Params, sharing: Sharing) -> Shar
         there = state.on_devices(slots)
         if state.queues:
             there &= slots.read(state.queues.turn)[:, None] >= 0
-        ends = slots.read(state.start)[:, None] + slots.read(params.times) * state.slowness
+        ends = slots.read(state.start)[:, None] + slots.read(_times(state, params)) * state.slowness
         first = slots.place_of(jnp.where(there, ends, jnp.inf).argmin(axis=0))
         # A device's only task has a better estimate, which allows for its being late.
         last = jnp.where(there.sum(axis=0) > 1, jnp.where(there, ends, 0).max(axis=0), 0)
@@ -67,7 +67,7 @@ def _settled_sharing(state: LiveState, params: Params, sharing: Sharing) -> Shar
 def _with_queued_work(state: LiveState, params: Params, queues: Queues) -> LiveState:
     """With estimates that count the queued tasks too."""
     tasks = jnp.maximum(queues.tasks, 0)
-    means, resources = take_by_column(params.times, tasks.T), params.resources
+    means, resources = take_by_column(_times(state, params), tasks.T), params.resources
     held = resources and resources.held_for(take(resources.needs, tasks.T), means)
     shares = resources.shares(held).max(axis=-1).T if resources else 1
     times = (means * state.slowness).T
@@ -95,8 +95,15 @@ def _learn_speeds(state: LiveState, params: Params, before: Array) -> LiveState:
         if state.queues:
             ends = jnp.where(ended, take(state.finish, last), -1).reshape(-1, len(state.free))
             ended, last = ends.max(axis=0) >= 0, pick(last.reshape(ends.shape), ends.argmax(axis=0))
-    mean, end = take_by_column(params.times, last), take(state.finish, last)
+    mean, end = take_by_column(_times(state, params), last), take(state.finish, last)
     ratio = (end - take(state.start, last)) / mean
     learnt = jax.vmap(speeds.observe)(state.belief, ratio, state.cv)
     is_telling = ended & (mean > CLOCK_ROUNDING * end)
     return state.replace(belief=jnp.where(is_telling[:, None], learnt, state.belief))
+
+
+def _times(state: LiveState, params: Params) -> Array:
+    """`params.times`, as far as an assigned task's time on its own device goes."""
+    if state.index is None:
+        return params.times
+    return jnp.broadcast_to(state.index.times[:, None], params.times.shape)

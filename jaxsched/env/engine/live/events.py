@@ -26,7 +26,7 @@ def indexed(state: LiveState, params: Params) -> LiveState:
     sharing, choices = state.sharing and state.sharing.replace(shortage=None), None
     if not (sharing and sharing.reservations):
         choices = Choices.of(params, by_room=bool(sharing) and not state.queues)
-    return state.replace(sharing=sharing, index=Index(None, None, choices))
+    return state.replace(sharing=sharing, index=Index(jnp.zeros_like(state.start), choices=choices))
 
 
 def assign(
@@ -48,6 +48,9 @@ def assign(
         sharing=sharing,
         queues=queues,
     )
+    if index := state.index:
+        times = put(index.times, task, take(params.times, task, device), active)
+        state = state.replace(index=index.replace(times=times))
     state = _after_move(state, params, task, device, active)
     state = state.replace(ready=state.ready & ~only(task, params, active))
     return _counted(state, take(params.position, task)[None], -jnp.int32(active))
@@ -195,7 +198,7 @@ def _reindexed(state: LiveState, params: Params) -> LiveState:
     if state.index is None:
         return state
     choices, used = state.index.choices, state.sharing and state.sharing.used
-    index = Index(
+    index = state.index.replace(
         in_progress=bits.pack_bits(state.slots >= 0) if state.sharing else None,
         held_back=Agenda.of(_held_back(state, params)) if params.jobs else None,
         choices=choices and choices.recount(params, state.ready, used),

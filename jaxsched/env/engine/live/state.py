@@ -28,14 +28,17 @@ class Index(struct.PyTreeNode):
     """What spares a step on a large graph from reading every task. The rest of a state implies it.
 
     Attributes:
+        times: `[n]` each assigned task's mean time on its device. A CPU would start threads to read
+            even a few entries of a table as large as `params.times`.
         in_progress: with resources, `[n / 32]` the tasks in progress, as bits by their numbers.
         held_back: with releases, that of each task which waits for nothing else.
         choices: `None` if tasks keep something. Each ready task is then tested when it matters.
     """
 
-    in_progress: Array | None
-    held_back: Agenda | None
-    choices: Choices | None
+    times: Array
+    in_progress: Array | None = None
+    held_back: Agenda | None = None
+    choices: Choices | None = None
 
 
 class LiveState(DispatchState):

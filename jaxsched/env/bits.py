@@ -7,7 +7,8 @@ from jax import Array, lax
 from jaxsched.env.ops import reduce, running_sum, take
 
 WORD = 32
-BLOCK = 8
+BLOCK = 32
+SHORT_BLOCK = 8  # for many items at once, since each of them adds up its own block
 
 
 def word_count(size: int) -> int:
@@ -72,12 +73,13 @@ def count(words: Array) -> Array:
 
 def locate(counts: Array, nth: Array) -> tuple[Array, Array]:
     """Which of some groups, of sizes `counts`, holds the `nth` item; and its place there."""
-    if counts.ndim == 1 and len(counts) > 4 * BLOCK:  # first find the block of groups
-        padding = [(0, -len(counts) % BLOCK)]
-        totals = lax.reduce_window(counts, np.int32(0), lax.add, (BLOCK,), (BLOCK,), padding)
+    if counts.ndim == 1 and len(counts) > BLOCK:  # first find the block of groups
+        size = SHORT_BLOCK if nth.ndim else BLOCK
+        padding = [(0, -len(counts) % size)]
+        totals = lax.reduce_window(counts, np.int32(0), lax.add, (size,), (size,), padding)
         block, nth = locate(totals, nth)
-        index, nth = locate(take(jnp.pad(counts, padding).reshape(-1, BLOCK), block), nth)
-        return block * BLOCK + index, nth
+        index, nth = locate(take(counts, block[..., None] * size + jnp.arange(size)), nth)
+        return block * size + index, nth
     passed = running_sum(counts) <= nth[..., None]
     before = reduce(jnp.add, jnp.where(passed, counts, 0))
     return reduce(jnp.add, passed.astype(jnp.int32)), nth - before

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import isqrt
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env import bits
-from jaxsched.env.ops import add_at, batch_max, take
+from jaxsched.env.ops import add_at, batch_max, take, take_along
 
 LIST_LENGTHS = 32, 128, 512, 2048
-DIGITS, DIGIT_BITS = 5, 5
-BASE = 2**DIGIT_BITS
-LARGEST = BASE**DIGITS - 1
+UNLIMITED = 2**31 - 1
 T = TypeVar("T")
 
 
@@ -64,30 +63,49 @@ def over_members(words: Array, size: int, summary: Callable[[Members], T]) -> T:
     return lax.switch(too_short, [*(partial(of_list, length) for length in lengths), of_all])
 
 
-def range_index(amounts: Array) -> Array:
-    """A table from which `within` finds the rows of `[n, r]` whole amounts that are small enough.
+class RangeIndex(NamedTuple):
+    """Finds the rows of `[n, r]` amounts that are within some limits, in `3 * r * n / 32` reads.
 
-    It is a range-encoded bitmap index (Chan and Ioannidis, 1998): `[r, DIGITS, BASE + 1, n / 32]`,
-    for each digit of an amount and each value, the rows in which that digit is below the value.
+    It is a range-encoded bitmap index (Chan and Ioannidis, 1998). In each column, a row's place
+    among the sorted amounts is written with two digits, in a base `b` just above the root of `n`.
+
+    Attributes:
+        amounts: `[r, n / b + 1, b]` each column sorted, and padded with `UNLIMITED`.
+        high: `[r, n / b + 2, n / 32]` for each value, the rows whose high digit is below it.
+        low: `[r, b, n / 32]` likewise.
     """
 
-    def below_each_value(digits: Array) -> Array:
-        return bits.pack_bits(digits < jnp.arange(BASE + 1)[:, None])
+    amounts: Array
+    high: Array
+    low: Array
 
-    shifts = DIGIT_BITS * jnp.arange(DIGITS)[:, None]
-    digits = (jnp.minimum(amounts, LARGEST).T[:, None] >> shifts) % BASE
-    table = lax.map(below_each_value, digits.reshape(-1, len(amounts)))
-    return table.reshape(-1, DIGITS, *table.shape[1:])
+    @classmethod
+    def of(cls, amounts: Array) -> "RangeIndex":
+        """For `[n, r]` int32 amounts."""
+        n, base = len(amounts), isqrt(len(amounts)) + 1
+        rows, blocks = jnp.arange(n, dtype=jnp.int32), n // base + 1
 
+        def below(digits: Array, order: Array, values: int) -> Array:
+            """`[values, n / 32]`. The row that is `nth` in `order` has the `nth` of `digits`."""
+            sets = jnp.zeros((values + 1, bits.word_count(n)), jnp.uint32)
+            equal = sets.at[digits, bits.word_of(order)].add(bits.bit_of(order))[:values]
+            return lax.scan(lambda lower, own: (lower | own, lower), sets[0], equal)[1]
 
-def within(table: Array, limits: Array) -> Array:
-    """`[n / 32]` the rows of a `range_index` with no amount above `[r]` limits, 0 to `LARGEST`."""
-    found = ~jnp.uint32(0)
-    for column, limit in enumerate(limits):
-        digits = [(limit >> DIGIT_BITS * nth) & (BASE - 1) for nth in range(DIGITS)]
-        small = take(table, column, 0, digits[0] + 1)
-        for nth in range(1, DIGITS):  # a higher digit decides, unless it equals the limit's
-            below, up_to = (take(table, column, nth, digits[nth] + more) for more in (0, 1))
-            small = below | (up_to & small)
-        found &= small
-    return found
+        def of_column(column: Array) -> "RangeIndex":
+            column, order = lax.sort_key_val(column, rows)
+            column = jnp.pad(column, (0, blocks * base - n), constant_values=UNLIMITED)
+            high, low = below(rows // base, order, blocks + 1), below(rows % base, order, base)
+            return cls(column.reshape(blocks, base), high, low)
+
+        return lax.map(of_column, amounts.T)
+
+    def within(self, limits: Array) -> Array:
+        """`[n / 32]` the rows with no amount above the `[r]` limits, as bits."""
+        found, limits = ~jnp.uint32(0), jnp.minimum(limits, UNLIMITED - 1)[:, None]
+        # These are the digits of how many amounts are small enough.
+        highs = (self.amounts[:, :, -1] <= limits).sum(axis=1, dtype=jnp.int32)
+        lows = (take_along(self.amounts, highs) <= limits).sum(axis=1, dtype=jnp.int32)
+        for column, (high, low) in enumerate(zip(highs, lows, strict=True)):
+            in_last_block = take(self.high, column, high + 1) & take(self.low, column, low)
+            found &= take(self.high, column, high) | in_last_block
+        return found

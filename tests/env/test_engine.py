@@ -112,3 +112,14 @@ def test_each_step_equals_the_plain_simulators(resources, arrivals, noise, queue
         if not seen.info["failed"]:
             assert -seen.reward == pytest.approx(float(twin.now), rel=1e-4), seed
     assert aborted > 10 or not noise
+
+
+def test_a_queued_task_has_its_turn_only_when_the_clock_moves(form):
+    """A batch, and the dense form, also go through the events for a member that has none."""
+    problem = jaxsched.Problem("abcd", [[0], [1], [1], [1]], [], [], [], Platform.of(2))
+    env = Env.fitting([problem], queue=1)
+    params, step = env.pack(problem), jax.jit(env.step)
+    state, _ = jax.jit(env.reset)(jax.random.key(0), params)
+    for task in (0, 1):
+        state, _ = step(state, 1 + 2 * task, params)
+    assert state.queues.tasks.tolist() == [[1], [-1]]

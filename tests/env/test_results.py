@@ -83,6 +83,27 @@ def test_dispatch_admits_as_the_host_does(noise, form):
     assert aborted > 3 or not noise
 
 
+@pytest.mark.parametrize(
+    ("noise", "form"), [(False, "indexed"), (True, "dense")], indirect=["form"]
+)
+def test_queues_lead_to_no_dead_end_and_overfill_nothing(noise, form):
+    transfers = "either" if noise else "on_finish"
+    env = Env(N, K, 64, transfers=transfers, max_failures=2, queue=2, **PARTS)
+    programs, queued, aborted = (jax.jit(env.reset), jax.jit(env.step)), 0, 0
+    for seed, problem in PROBLEMS:
+        params = env.pack(problem)
+        params = jaxsched.with_noise(params, ROUGH, horizon=20.0) if noise else params
+        *steps, (last, _, _) = play(env, params, seed, *programs)
+        queued += any((np.asarray(state.queues.tasks) >= 0).any() for state, *_ in steps)
+        if noise:
+            trace = jaxsched.to_trace(problem, last, params)
+            aborted += trace.columns.aborted.sum()
+            assert jaxsched.check_trace(trace) == [], seed
+        else:
+            assert jaxsched.check(jaxsched.to_schedule(problem, last)) == [], seed
+    assert queued > 10 and (aborted > 3 or not noise)
+
+
 @pytest.mark.parametrize("mode", ["plan", "dispatch"])
 def test_odd_sizes_and_tasks_of_little_or_no_time_lead_to_no_dead_end(mode):
     env = Env(N, K, 64, mode=mode, **PARTS | ({"max_gaps": 32} if mode == "plan" else {}))

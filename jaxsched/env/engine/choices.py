@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.env import bits, subsets
+from jaxsched.env import bits
 from jaxsched.env.ops import put, take
 from jaxsched.env.params import Params
+from jaxsched.env.subsets import UNLIMITED, RangeIndex
 
 
 class Choices(struct.PyTreeNode):
@@ -16,14 +17,13 @@ class Choices(struct.PyTreeNode):
     Attributes:
         fitting: `[k, n / 32]` the tasks that each device would admit, were it up and they ready.
         counts: `[k]` how many of those are ready.
-        needs: the `range_index` of the tasks' needs; `None` if they never keep a task from a device
-            that can take one, as with queues.
+        needs: of the tasks' needs; `None` if those keep no task from a device, as with queues.
         instant: with `needs`, `[k, n / 32]` the tasks that take no time, and so no room.
     """
 
     fitting: Array
     counts: Array
-    needs: Array | None
+    needs: RangeIndex | None
     instant: Array | None
 
     @classmethod
@@ -32,7 +32,7 @@ class Choices(struct.PyTreeNode):
         counts = jnp.zeros(len(params.runnable), jnp.int32)
         if not by_room:
             return cls(jnp.asarray(params.runnable), counts, None, None)
-        needs = subsets.range_index(take(params.resources.needs, params.order))
+        needs = RangeIndex.of(take(params.resources.needs, params.order))
         instant = bits.pack_bits(take(params.times, params.order).T == 0)
         return cls(jnp.asarray(params.runnable), counts, needs, instant)
 
@@ -63,6 +63,6 @@ class Choices(struct.PyTreeNode):
         assert self.needs is not None and self.instant is not None
         use, resources = take(used, device), params.resources
         free = take(resources.capacity, device) - use
-        fits = subsets.within(self.needs, jnp.where(use == 0, subsets.LARGEST, free))
+        fits = self.needs.within(jnp.where(use == 0, UNLIMITED, free))
         fits = (fits | take(self.instant, device)) & take(params.runnable, device)
         return jnp.where((take(resources.least, device) <= free).all(), fits, 0)

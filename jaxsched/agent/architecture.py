@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxsched.agent.features.columns import RESULTS, SHARING, expand
+from jaxsched.agent.features.columns import ADDED, SHARING, expand
 from jaxsched.agent.released import Branch
 from jaxsched.problem import InputError
 from jaxsched.settings.checks import Arguments, check_types, require_at_least
@@ -16,7 +16,7 @@ from jaxsched.settings.user_code import Code, is_own, require_code
 
 if TYPE_CHECKING:
     from jaxsched.agent.adapter import Module, Network
-    from jaxsched.env.core import Environment
+    from jaxsched.env.core import Env, Environment
 
 # The built-in networks, and what each one observes.
 BUILT_IN = {"gnn": "shortlist", "graph": "shortlist", "raw": "graph", "mlp": "vector"}
@@ -155,13 +155,16 @@ class Architecture:
         """The columns that are a user's functions."""
         return tuple(filter(is_own, self.columns(sharing=False))) if self.has_shortlist else ()
 
-    def columns(self, sharing: bool, results: bool = False) -> tuple[Code, ...]:
-        """The names that `features` stands for, with or without resources or jobs, and results."""
-        return expand(self.features, self.mode, sharing, results)
+    def columns(
+        self, sharing: bool, results: bool = False, queues: bool = False
+    ) -> tuple[Code, ...]:
+        """The names that `features` stands for, given which parts the environment has."""
+        return expand(self.features, self.mode, sharing, results, queues)
 
-    def with_sharing(self, results: bool = False) -> "Architecture":
-        """The same, with weights for resources and jobs, and perhaps `results`, on any problem."""
-        return replace(self, features=self.columns(True, results))
+    def for_all(self, *envs: "Env") -> "Architecture":
+        """The same, with the columns that any of these environments brings, on any problem."""
+        parts = ((not env.is_plain, env.max_results > 0, env.queue > 0) for env in envs)
+        return replace(self, features=self.columns(*map(any, zip(*parts, strict=True))))
 
     def in_training(self, shortlist: tuple[int, int] | None = None) -> "Architecture":
         """The same, with the `(tasks, devices)` of the shortlist that it trains on.
@@ -197,10 +200,12 @@ class Architecture:
             name: getattr(self, name) for name in ("devices", "rivals", "summary", "layers")
         }
         if self.branches is None:
-            columns = self.columns(not env.unwrapped.is_plain, env.unwrapped.max_results > 0)
-            sharing, results = (sum(name in own for name in columns) for own in (SHARING, RESULTS))
+            columns = set(self.for_all(env.unwrapped).features)
+            added = [
+                (name, len(columns & {*own})) for name, own in ADDED.items() if columns & {*own}
+            ]
             kind = networks.EncodingActor if self.layers else networks.Actor
-            return kind(*sizes, **settings, sharing=sharing, results=results)
+            return kind(*sizes, **settings, sharing=len(columns & {*SHARING}), added=tuple(added))
         needed: Branch = "resources" if env.unwrapped.objective == "makespan" else "completion"
         branched = branches.BranchedEncodingActor if self.layers else branches.BranchedActor
         return branched(*sizes, **settings, needed=needed, held=self.branches)

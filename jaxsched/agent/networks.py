@@ -83,11 +83,11 @@ class Encoder(nn.Module):
         return layer(self.outputs, gain=0.01, use_bias=False)(hidden)
 
 
-class ResultLayers(nn.Module):
-    """What the `columns` on results add to each layer of a `Scorer`: `[..., pairs, depth * width]`.
+class AddedLayer(nn.Module):
+    """What a group of `columns` adds to each layer of a `Scorer`: `[..., pairs, depth * width]`.
 
-    That is 0 at the start, and always for a problem without results. So a trained policy can learn
-    about results in these weights alone, and stay as it was on all other problems.
+    That is 0 at the start, and always for a problem that lacks the group. So a trained policy can
+    learn about results or queues in these weights alone, and stay as it was on other problems.
     """
 
     width: int
@@ -110,7 +110,7 @@ class Scorer(nn.Module):
 
     It gives logits in the shape of the mask, and its `[..., pairs, width]` last hidden layer. If
     the mask has one entry more than there are pairs, that last action waits. `encoded` is
-    `[..., pairs, width]`, and is added to the first layer. `added` is that of `ResultLayers`.
+    `[..., pairs, width]`, and is added to the first layer. `added` is that of `AddedLayer`s.
 
     Attributes:
         devices: the shortlist's, for each task.
@@ -194,7 +194,7 @@ def from_rivals(sent: Array, weight: Array, device: Array, real: Array, devices:
 class Actor(nn.Module):
     """Scores the pairs of a `Shortlist`. The attributes are as in `Architecture` and `Scorer`.
 
-    `results` is how many columns on results it reads.
+    `added` names the further tables of `Options` that it reads, with their numbers of columns.
     """
 
     width: int = 32
@@ -205,7 +205,7 @@ class Actor(nn.Module):
     rivals: bool = True
     summary: bool = True
     layers: int = 0
-    results: int = 0
+    added: tuple[tuple[str, int], ...] = ()
 
     def __call__(self, options: Options, mask: Array, encoding: Array | None = None) -> Array:
         return self.with_summary(options, mask, encoding)[0]
@@ -234,11 +234,13 @@ class Actor(nn.Module):
     def scores(self, options: Options, mask: Array, encoded: Array | None) -> tuple[Array, Array]:
         """What `Scorer` gives. The actor of stored policies with branches overrides this."""
         sizes, added = (self.width, self.depth, self.dtype), None
-        if self.results and (options.results is not None or self.is_initializing()):
-            real = mask[..., : options.pairs.shape[-2]]
-            blank = jnp.zeros((*real.shape, self.results), jnp.float32)
-            columns = blank if options.results is None else options.results
-            added = ResultLayers(*sizes, name="results")(options, columns, real)
+        real = mask[..., : options.pairs.shape[-2]]
+        for name, count in self.added:
+            if (columns := getattr(options, name)) is None and self.is_initializing():
+                columns = jnp.zeros((*real.shape, count), jnp.float32)
+            if columns is not None:
+                own = AddedLayer(*sizes, name=name)(options, columns, real)
+                added = own if added is None else added + own
         scorer = Scorer(*sizes, self.devices, self.sharing, self.rivals, name="scorer")
         return scorer(options, mask, encoded, added)
 

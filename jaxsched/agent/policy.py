@@ -18,6 +18,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxsched.agent import released
 from jaxsched.agent.adapter import Module, Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
+from jaxsched.agent.features.columns import ADDED
 from jaxsched.env.core import Env, Environment
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.named import wrapped, wrapper_list
@@ -84,7 +85,8 @@ class Policy:
             branches = tuple(name for name in released.BRANCH_COLUMNS if name in self.weights)
         reads_sharing = branches or "sharing" in self.weights.get("scorer", {})
         is_own = not shape.is_built_in
-        columns = shape.columns(is_own or bool(reads_sharing), is_own or "results" in self.weights)
+        added = (is_own or name in self.weights for name in ADDED)
+        columns = shape.columns(is_own or bool(reads_sharing), *added)
         shape = replace(shape, features=columns, branches=branches or None)
         object.__setattr__(self, "architecture", shape)
 
@@ -254,9 +256,11 @@ def _require_sound(policy: Policy, shapes: bool = True) -> None:
     found = {k: np.shape(v) for k, v in flatten_dict(policy.variables, sep="/").items()}
     if not (expected := traced()) or found == expected:
         return
-    # A user's network may have more weights for `Options.sharing` and `results`, or for the
+    # A user's network may have more weights for the further tables of `Options`, or for the
     # `extras` of the problems that it was trained on. We cannot tell what those extras were.
-    if found in (traced(arrivals=True), traced(results=1)) or expected != traced(extras=True):
+    queue = int(policy.architecture.mode == "dispatch")
+    others = traced(arrivals=True), traced(results=1), traced(queue=queue)
+    if found in others or expected != traced(extras=True):
         return
     name = min(name for name in found | expected if found.get(name) != expected.get(name))
     raise InputError(
@@ -274,10 +278,11 @@ def _expected_shapes(
     arrivals: bool = False,
     results: int = 0,
     extras: bool = False,
+    queue: int = 0,
 ) -> dict[str, tuple[int, ...]]:
     """The shape of each variable, by its path. Empty if the network fails on a made-up problem."""
     env = Env(tasks, devices, tasks, arrivals=arrivals, max_resources=results, max_results=results)
-    seen, network = build_actor(architecture, env, wrappers)
+    seen, network = build_actor(architecture, replace(env, queue=queue), wrappers)
 
     def init(key: jax.Array, params: Params) -> Variables:
         step = seen.reset(key, params)[1]

@@ -79,9 +79,9 @@ class Shortlist(Wrapper):
 
     @property
     def columns(self) -> tuple[Code, ...]:
-        """The names of the columns of `Options.pairs`, `sharing` and `results`, each in order."""
+        """The names of the columns of `Options.pairs` and its other tables, each in order."""
         env = self.unwrapped
-        return expand(self.features, env.mode, not env.is_plain, env.max_results > 0)
+        return expand(self.features, env.mode, not env.is_plain, env.max_results > 0, env.queue > 0)
 
     @own_buffers
     def reset(self, key: Array, params: Params) -> tuple[ShortlistState, Step]:

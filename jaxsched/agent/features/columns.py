@@ -4,7 +4,6 @@ Stored runs and policies rely on both: a column keeps its meaning, and a set its
 """
 
 from collections.abc import Sequence
-from itertools import chain
 
 from jaxsched.problem import InputError
 from jaxsched.problem.errors import suggestion
@@ -35,7 +34,7 @@ JOINS = (
 PREFETCH = (
     *("tasks_ahead", "time_until_free", "transfer_time", "delay_by_waiting"),
     *("delay_by_waiting_for_device", "fetching_path_over_best", "fetching_path_over_longest"),
-    "other_parents_of_key_child",
+    *("other_parents_of_key_child", "has_queues"),
 )
 RESOURCES = (
     *("share_unused", "time_unused", "mean_share", "least_room_left", "mean_room_left"),
@@ -52,6 +51,8 @@ RESULTS = (
     *("tasks_overtaken", "tasks_before_child", "parents_awaited_by_child", "share_of_devices"),
     *("tasks_without_room", "ready_rank_over_own"),
 )
+# Each of these groups has its own table in `Options`, and its own layer in the built-in network.
+ADDED = {"results": RESULTS, "prefetch": PREFETCH}
 _IN_DISPATCH = *BASIC, *QUEUES, *WAITING
 SETS = {
     "plan": {
@@ -59,12 +60,7 @@ SETS = {
         "basic": BASIC,
         "extended": (*BASIC, *QUEUES, *OUTLOOK, *JOINS),
     },
-    "dispatch": {
-        "lean": _IN_DISPATCH,
-        "basic": _IN_DISPATCH,
-        "extended": _IN_DISPATCH + OUTLOOK,
-        "prefetch": PREFETCH,
-    },
+    "dispatch": {"lean": _IN_DISPATCH, "basic": _IN_DISPATCH, "extended": _IN_DISPATCH + OUTLOOK},
 }
 # The names of the `Tables` that every decision reads. `READERS` has each other table, with the
 # columns that need it.
@@ -81,28 +77,39 @@ READERS = {
 
 
 def expand(
-    features: Code | Sequence[Code], mode: str, sharing: bool, results: bool = False
+    features: Code | Sequence[Code],
+    mode: str,
+    sharing: bool,
+    results: bool = False,
+    queues: bool = False,
 ) -> tuple[Code, ...]:
     """The columns that some names of sets and of single columns stand for, each once.
 
     A user's own function, or its `module:name`, is a column too. With `sharing`, that is for
-    problems with resources or jobs, every set brings `SHARING` too, and with `results` it brings
-    `RESULTS`. The set `sharing` brings only those two, and the set `results` only the second.
+    problems with resources or jobs, every set brings `SHARING` too. With `results` it brings
+    `RESULTS`, and with `queues` `PREFETCH`. The set `sharing` brings only those three, and the sets
+    `results` and `prefetch` only the last two.
     """
     names: Sequence[Code] = features if isinstance(features, list | tuple) else [features]
-    sets = SETS[mode] | {"sharing": (), "results": ()}
+    sets = SETS[mode] | {"sharing": (), "results": (), "prefetch": ()}
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
-    known = [*sets, *chain(*sets.values()), *SHARING, *RESULTS]
+    known = [*sets, *sets["extended"], *SHARING, *RESULTS, *PREFETCH]
     if unknown := [name for name in names if not is_own(name) and name not in known]:
         advice = suggestion(unknown[0], known)
         raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")
     found = [column for name in names for column in sets.get(name, [name])]
-    if set(found) <= {*SHARING, *RESULTS}:
-        raise InputError("features must name a column that is not about resources, jobs or results")
+    if not of_every_problem(found):
+        raise InputError("features must name a column that every problem has")
     named = sets.keys() & names
-    found += SHARING * (sharing and bool(named - {"results"})) + RESULTS * (results and bool(named))
+    found += SHARING * (sharing and bool(named - ADDED.keys()))
+    found += (RESULTS * results + PREFETCH * queues) * bool(named)
     return tuple(dict.fromkeys(found))
+
+
+def of_every_problem(columns: Sequence[Code]) -> list[Code]:
+    """Those that are not about resources, jobs, results or queues, which are `Options.pairs`."""
+    return [name for name in columns if name not in (*SHARING, *RESULTS, *PREFETCH)]
 
 
 def tables_for(columns: Sequence[Code], mode: str) -> tuple[str, ...]:

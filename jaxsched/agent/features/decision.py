@@ -78,6 +78,7 @@ class Decision:
     ) -> None:
         self.is_plan, self.by_completion = isinstance(state, PlanState), by_completion
         self.shares_now = not self.is_plan and state.sharing is not None
+        self.has_queues = not self.is_plan and state.queues is not None
         self.tables, self.memo = Tables(params, tables), dict[object, Any]()
         if params.jobs and not self.is_plan:
             state, params, self.tables, demand = arrivals.as_known(state, params, tables)
@@ -160,7 +161,7 @@ class Decision:
     @cached_property
     def has_no_work(self) -> Array:
         """`[k]` the devices that are idle. With queues, `idle` also has those with room there."""
-        return self.idle & (self.state.running < 0) if self.state.queues else self.idle
+        return self.idle & (self.state.running < 0) if self.has_queues else self.idle
 
     @cached_property
     def next_event(self) -> Array:

@@ -36,6 +36,7 @@ class Options(struct.PyTreeNode):
         sharing: like `pairs`, the columns on resources and jobs; `None` for a plain problem.
         busy: `[tasks * devices]` in Dispatch, the pairs whose device is busy: choosing one waits.
         results: like `pairs`, the columns on results; `None` unless the environment holds any.
+        prefetch: like `pairs`, the columns on queues; `None` unless the environment has those.
     """
 
     pairs: Array
@@ -46,6 +47,7 @@ class Options(struct.PyTreeNode):
     sharing: Any = None
     busy: Array | None = None
     results: Any = None
+    prefetch: Any = None
 
     def scale_free(self) -> "Options":
         """With only the features, which a network can use as they are."""
@@ -82,8 +84,9 @@ def describe(
 
     shared = [name for name in columns if name in sets.SHARING]
     of_results = [name for name in columns if name in sets.RESULTS and params.results]
+    of_queues = [name for name in columns if name in sets.PREFETCH and now.has_queues]
     options = Options(
-        pairs=table([name for name in columns if name not in sets.SHARING + sets.RESULTS]),
+        pairs=table(sets.of_every_problem(columns)),
         context=_signed_log(_stacked(context(now).values())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
@@ -91,6 +94,7 @@ def describe(
         sharing=table(shared) if shared and not params.is_plain else None,
         busy=None if now.is_plan else (now.busy & now.exists).T.ravel(),
         results=table(of_results) * now.has_results if of_results else None,
+        prefetch=table(of_queues) if of_queues else None,
     )
     return options, now.exists.T.ravel()
 

@@ -1,4 +1,4 @@
-"""The columns of Dispatch on queues, and on data that leaves only when its task is assigned."""
+"""The columns of Dispatch with queues, chiefly for data that leaves on assignment."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +8,11 @@ from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env.ops import reduce, take
 from jaxsched.env.ops.times import greatest, least
+
+
+def has_queues(now: Decision) -> Array:
+    """Always 1. In a mixture, this tells a problem with queues from one whose columns are blank."""
+    return jnp.float32(1)
 
 
 def tasks_ahead(now: Decision) -> Array:

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,7 +10,7 @@ from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import batch_max, put, take
 from jaxsched.env.ops.times import at_most, first_least
 from jaxsched.env.params import Params
-from jaxsched.solvers.online.rule import Rule, first_of, give, is_due
+from jaxsched.solvers.online.rule import Rule, first_of, give
 
 BETA = 1.0  # StarPU's default weight of a transfer's time, against 1 for the finish
 
@@ -33,10 +32,10 @@ class Queues(NamedTuple):
 class Dmdas(Rule):
     """StarPU's rule: a ready task joins the queue with the least finish plus `BETA` transfer times.
 
-    These queues are the rule's own, of any length. It assigns a queue's first task when that
-    `is_due`, so with the environment's queues its data travels ahead. Of the tasks of highest rank,
-    those whose data has come go first. On a shared device, a queued task adds its time by the share
-    of the device that it takes, and one that does not fit yet is passed over.
+    These queues are the rule's own, of any length. It assigns a queue's first task as soon as the
+    device takes it, so with the environment's queues its data travels ahead. Of the tasks of
+    highest rank, those whose data has come go first. On a shared device, a queued task adds its
+    time by the share of the device that it takes, and one that does not fit yet is passed over.
     """
 
     def begin(self, params: Params) -> Any:
@@ -81,16 +80,12 @@ class Dmdas(Rule):
         first = memory._replace(members=members), view.free + jnp.where(queued, lengths, 0).sum(0)
         queues, _ = lax.fori_loop(0, batch_max(bits.count(new)), push, first)
 
-        def head(own: Array, device: Array) -> tuple[Array, Array]:
-            top, found = first_of(own, params)
-            tied = at_most(take(params.rank, top), take(params.rank, params.order))
-            at_hand = own & bits.pack_bits(tied & at_most(queues.fetched, view.time))
-            task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
-            return task, found & take(is_due(state, params, task), device)
-
-        startable = queues.members & state.startable(params)
-        heads, due = jax.vmap(head)(startable, jnp.arange(len(startable)))
-        return queues, give(params, take(heads, due.argmax()), due.argmax(), due.any())
+        device, own = _first_with_work(queues.members, state, params)
+        top, found = first_of(own, params)
+        tied = at_most(take(params.rank, top), take(params.rank, params.order))
+        at_hand = own & bits.pack_bits(tied & at_most(queues.fetched, view.time))
+        task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
+        return queues, give(params, task, device, found)
 
 
 class WorkStealing(Rule):
@@ -114,9 +109,7 @@ class WorkStealing(Rule):
 
         loot = queues & state.startable(params)[:, None]
         thief, victim = jnp.divmod(bits.count(loot).argmax(), k)
-        startable = queues & state.startable(params)
-        owner = startable.any(axis=1).argmax()
-        own = take(startable, owner)
+        owner, own = _first_with_work(queues, state, params)
         device = jnp.where(own.any(), owner, thief)
         task, found = first_of(jnp.where(own.any(), own, take(loot, thief, victim)), params)
         return queues, give(params, task, device, found)
@@ -131,3 +124,10 @@ def _sorted_out(queues: Array, state: LiveState, params: Params) -> tuple[Array,
 def _joined(queues: Array, place: Array, there: Array) -> Array:
     word = jnp.arange(queues.shape[1]) == bits.word_of(place)
     return queues | jnp.where(there[:, None] & word, bits.bit_of(place), 0)
+
+
+def _first_with_work(queues: Array, state: LiveState, params: Params) -> tuple[Array, Array]:
+    """The first device that can start tasks of its own queue, and the set of those."""
+    startable = queues & state.startable(params)
+    device = startable.any(axis=1).argmax()
+    return device, take(startable, device)

@@ -12,7 +12,7 @@ from jaxsched.env.ops.times import first_least
 from jaxsched.env.params import Params
 from jaxsched.env.state import send
 from jaxsched.env.timeline import Timeline
-from jaxsched.solvers.online.rule import Rule, give, is_due
+from jaxsched.solvers.online.rule import Rule, give
 
 GAPS = 16
 Running = tuple[LiveState, Timeline, Array]  # with the slots whose tasks are yet to be placed
@@ -94,7 +94,7 @@ class Replan(Rule):
                 partial.ready_left - ready,
                 jnp.where(leads, start, partial.first),
                 jnp.where(
-                    leads, jnp.where(ready & is_due(state, params, task), task, -1), partial.leader
+                    leads, jnp.where(ready & state.admits(params, task), task, -1), partial.leader
                 ),
             )
 

@@ -61,20 +61,6 @@ def give(params: Params, task: Array, device: Array, active: Array | bool = True
     return jnp.where(active, 1 + task * params.times.shape[1] + device, 0).astype(jnp.int32)
 
 
-def is_due(state: LiveState, params: Params, task: Array) -> Array:
-    """`[k]` the devices that can take a task now, and on which it would start later otherwise.
-
-    A queue's order is final, so a task should join no sooner than its data has to leave. The next
-    chance is at the latest when the device's running task ends.
-    """
-    admits = state.admits(params, task)
-    if state.queues is None:
-        return admits
-    next_chance, free = state.queues.ends[:, 0], state.free_for(params, task)
-    transfer = take(state.arrival, task) * state.on_assignment
-    return admits & ((free <= state.time) | (next_chance + transfer > free))
-
-
 def first_of(tasks: Array, params: Params) -> tuple[Array, Array]:
     """The task of highest rank in a set, and whether the set has any."""
     place = bits.nth_member(tasks, jnp.int32(0))

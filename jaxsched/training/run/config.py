@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.features.columns import RESULTS, SHARING
+from jaxsched.agent.features.columns import ADDED, SHARING
 from jaxsched.problem import InputError
 from jaxsched.problem.jobs import OBJECTIVES, Objective
 from jaxsched.problem.noise import Noise, Transfers
@@ -269,14 +269,14 @@ def init_path(config: Config) -> str | None:
 def shape_of_init(config: Config) -> Architecture:
     """The architecture of the policy that the run starts from, as this run will use it.
 
-    It gains the columns on resources, jobs and results, and the config's critic and direction.
+    It gains each group of columns that it lacks, and the config's critic and direction.
     """
     from jaxsched.agent.policy import read_policy
 
     shape = read_policy(init_path(config) or "").architecture
     if shape.is_built_in and not config.policy.is_built_in:
         raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
-    for name, columns in (("sharing", SHARING), ("results", RESULTS)):
+    for name, columns in ({"sharing": SHARING} | ADDED).items():
         if shape.has_shortlist and not set(shape.features) & set(columns):
             shape = replace(shape, features=(*shape.features, name))
     if config.policy.direction or config.needs_forwards:

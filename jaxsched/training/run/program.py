@@ -16,7 +16,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxsched.agent.adapter import Variables, as_network
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.direction import Oriented
-from jaxsched.agent.features.columns import RESULTS, SHARING
+from jaxsched.agent.features.columns import ADDED, of_every_problem
 from jaxsched.agent.policy import Policy
 from jaxsched.agent.released import BRANCH_COLUMNS
 from jaxsched.compiling import Compilation, Program
@@ -134,8 +134,7 @@ def _as_played(config: Config, source: Any, noise: Noise | None = None) -> Any:
 
 
 def _plain_columns(shape: Architecture) -> list[str]:
-    columns = shape.columns(False) if shape.has_shortlist else ()
-    return [name for name in columns if name not in SHARING + RESULTS]
+    return of_every_problem(shape.columns(False)) if shape.has_shortlist else []
 
 
 class Updater:
@@ -188,9 +187,9 @@ class Updater:
         if own.branches and not self.config.recipe.trained:
             message = "its branches for resources and jobs fit its scorer as that is now"
             warnings.warn(f"{path}: {message}; recipe.trained can spare that", InputWarning, 1)
-        if own.is_built_in:  # the run may add weights for resources, jobs and results
+        if own.is_built_in:  # the run may add weights for resources, jobs, results and queues
             fresh = flatten_dict(state.weights["actor"])
-            parts = {"sharing", "results", *BRANCH_COLUMNS}
+            parts = {"sharing", *ADDED, *BRANCH_COLUMNS}
             added = {path: weight for path, weight in fresh.items() if parts & {*path}}
             given = replace(given, weights=unflatten_dict(added | flatten_dict(given.weights)))
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))

@@ -119,8 +119,8 @@ class Task:
         shape = self.config.policy
         if training:
             shape = shape.in_training(self.config.training_shortlist)
-        if not all(part.env.is_plain for part in self.parts):
-            shape = shape.with_sharing(any(task.env.max_results for task in (self, *self.parts)))
+        if any(part.env.queue or not part.env.is_plain for part in self.parts):
+            shape = shape.for_all(self.env, *(part.env for part in self.parts))
         seen, actor, critic = build(shape, env, self.config.env.wrappers)
         if self.config.own_objective:
             seen = CustomReward(seen, partial(_at_the_end, resolve(self.config.own_objective)))

@@ -34,7 +34,8 @@ JOINS = (
 PREFETCH = (
     *("tasks_ahead", "time_until_free", "transfer_time", "delay_by_waiting"),
     *("delay_by_waiting_for_device", "fetching_path_over_best", "fetching_path_over_longest"),
-    *("other_parents_of_key_child", "has_queues"),
+    *("fetching_children_over_best", "fetching_tail_over_best", "fetching_tail_over_longest"),
+    *("fetching_slack", "other_parents_of_key_child", "has_queues"),
 )
 RESOURCES = (
     *("share_unused", "time_unused", "mean_share", "least_room_left", "mean_room_left"),
@@ -70,9 +71,10 @@ READERS = {
     "pull": ("pull_over_best",),
     "key_slack": ("key_slack",),
     "upcoming": ("upcoming_over_mean",),
-    "likely_times": JOINS[:10],
+    "likely_times": (*JOINS[:10], *PREFETCH),
     "chains": JOINS[:8],
-    "key_parents": JOINS[:8],
+    "key_parents": (*JOINS[:8], *PREFETCH),
+    "fetching_tail": PREFETCH,
 }
 
 

@@ -151,14 +151,6 @@ class Decision:
         return InProgress(jnp.concatenate([running, queues.tasks], axis=1), queues.ends)
 
     @cached_property
-    def awaited_children(self) -> tuple[Array, Array, Array]:
-        """`[k, 2 + 2 q]` the key children of those tasks or -1, their ends, and the transfers."""
-        (task, end), k = self.in_progress, len(self.free)
-        child, delay = (take(table, jnp.maximum(task, 0)) for table in self.tables.key_children)
-        found = jnp.where(task[..., None] >= 0, child, -1), end[..., None] + 0 * delay, delay
-        return found[0].reshape(k, -1), found[1].reshape(k, -1), found[2].reshape(k, -1)
-
-    @cached_property
     def has_no_work(self) -> Array:
         """`[k]` the devices that are idle. With queues, `idle` also has those with room there."""
         return self.idle & (self.state.running < 0) if self.has_queues else self.idle
@@ -266,8 +258,10 @@ class Decision:
 
     def _from_running_parents(self, child: Array) -> Array:
         """`[children, t, k]` when the data of tasks that are running would reach each device."""
-        awaited, end, delay = self.awaited_children
-        sent = end + delay
+        (task, end), k = self.in_progress, len(self.free)
+        key_child, delay = (take(table, jnp.maximum(task, 0)) for table in self.tables.key_children)
+        awaited = jnp.where(task[..., None] >= 0, key_child, -1).reshape(k, -1)
+        sent = (end[..., None] + delay).reshape(k, -1)
         feeds = awaited[..., None, None] == child  # [k, awaited there, children, t]
         arrives = greatest(jnp.where(feeds, sent[..., None, None], 0), 1)
         last = greatest(arrives, 0)

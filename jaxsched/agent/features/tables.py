@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxsched.env import analysis, bits
 from jaxsched.env.ops import add_at, max_at, take
+from jaxsched.env.ops.times import at_most
 from jaxsched.env.params import Params
 
 NEVER = 1e30  # stands for inf, so that differences stay numbers
@@ -16,6 +17,7 @@ KEY_CHILDREN, KEY_PARENTS = 2, 3
 SUITED_COST = 1.2  # a device suits a task that costs there at most this many times its least
 WASTE_WEIGHT = 0.5  # of a task's priced time over its least, beside its own time
 MOVE_CHANCE = 0.3  # that a child cannot have its parent's device
+REMOTE_CHANCE = 0.65  # that an input of which nothing is known has to come from another device
 # Tables by their names in `Tables`. Each is an array, or a tuple or dict of arrays.
 KnownTables = dict[str, Any]
 
@@ -106,6 +108,28 @@ class Tables:
             return (1 - MOVE_CHANCE) * jnp.minimum(own + after, moved) + MOVE_CHANCE * moved
 
         return analysis.longest_after(self._params, self.likely_times, through)
+
+    @cached_property
+    def fetching_tail(self) -> Array:
+        """`[n, k]` like `likely_tail`, where a task's inputs all leave when the last is made.
+
+        A child then waits for its longest transfer, so staying on one parent's device saves only
+        as much as that parent's transfer is longer than the others.
+        """
+        params, delays, k = self._params, self.delays, len(self._params.device_class)
+        longest = max_at(jnp.zeros_like(params.rank), params.target, delays)
+        shorter = jnp.where(delays < take(longest, params.target), delays, 0)
+        second = max_at(jnp.zeros_like(params.rank), params.target, shorter)
+
+        def through(delay: Array, own: Array, after: Array) -> Array:
+            is_device = jnp.arange(k + 2) < k
+            others = REMOTE_CHANCE * jnp.where(at_most(own[k], delay), own[k + 1], own[k])
+            rest = jnp.where(is_device, own + after, NEVER)
+            moved = rest.min() + jnp.maximum(delay, others)
+            return (1 - MOVE_CHANCE) * jnp.minimum(rest + others, moved) + MOVE_CHANCE * moved
+
+        own = jnp.column_stack([self.likely_times, longest, second])
+        return analysis.longest_after(params, own, through)[:, :k]
 
     @cached_property
     def pull(self) -> Array:

@@ -38,6 +38,7 @@ def digest(benchmark):
         part and [getattr(part, name) for name in SETTINGS[kind].split()]
         for kind, part in parts.items()
     ]
+    values += [benchmark.queue] * (benchmark.queue > 0)
     text = json.dumps([values, benchmark.online, benchmark.reading, benchmark.references])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -16,6 +16,9 @@ from tests.reference import heft_paper, make_problem, random_problem
 
 METHODS = "policy", "heft", *OPPONENTS
 DRAWS = 64  # one number of draws, so that each method compiles once
+ON_ASSIGNMENT = {"transfers": "on_assignment", "check": True}
+# If t2 is queued, the 4 s of its data pass while t1 runs.
+OVERLAP = make_problem([[1, math.inf], [math.inf, 5], [math.inf, 1]], [(0, 2, 4)])
 
 
 def evaluate(problems, methods, noise, **options):
@@ -102,19 +105,27 @@ def test_at_mean_times_a_rule_equals_its_plain_version(method, plain):
     np.testing.assert_allclose(found, list(map(plain, problems)), rtol=1e-5)
 
 
-def test_dmdas_prefetches_weighs_transfers_and_prefers_data_that_has_come():
+def test_dmdas_queues_ahead_weighs_transfers_and_prefers_data_that_has_come():
     inf = math.inf
-    # The 4 s of t2's data pass while t1 runs. Without prefetch, the run would take 5 + 4 + 1.
-    overlap = make_problem([[1, inf], [inf, 5], [inf, 1]], [(0, 2, 4)])
     # t1 would end at 5 on the other device and at 6 here, but the transfer counts twice.
     weighed = make_problem([[1, inf], [5, 1]], [(0, 1, 3)])
     # At 2, t2 and t3 are queued with one rank, and only the data of t3 has come.
     tied = make_problem([[1, inf], [inf, 2], [inf, 1], [inf, 1]], [(0, 2, 2), (0, 3, 0.5)])
-    options = {"transfers": "on_assignment", "check": True}
-    found = evaluate([overlap, weighed, tied], ["dmdas"], Noise(), **options).makespans["dmdas"]
-    np.testing.assert_allclose(found[0, :, 0], [6, 6, 4], rtol=1e-5)
+    found = evaluate([OVERLAP, weighed], ["dmdas"], Noise(), **ON_ASSIGNMENT).makespans["dmdas"]
+    np.testing.assert_allclose(found[0, :, 0], [6, 6], rtol=1e-5)
+    assert evaluate(tied, ["dmdas"], Noise()).makespans["dmdas"][0, 0, 0] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("method", ["policy", "heft", "replan", "critical-path"])
+def test_with_transfers_on_assignment_a_method_queues_by_default(method):
+    assert evaluate(OVERLAP, [method], Noise(), **ON_ASSIGNMENT).makespans[method].max() < 6.001
     noise = Noise(cv=0.5, stragglers=1.0, failures=3.0)
-    assert evaluate(list(map(untied, range(3))), ["dmdas"], noise, **options).completed.all()
+    assert evaluate(untied(0), [method], noise, **ON_ASSIGNMENT).completed.all()
+
+
+def test_without_queues_data_leaves_only_for_an_idle_device():
+    found = evaluate(OVERLAP, ["dmdas"], Noise(), **ON_ASSIGNMENT, queue=0).makespans["dmdas"]
+    assert found[0, 0, 0] == pytest.approx(5 + 4 + 1)
 
 
 def test_no_two_rules_can_share_a_compilation():

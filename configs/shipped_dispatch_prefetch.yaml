@@ -1,13 +1,13 @@
 # The third run of the Dispatch policy that comes with the package: give it the second, that of
 # shipped_dispatch_results.yaml, with --init. It trains only the weights that are for queues.
-updates: 400
-chunk: 100
-validation_graphs: 1024
+updates: 640
+chunk: 80
+validation_graphs: 512
 shards: 1
 policy: {mode: dispatch}
 training_shortlist: [8, 3]
-recipe: {graphs: 192, episodes: 16, minibatch: 8192, trained: [prefetch]}
-ppo: {actor_rate: 5.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.015}
+recipe: {graphs: 10, episodes: 12, minibatch: 1024, trained: [prefetch]}
+ppo: {actor_rate: 7.0e-3, critic_rate: 3.0e-3, gae_lambda: 0.96, entropy_weight: 0.015}
 noise: &noise {cv: 0.3, stragglers: 0.2, straggler_factor: 4, failures: 0.1, spread: 0.7}
 env: &queues {transfers: on_assignment, max_failures: 1, queue: 4}
 workloads:
@@ -22,7 +22,7 @@ workloads:
      devices: [2, 8], classes: [1, 3], slowdown: [1, 8], communication: [0.1, 3]}
 mixture:
   # Larger graphs.
-  - graphs: 24
+  - graphs: 2
     noise: *noise
     env: *queues
     workloads:
@@ -31,7 +31,7 @@ mixture:
       - {family: cholesky, tasks: [84, 140], devices: [3, 6], classes: 2,
          heterogeneity: [0.2, 0.9], slowdown: [10, 60], communication: [0.0001, 1]}
   # Nodes of a cluster.
-  - graphs: 24
+  - graphs: 1
     env: {transfers: either, max_failures: 0, queue: 2}
     workloads:
       - {family: [layered, erdos_renyi, fork_join], tasks: [25, 32], devices: [2, 3],

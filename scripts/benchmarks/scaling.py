@@ -1,11 +1,12 @@
 """How whole random episodes grow with the batch, the tasks, the devices and the edges."""
 
+from functools import partial
 from typing import Any
 
 import jax
 from jax import Array, lax
 
-from benchmarks.problems import random_problem
+from benchmarks.problems import random_problem, shared_problem
 from benchmarks.timing import timed
 from jaxsched import Env, Params
 from jaxsched.env.ops import batch_any
@@ -33,6 +34,14 @@ def measure(repeats: int) -> dict[str, Any]:
             "memory": large["megabytes"] / small["megabytes"],
         }
 
+    def with_resources(tasks: int, is_stream: bool) -> dict[str, float]:
+        problem = shared_problem(tasks, is_stream)
+        env = Env.fitting([problem])
+        inputs = jax.random.key(0), env.pack(problem)
+        timing = timed(partial(_episode, env), *inputs, repeats=repeats)
+        assert timing.result[0] == tasks
+        return {"seconds": timing.seconds, "megabytes": timing.megabytes}
+
     results = {}
     for mode in ("dispatch", "plan"):
         batches = {str(size): case(mode, batch=size) for size in (1, 100, 1000, 10_000)}
@@ -50,6 +59,10 @@ def measure(repeats: int) -> dict[str, Any]:
             "batch_1000_to_10000": growth(batches["1000"], batches["10000"]),
             "edges_2000_to_20000": growth(*edges),
         }
+    results["dispatch"]["with_resources_2000_to_20000_tasks"] = {
+        name: growth(*(with_resources(tasks, name == "stream") for tasks in (2000, 20_000)))
+        for name in ("layered", "stream")
+    }
     return results
 
 

@@ -48,7 +48,7 @@ def test_each_step_equals_that_without_an_index(queue, keeps, noise, monkeypatch
     def episode(key, params):
         def step(state, key):
             after, seen = env.step(state, env.sample_action(key, state, params), params)
-            advice = rule.choose(rule.begin(params), after, params)[1]
+            advice = None if queue else rule.choose(rule.begin(params), after, params)[1]
             exact = seen.action_mask, seen.info["illegal"], after.running, advice
             return after, (exact, (after.time, after.free, after.sharing.drained, after.slowness))
 

@@ -51,12 +51,16 @@ class ByScore(Rule):
 class Fifo(ByScore):
     """The job that arrived first."""
 
+    reads_every_task: ClassVar[bool] = False
+
     def begin(self, params: Params) -> Any:
         return params.jobs.of_tasks(params.jobs.arrival)[:, None]
 
 
 class ShortestJobFirst(ByScore):
     """The job with the least work in all: time, by dominant share, by the size of the device."""
+
+    reads_every_task: ClassVar[bool] = False
 
     def begin(self, params: Params) -> Any:
         work = params.work * (params.resources.cores if params.resources else 1)

@@ -19,6 +19,8 @@ class Rule(struct.PyTreeNode):
     needs_jobs: ClassVar[bool] = False
     # A rule that starts a task whenever one fits is played without queues, which it would fill.
     uses_queues: ClassVar[bool] = True
+    # With resources or jobs, that makes an episode's time quadratic in the tasks.
+    reads_every_task: ClassVar[bool] = True
 
     # JAX 0.10 takes dataclasses of the same shape for equal, and `jit` would then mix rules up.
     kind: str = struct.field(pytree_node=False, default="", kw_only=True)
@@ -51,6 +53,8 @@ class Rule(struct.PyTreeNode):
 
 class CriticalPath(Rule):
     """The ready task with the longest path after it goes to the idle device that ends it first."""
+
+    reads_every_task: ClassVar[bool] = False
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         return memory, most_urgent(state, params)

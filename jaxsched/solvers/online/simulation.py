@@ -62,7 +62,8 @@ class Trial:
         env = replace(env, queue=self.queue if rule.uses_queues else 0)
         params = with_noise(rule.prepare(env.pack(self.problem)), self.noise, self.heft_makespan)
         work = self.draws * self.problem.num_tasks * params.times.size
-        if not params.is_plain and work * (SLOWDOWN_WITH_RESULTS if params.results else 1) > SLOW:
+        is_quadratic = params.results or (rule.reads_every_task and not params.is_plain)
+        if is_quadratic and work * (SLOWDOWN_WITH_RESULTS if params.results else 1) > SLOW:
             message = (
                 f"with resources or jobs, each step reads all of {self.problem}, so "
                 f"{counted(self.draws, 'draw')} will take many minutes on a CPU"

@@ -52,7 +52,7 @@ class Choices(struct.PyTreeNode):
     def recount(self, params: Params, ready: Array, used: Array | None) -> "Choices":
         """After any change at all."""
         fitting = self.fitting
-        if self.needs is not None:
+        if self.needs is not None and used is not None:
             fitting = jax.vmap(self._fitting_on, (None, None, 0))(
                 params, used, jnp.arange(len(fitting))
             )

@@ -174,7 +174,7 @@ def _react(
 def _told(state: live.LiveState, params: Params, legal: Array) -> live.LiveState:
     """A ready task whose needs fit but that is not `legal` is taken to have no place there."""
     assert state.sharing is not None
-    shortage, ready = state.sharing.shortage, ready_tasks(state, params)[:, None]
+    shortage, ready = state.sharing.shortage_of(params), ready_tasks(state, params)[:, None]
     shortage = jnp.where(legal, 0, jnp.where(ready & (shortage == 0), jnp.inf, shortage))
     vacant = (state.sharing.running < 0) | legal.any(axis=0)
     return state.replace(sharing=state.sharing.replace(shortage=shortage, vacant=vacant))

@@ -13,7 +13,7 @@ from jaxsched.env.engine.live.state import LOST, UNDER_REPAIR, UP, Index, LiveSt
 from jaxsched.env.ops import Agenda, put, take
 from jaxsched.env.ops.times import least
 from jaxsched.env.params import Params
-from jaxsched.env.state import make_ready, only, send
+from jaxsched.env.state import Release, make_ready, only, send
 
 
 def indexed(state: LiveState, params: Params) -> LiveState:
@@ -74,14 +74,18 @@ def finish(state: LiveState, params: Params, slot: Array, active: Array) -> Live
     )
     state = _after_move(state, params, task, device, active)
 
+    ready_at_once: Release[LiveState] = make_ready(params)
+
     def unblock(state: LiveState, children: ops.Children, freed: Array) -> LiveState:
         if (index := state.index) and index.held_back:
+            assert children.tasks is not None  # the dense form has `finish_all`
             release = children.read(params.release)
             waits = freed & (release > state.time)
             held_back = index.held_back.add(children.tasks, jnp.where(waits, release, jnp.inf))
             state, freed = state.replace(index=index.replace(held_back=held_back)), freed & ~waits
-        state = make_ready(params)(state, children, freed)
-        return _counted(state, children.read(params.position), freed)
+        return _counted(
+            ready_at_once(state, children, freed), children.read(params.position), freed
+        )
 
     leaves = jnp.where(state.on_assignment, 0, state.time)
     return send(state, params, task, device, leaves, active, unblock)
@@ -181,7 +185,7 @@ def _after_move(
         return _recounted(state, params)
     if not (state.sharing and (index := state.index)):
         return state
-    in_progress = index.in_progress ^ bits.only(task, len(state.ready), active)
+    in_progress = state.occupied ^ bits.only(task, len(state.ready), active)
     choices = index.choices and index.choices.refit(params, state.ready, state.sharing.used, device)
     return state.replace(index=index.replace(in_progress=in_progress, choices=choices))
 
@@ -197,7 +201,7 @@ def _reindexed(state: LiveState, params: Params) -> LiveState:
     """With the index made afresh, after an event that may have changed many tasks."""
     if state.index is None:
         return state
-    choices, used = state.index.choices, state.sharing and state.sharing.used
+    choices, used = state.index.choices, state.sharing.used if state.sharing else None
     index = state.index.replace(
         in_progress=bits.pack_bits(state.slots >= 0) if state.sharing else None,
         held_back=Agenda.of(_held_back(state, params)) if params.jobs else None,

@@ -125,7 +125,7 @@ class LiveState(DispatchState):
     @property
     def occupied(self) -> Array:
         """The `slots` in their most compact form, which `over_slots` and `settle` read."""
-        in_progress = self.index and self.index.in_progress
+        in_progress = self.index.in_progress if self.index else None
         return self.slots if in_progress is None else in_progress
 
     def over_slots(self, summary: Callable[[Members], T], occupied: Array | None = None) -> T:

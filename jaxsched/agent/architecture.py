@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxsched.agent.features.columns import RESULTS, SHARING, expand
+from jaxsched.agent.features.columns import NOT_PLAIN, RESULTS, expand
 from jaxsched.agent.released import Branch
 from jaxsched.problem import InputError
 from jaxsched.settings.checks import Arguments, check_types, require_at_least
@@ -48,9 +48,9 @@ class Architecture:
         critic: your own critic, given like `network`, with `critic_options`.
         layers: the rounds of messages in a graph encoder; 0 for no encoder.
         features: the columns that describe a pair: names of columns, or of the sets `lean`,
-            `basic`, `extended`, `sharing` and `results`. By default `lean` for `gnn`, and
-            otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its `module:name`,
-            is a column too.
+            `basic`, `extended`, `sharing`, `streams` and `results`. By default `lean` for `gnn`,
+            and otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its
+            `module:name`, is a column too.
         direction: with `auto`, Plan goes from the end of a graph to its start if its joins
             cost more than its forks. By default it goes `forwards`.
         rivals: whether each pair gets messages from the other pairs of its device and its task.
@@ -198,7 +198,7 @@ class Architecture:
         }
         if self.branches is None:
             columns = self.columns(not env.unwrapped.is_plain, env.unwrapped.max_results > 0)
-            sharing, results = (sum(name in own for name in columns) for own in (SHARING, RESULTS))
+            sharing, results = (len(set(own) & set(columns)) for own in (NOT_PLAIN, RESULTS))
             kind = networks.EncodingActor if self.layers else networks.Actor
             return kind(*sizes, **settings, sharing=sharing, results=results)
         needed: Branch = "resources" if env.unwrapped.objective == "makespan" else "completion"

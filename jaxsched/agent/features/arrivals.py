@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.agent.features.tables import KnownTables, Tables
+from jaxsched.env.analysis import mean_times
 from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
@@ -16,6 +17,7 @@ from jaxsched.env.state import State
 OF_ALL_TASKS = "prices", "demand", "suited", "spread"
 PRICE_ROUNDS = 6  # in every step, so fewer than a whole graph gets
 RANK_WEIGHT = 1e-3  # it only orders the tasks of one job
+TINY = 1e-4  # added to a time or a share that a column divides by
 
 
 def as_known(
@@ -70,6 +72,31 @@ def of_short_jobs(state: State, params: Params, ready: Array, now: Array, count:
     jobs, (work, path, _) = params.jobs, left_of_jobs(state, params)
     soonest = jobs.of_tasks(jnp.maximum(jobs.arrival - now, 0) + work) + RANK_WEIGHT
     urgency = params.rank / (1 + jobs.of_tasks(path))
-    scores = jnp.where(ready, soonest * (RANK_WEIGHT * urgency - 1), -jnp.inf)
-    tasks = lax.top_k(scores, min(count, len(scores)))[1]
+    return _least(soonest * (1 - RANK_WEIGHT * urgency), ready, count)
+
+
+def needed_by_short_jobs(state: LiveState, params: Params, ready: Array, count: int) -> Array:
+    """Like `of_short_jobs`, but a task moves down the list by how long its job can do without it.
+
+    A job's work counts once more for each time that the task would fit into its slack.
+    """
+    work = params.jobs.of_tasks(left_of_jobs(state, params)[0])
+    slack = params.jobs.of_tasks(job_paths(state, params)) - params.rank
+    return _least((work + TINY) * (1 + slack / (params.times.min(axis=1) + TINY)), ready, count)
+
+
+def time_left(state: LiveState, params: Params) -> Array:
+    """`[n]` how much longer each task in progress should take; 0 for the others."""
+    return state.by_task(jnp.maximum(state.expected_ends(params) - state.time, 0))
+
+
+def job_paths(state: LiveState, params: Params) -> Array:
+    """`[n]` the longest path that each job has left, with its tasks in progress."""
+    under_way = time_left(state, params) + params.rank - mean_times(params)
+    paths = jnp.where(state.in_progress, under_way, (state.device < 0) * params.rank)
+    return params.jobs.greatest(paths)
+
+
+def _least(scores: Array, ready: Array, count: int) -> Array:
+    tasks = lax.top_k(jnp.where(ready, -scores, -jnp.inf), min(count, len(scores)))[1]
     return take(tasks, jnp.arange(count))

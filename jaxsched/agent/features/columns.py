@@ -40,6 +40,12 @@ JOBS = (
     *("rank_under_job_path", "job_tasks_left", "jobs_left", "path_over_job"),
 )
 SHARING = *RESOURCES, *JOBS
+STREAMS = (
+    *("slack_over_time", "slack_in_queue_over_time", "time_over_job_path", "job_work_over_path"),
+    *("shorter_work_over_path", "demand_of_shorter_jobs", "demand_while_running"),
+    *("blocked_over_share", "room_over_share", "time_over_next_end"),
+)
+NOT_PLAIN = *SHARING, *STREAMS  # the columns of `Options.sharing`
 RESULTS = (
     *("share_stored", "mean_share_stored", "share_new", "share_gained", "share_freed"),
     *("share_freed_in_all", "share_spare", "wait_for_room", "is_reserved", "child_is_reserved"),
@@ -77,20 +83,27 @@ def expand(
     A user's own function, or its `module:name`, is a column too. With `sharing`, that is for
     problems with resources or jobs, every set brings `SHARING` too, and with `results` it brings
     `RESULTS`. The set `sharing` brings only those two, and the set `results` only the second.
+    In Dispatch, the set `streams` is `sharing` with `STREAMS`.
     """
     names: Sequence[Code] = features if isinstance(features, list | tuple) else [features]
-    sets = SETS[mode] | {"sharing": (), "results": ()}
+    sets = (
+        SETS[mode]
+        | {"sharing": (), "results": ()}
+        | ({"streams": ()} if mode == "dispatch" else {})
+    )
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
-    known = [*sets, *sets["extended"], *SHARING, *RESULTS]
+    known = [*sets, *sets["extended"], *SHARING, *STREAMS * ("streams" in sets), *RESULTS]
     if unknown := [name for name in names if not is_own(name) and name not in known]:
         advice = suggestion(unknown[0], known)
         raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")
     found = [column for name in names for column in sets.get(name, [name])]
-    if set(found) <= {*SHARING, *RESULTS}:
+    if set(found) <= {*NOT_PLAIN, *RESULTS}:
         raise InputError("features must name a column that is not about resources, jobs or results")
     named = sets.keys() & names
-    found += SHARING * (sharing and bool(named - {"results"})) + RESULTS * (results and bool(named))
+    if sharing:
+        found += SHARING * bool(named - {"results"}) + STREAMS * ("streams" in named)
+    found += RESULTS * (results and bool(named))
     return tuple(dict.fromkeys(found))
 
 

@@ -6,6 +6,7 @@ from jax import Array
 from jaxsched.agent.features.basic import FAR
 from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.sharing import completions_so_far, jobs_left_over
+from jaxsched.agent.features.streams import times_to_complete
 from jaxsched.agent.features.tables import NEVER
 from jaxsched.env import bits
 from jaxsched.env.ops import reduce
@@ -42,7 +43,8 @@ def context(now: Decision) -> dict[str, Array]:
 
 def estimates(now: Decision) -> dict[str, Array]:
     """Guesses at the objective, over its lower bound and less 1; and how much is left to do."""
-    times, bound = (_of_completion if now.by_completion else _of_makespan)(now)
+    of_completion = _of_stream if now.by_slack else _of_completion
+    times, bound = (of_completion if now.by_completion else _of_makespan)(now)
     bound = jnp.maximum(bound, 1e-6)
     ratios = {name: jnp.minimum(time / bound, 20) - 1 for name, time in times.items()}
     return ratios | {"share_unassigned": 1 - now.state.assigned / now.params.num_tasks}
@@ -81,6 +83,24 @@ def _of_completion(now: Decision) -> tuple[dict[str, Array], Array]:
         "work_left": mean(work),
         "top_rank": mean(path),
     }, mean(jobs.greatest(now.params.rank))
+
+
+def _of_stream(now: Decision) -> tuple[dict[str, Array], Array]:
+    """Like `_of_completion`, but it counts the tasks in progress, and serves short jobs first.
+
+    So starting a task changes these guesses only as far as it really helps or harms.
+    """
+    jobs, (path, queue) = now.params.jobs, times_to_complete(now)
+    so_far, bound = completions_so_far(now).sum(), jobs.greatest(now.params.rank).sum()
+    return {
+        "last_finish": so_far,
+        "horizon": so_far + path.sum(),
+        "load": so_far + queue.sum(),
+        "horizon_or_load": so_far + jnp.maximum(path, queue).sum(),
+        "horizon_and_load": so_far + jnp.hypot(path, queue).sum(),
+        "jobs_arrived": bound * jnp.log1p(jobs.count) / 2,
+        "paths_left": path.sum(),
+    }, bound
 
 
 @once

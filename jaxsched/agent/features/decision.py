@@ -47,6 +47,7 @@ class Decision:
 
     Attributes:
         shares_now: whether this is Dispatch with tasks that share devices.
+        by_slack: whether, for the mean completion, a task with slack comes later on the list.
         demand: `[k]` the load still to come on each device.
         ready: the tasks that could be listed, as bits.
         free: `[k]` when each device could take a task.
@@ -68,7 +69,9 @@ class Decision:
         shape: tuple[int, int],
         by_completion: bool,
         forbidden: Array | None = None,
+        by_slack: bool = False,
     ) -> None:
+        self.by_slack = by_slack
         self.is_plan, self.by_completion = isinstance(state, PlanState), by_completion
         self.shares_now = not self.is_plan and state.sharing is not None
         self.tables, self.memo = Tables(params, tables), dict[object, Any]()
@@ -162,6 +165,8 @@ class Decision:
         if self.by_completion:
             now = jnp.float32(0) if self.is_plan else self.state.time
             is_ready = bits.contains(ready, params.position)
+            if self.by_slack:
+                return arrivals.needed_by_short_jobs(self.state, params, is_ready, count)
             return arrivals.of_short_jobs(self.state, params, is_ready, now, count)
         if self.is_plan:
             return take(params.order, bits.nth_member(ready, nth))

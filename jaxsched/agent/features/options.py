@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsched.agent.features import basic, joins, outlook, results, sharing, waiting
+from jaxsched.agent.features import basic, joins, outlook, results, sharing, streams, waiting
 from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
 from jaxsched.agent.features.decision import Decision
@@ -21,7 +21,7 @@ from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 
 _FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
-_FUNCTIONS |= vars(results)
+_FUNCTIONS |= vars(results) | vars(streams)
 
 
 class Options(struct.PyTreeNode):
@@ -68,8 +68,10 @@ def describe(
     `demand` is `[k]` the sum of `Tables.demand` over the unassigned tasks. `forbidden` is `[n, k]`
     the pairs that the simulator allows and a wrapper does not.
     """
-    now = Decision(state, params, tables, demand, shape, by_completion, forbidden)
-    zero = [*sets.RESOURCES * (params.resources is None), *sets.JOBS * (not by_completion)]
+    by_slack = "slack_over_time" in columns
+    now = Decision(state, params, tables, demand, shape, by_completion, forbidden, by_slack)
+    zero = sets.RESOURCES * (params.resources is None)
+    zero += (sets.JOBS + sets.STREAMS) * (not by_completion)
 
     def column(name: user_code.Code) -> ArrayLike:
         if user_code.is_own(name):
@@ -80,10 +82,10 @@ def describe(
         values = _stacked(map(column, names), now.exists.shape)
         return jnp.where(now.exists, _signed_log(values), 0).T.reshape(-1, len(names))
 
-    shared = [name for name in columns if name in sets.SHARING]
+    shared = [name for name in columns if name in sets.NOT_PLAIN]
     of_results = [name for name in columns if name in sets.RESULTS and params.results]
     options = Options(
-        pairs=table([name for name in columns if name not in sets.SHARING + sets.RESULTS]),
+        pairs=table([name for name in columns if name not in sets.NOT_PLAIN + sets.RESULTS]),
         context=_signed_log(_stacked(context(now).values())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),

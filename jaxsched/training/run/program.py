@@ -16,7 +16,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxsched.agent.adapter import Variables, as_network
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.direction import Oriented
-from jaxsched.agent.features.columns import RESULTS, SHARING
+from jaxsched.agent.features.columns import NOT_PLAIN, RESULTS
 from jaxsched.agent.policy import Policy
 from jaxsched.agent.released import BRANCH_COLUMNS
 from jaxsched.compiling import Compilation, Program
@@ -135,7 +135,7 @@ def _as_played(config: Config, source: Any, noise: Noise | None = None) -> Any:
 
 def _plain_columns(shape: Architecture) -> list[str]:
     columns = shape.columns(False) if shape.has_shortlist else ()
-    return [name for name in columns if name not in SHARING + RESULTS]
+    return [name for name in columns if name not in NOT_PLAIN + RESULTS]
 
 
 class Updater:

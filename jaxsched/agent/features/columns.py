@@ -43,7 +43,19 @@ SHARING = *RESOURCES, *JOBS
 STREAMS = (
     *("slack_over_time", "slack_in_queue_over_time", "time_over_job_path", "job_work_over_path"),
     *("shorter_work_over_path", "demand_of_shorter_jobs", "demand_while_running"),
-    *("blocked_over_share", "room_over_share", "time_over_next_end"),
+    *("share_blocked", "room_over_share"),
+)
+# For the mean completion, a policy with `STREAMS` gets 0 for these columns and entries of the
+# context. They grow with the number of jobs, or tell how soon the next task ends. What a policy
+# learns from them on short streams makes it wait far too long on long ones.
+HIDDEN_ON_STREAMS = (
+    *("wait_for_device", "idle_before", "path_over_horizon", "finish_plus_rank"),
+    *("lookahead_over_path", "free_over_mean", "load_over_mean", "delay_to_others"),
+    *("worst_delay_to_others", "rank_under_top", "children", "parents", *QUEUES),
+    *("delay_to_coming", "delay_to_coming_past_slack", "likely_path_over_horizon", "key_slack"),
+    *("upcoming_over_mean", "queue_over_mean", "key_child_load", "key_child_queue"),
+    *("blocked_rank_over_own", "load_over_horizon", "relative_load_over_horizon", "work_left"),
+    *("work_left_to_rank", "ready_per_device", "next_event", "horizon_ahead"),
 )
 NOT_PLAIN = *SHARING, *STREAMS  # the columns of `Options.sharing`
 RESULTS = (
@@ -83,14 +95,12 @@ def expand(
     A user's own function, or its `module:name`, is a column too. With `sharing`, that is for
     problems with resources or jobs, every set brings `SHARING` too, and with `results` it brings
     `RESULTS`. The set `sharing` brings only those two, and the set `results` only the second.
-    In Dispatch, the set `streams` is `sharing` with `STREAMS`.
+    In Dispatch, the set `streams` makes `STREAMS` take the place of the other columns on jobs.
     """
     names: Sequence[Code] = features if isinstance(features, list | tuple) else [features]
-    sets = (
-        SETS[mode]
-        | {"sharing": (), "results": ()}
-        | ({"streams": ()} if mode == "dispatch" else {})
-    )
+    sets = SETS[mode] | {"sharing": (), "results": ()}
+    if mode == "dispatch":
+        sets["streams"] = ()
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
     known = [*sets, *sets["extended"], *SHARING, *STREAMS * ("streams" in sets), *RESULTS]
@@ -101,8 +111,8 @@ def expand(
     if set(found) <= {*NOT_PLAIN, *RESULTS}:
         raise InputError("features must name a column that is not about resources, jobs or results")
     named = sets.keys() & names
-    if sharing:
-        found += SHARING * bool(named - {"results"}) + STREAMS * ("streams" in named)
+    if sharing and named - {"results"}:
+        found += (*RESOURCES, "is_for_completion", *STREAMS) if "streams" in named else SHARING
     found += RESULTS * (results and bool(named))
     return tuple(dict.fromkeys(found))
 

@@ -71,7 +71,7 @@ def describe(
     by_slack = "slack_over_time" in columns
     now = Decision(state, params, tables, demand, shape, by_completion, forbidden, by_slack)
     zero = sets.RESOURCES * (params.resources is None)
-    zero += (sets.JOBS + sets.STREAMS) * (not by_completion)
+    zero += sets.HIDDEN_ON_STREAMS * by_slack if by_completion else sets.JOBS + sets.STREAMS
 
     def column(name: user_code.Code) -> ArrayLike:
         if user_code.is_own(name):
@@ -86,7 +86,7 @@ def describe(
     of_results = [name for name in columns if name in sets.RESULTS and params.results]
     options = Options(
         pairs=table([name for name in columns if name not in sets.NOT_PLAIN + sets.RESULTS]),
-        context=_signed_log(_stacked(context(now).values())),
+        context=_signed_log(_stacked(0 if k in zero else v for k, v in context(now).items())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
         device=now.device.T.ravel(),

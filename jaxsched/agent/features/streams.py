@@ -15,6 +15,7 @@ from jaxsched.agent.features.decision import Decision, once
 from jaxsched.agent.features.sharing import SHARE, jobs_left_over, least_room_left, share_unused
 from jaxsched.env.state import ready_tasks
 
+AMPLE = 30  # room for more tasks than this beside one tells no more
 SAME_WORK = 1e-4  # jobs that differ by less than this share of their work are equally short
 
 
@@ -62,24 +63,17 @@ def demand_while_running(now: Decision) -> Array:
     return SHARE * (now.rows(_shares(now)) + work / _time(now))
 
 
-def blocked_over_share(now: Decision) -> Array:
-    """The shares of the shorter jobs' ready tasks that fit nowhere now, over the task's own."""
+def share_blocked(now: Decision) -> Array:
+    """The share of all devices that is wanted by shorter jobs' ready tasks that fit nowhere."""
     blocked = ready_tasks(now.state, now.params) & ~now.state.admits(now.params).any(axis=1)
-    return _sum_of_shorter_jobs(now, blocked * _shares(now)) / (now.rows(_shares(now)) + TINY)
+    return SHARE**2 * _sum_of_shorter_jobs(now, blocked * _shares(now))
 
 
 def room_over_share(now: Decision) -> Array:
     """The share of the device that the task leaves free, over that which it holds."""
     if now.params.resources is None:
         return jnp.float32(0)
-    return least_room_left(now) / (SHARE - share_unused(now) + TINY)
-
-
-def time_over_next_end(now: Decision) -> Array:
-    """The task's time, over the wait until any task ends; 0 if none is in progress."""
-    left = arrivals.time_left(now.state, now.params)
-    wait = jnp.where(now.state.in_progress, left, jnp.inf).min()
-    return _time(now) / (wait + 0.01 * _time(now))
+    return jnp.minimum(least_room_left(now) / (SHARE - share_unused(now) + TINY), AMPLE)
 
 
 def times_to_complete(now: Decision) -> tuple[Array, Array]:

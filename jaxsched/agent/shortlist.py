@@ -45,7 +45,8 @@ class Shortlist(Wrapper):
     Action `t * devices + d` is the `d`th device of the `t`th task, and the observation is
     `Options`. Neither depends on the size of the problem. In Dispatch, half of the list goes
     first to tasks that suit an idle device; a pair on a busy device waits, as does one extra last
-    action. For the mean completion, the tasks of the shortest jobs come first instead. With
+    action. For the mean completion, the tasks of the shortest jobs come first instead; if the
+    columns include `slack_over_time`, those that their job does not need yet move down. With
     results, the second half goes to tasks that free room or are early in the safe order. The mask
     marks the distinct choices; any other action stands for action 0, so a trainer may ignore the
     mask. With `indices`, `Options` names each pair's task and device. `features` names its columns,

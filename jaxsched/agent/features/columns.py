@@ -46,8 +46,8 @@ STREAMS = (
     *("share_blocked", "room_over_share"),
 )
 # For the mean completion, a policy with `STREAMS` gets 0 for these columns and entries of the
-# context. They grow with the number of jobs, or tell how soon the next task ends. What a policy
-# learns from them on short streams makes it wait far too long on long ones.
+# context. Most grow with the number or size of the jobs, or tell how soon the next task ends. What
+# a policy learns from them on short streams makes it wait far too long on long ones.
 HIDDEN_ON_STREAMS = (
     *("wait_for_device", "idle_before", "path_over_horizon", "finish_plus_rank"),
     *("lookahead_over_path", "free_over_mean", "load_over_mean", "delay_to_others"),

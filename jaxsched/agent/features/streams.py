@@ -2,8 +2,8 @@
 
 Shortest job first starts whatever fits. It loses where that is a task which its job does not need
 yet, or one that takes the room which shorter jobs are about to want. A job is *shorter* if it has
-less unassigned work. Every column is a ratio of two times or of two shares, so that what a policy
-learns on a few jobs and a small device holds for many jobs on a large one.
+less unassigned work. Every column is a ratio of times or a share of the devices, so that what a
+policy learns on a few jobs and a small device holds for many jobs on a large one.
 """
 
 import jax.numpy as jnp

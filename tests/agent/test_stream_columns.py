@@ -13,7 +13,7 @@ from jaxsched.problem import InputError
 TASKS = {"a0": (2, 4), "a1": (2, 6), "b0": (4, 2), "b1": (1, 2), "b2": (3, 8), "c0": (1, 6)}
 TASKS |= {"d0": (10, 4), "z0": (0.5, 1)}
 ENV = Env(len(TASKS), 1, 3, max_resources=1, objective="mean-completion", max_failures=0)
-SEEN = Shortlist(ENV, 3, 1, True, ("lean", "streams"))
+SEEN = Shortlist(ENV, 3, 1, True, ("extended", "prefetch", "streams"))
 
 
 def stream(**changed):

@@ -10,7 +10,16 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsched.agent.features import basic, joins, outlook, results, sharing, streams, waiting
+from jaxsched.agent.features import (
+    basic,
+    joins,
+    outlook,
+    prefetch,
+    results,
+    sharing,
+    streams,
+    waiting,
+)
 from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
 from jaxsched.agent.features.decision import Decision
@@ -21,7 +30,7 @@ from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 
 _FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
-_FUNCTIONS |= vars(results) | vars(streams)
+_FUNCTIONS |= vars(results) | vars(prefetch) | vars(streams)
 
 
 class Options(struct.PyTreeNode):

@@ -45,6 +45,7 @@ class Options(struct.PyTreeNode):
         sharing: like `pairs`, the columns on resources and jobs; `None` for a plain problem.
         busy: `[tasks * devices]` in Dispatch, the pairs whose device is busy: choosing one waits.
         results: like `pairs`, the columns on results; `None` unless the environment holds any.
+        prefetch: like `pairs`, the columns on queues; `None` unless the environment has those.
     """
 
     pairs: Array
@@ -55,6 +56,7 @@ class Options(struct.PyTreeNode):
     sharing: Any = None
     busy: Array | None = None
     results: Any = None
+    prefetch: Any = None
 
     def scale_free(self) -> "Options":
         """With only the features, which a network can use as they are."""
@@ -93,8 +95,9 @@ def describe(
 
     shared = [name for name in columns if name in sets.NOT_PLAIN]
     of_results = [name for name in columns if name in sets.RESULTS and params.results]
+    of_queues = [name for name in columns if name in sets.PREFETCH and now.has_queues]
     options = Options(
-        pairs=table([name for name in columns if name not in sets.NOT_PLAIN + sets.RESULTS]),
+        pairs=table(sets.of_every_problem(columns)),
         context=_signed_log(_stacked(0 if k in zero else v for k, v in context(now).items())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
@@ -102,6 +105,7 @@ def describe(
         sharing=table(shared) if shared and not params.is_plain else None,
         busy=None if now.is_plan else (now.busy & now.exists).T.ravel(),
         results=table(of_results) * now.has_results if of_results else None,
+        prefetch=table(of_queues) if of_queues else None,
     )
     return options, now.exists.T.ravel()
 

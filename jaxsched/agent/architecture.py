@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxsched.agent.features.columns import ADDED, SHARING, expand
+from jaxsched.agent.features.columns import ADDED, NOT_PLAIN, expand
 from jaxsched.agent.released import Branch
 from jaxsched.problem import InputError
 from jaxsched.settings.checks import Arguments, check_types, require_at_least
@@ -48,8 +48,8 @@ class Architecture:
         critic: your own critic, given like `network`, with `critic_options`.
         layers: the rounds of messages in a graph encoder; 0 for no encoder.
         features: the columns that describe a pair: names of columns, or of the sets `lean`,
-            `basic`, `extended`, `prefetch`, `sharing` and `results`. By default `lean` for `gnn`,
-            and otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its
+            `basic`, `extended`, `prefetch`, `sharing`, `streams` and `results`. By default `lean`
+            for `gnn`, and otherwise `basic`. Your own `(state, params) -> [n] or [n, k]`, or its
             `module:name`, is a column too.
         direction: with `auto`, Plan goes from the end of a graph to its start if its joins
             cost more than its forks. By default it goes `forwards`.
@@ -204,8 +204,9 @@ class Architecture:
             added = [
                 (name, len(columns & {*own})) for name, own in ADDED.items() if columns & {*own}
             ]
+            sharing = len(columns & {*NOT_PLAIN})
             kind = networks.EncodingActor if self.layers else networks.Actor
-            return kind(*sizes, **settings, sharing=len(columns & {*SHARING}), added=tuple(added))
+            return kind(*sizes, **settings, sharing=sharing, added=tuple(added))
         needed: Branch = "resources" if env.unwrapped.objective == "makespan" else "completion"
         branched = branches.BranchedEncodingActor if self.layers else branches.BranchedActor
         return branched(*sizes, **settings, needed=needed, held=self.branches)

@@ -107,7 +107,9 @@ class Variant:
         """`policy` or the shipped one, under these wrappers; or an error if it cannot play here."""
         if policy is None:
             is_online = self.mode == "dispatch" or trial.problem.has_releases
-            policy = shipped_policy() if is_online else load_policy(solvers.SHIPPED_POLICY)
+            policy = (
+                shipped_policy(env.objective) if is_online else load_policy(solvers.SHIPPED_POLICY)
+            )
         if trial.drawn and policy.sizes not in (None, trial.drawn.times.shape):
             raise InputError(
                 f"this policy is tied to {policy.sizes} padded tasks and devices, "

@@ -39,7 +39,7 @@ def rule_for(method: str, policy: Policy | None, objective: Objective) -> Rule:
     """The online rule of a method's name. For `policy`, `None` means the shipped one."""
     if method in RULES:
         return RULES[method]()
-    policy = policy or shipped_policy()
+    policy = policy or shipped_policy(objective)
     return Learned(policy.variables, policy.architecture, objective)
 
 

@@ -10,7 +10,10 @@ from jaxsched.solvers import METHODS
 OPPONENTS = "critical-path", "dmdas", "stealing", "replan"
 JOB_RULES = "fifo", "fair-share", "sjf", "tetris"
 RULE_NAMES = *OPPONENTS, *JOB_RULES
-SHIPPED_DISPATCH_POLICY = Path(__file__).parent / "shipped.safetensors"
+SHIPPED_DISPATCH_POLICIES = {
+    "makespan": Path(__file__).parent / "shipped.safetensors",
+    "mean-completion": Path(__file__).parent / "shipped_streams.safetensors",
+}
 
 
 def usual_methods(

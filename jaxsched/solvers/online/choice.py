@@ -12,7 +12,12 @@ from jaxsched.problem import InputError, Problem
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.batches import bucket
 from jaxsched.solvers.decode import env_for
-from jaxsched.solvers.online import RULE_NAMES, SHIPPED_DISPATCH_POLICY, method_name, require_online
+from jaxsched.solvers.online import (
+    RULE_NAMES,
+    SHIPPED_DISPATCH_POLICIES,
+    method_name,
+    require_online,
+)
 from jaxsched.solvers.online.jobs import FairShare, Fifo, ShortestJobFirst, Tetris
 from jaxsched.solvers.online.learned import Learned
 from jaxsched.solvers.online.queues import Dmdas, WorkStealing
@@ -42,7 +47,7 @@ def online_rule(
         require_online(name, problem)
         return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
-        policy = shipped_policy() if policy is None else policy
+        policy = shipped_policy(objective) if policy is None else policy
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
             require_online(name, problem)
@@ -56,6 +61,6 @@ def online_rule(
 
 
 @cache
-def shipped_policy() -> Policy:
-    """The Dispatch policy that comes with the package, read once."""
-    return load_policy(SHIPPED_DISPATCH_POLICY)
+def shipped_policy(objective: Objective) -> Policy:
+    """The Dispatch policy that comes with the package for an objective, read once."""
+    return load_policy(SHIPPED_DISPATCH_POLICIES[objective])

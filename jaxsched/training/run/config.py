@@ -13,7 +13,7 @@ from jaxsched.problem.noise import Noise, Transfers
 from jaxsched.settings.checks import check_types, require_at_least
 from jaxsched.settings.user_code import Code, require_code
 from jaxsched.solvers import SHIPPED_POLICY
-from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
+from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICIES
 from jaxsched.training.algorithms.recipe import SCHEDULES, Hyperparameters, Recipe
 from jaxsched.workloads.spec import FAMILIES, Stream, Workload
 
@@ -263,7 +263,10 @@ def init_path(config: Config) -> str | None:
     """The file or folder of the policy that the run starts from; `None` for fresh weights."""
     if config.init != SHIPPED:
         return config.init
-    return str(SHIPPED_DISPATCH_POLICY if config.policy.mode == "dispatch" else SHIPPED_POLICY)
+    if config.policy.mode != "dispatch":
+        return str(SHIPPED_POLICY)
+    objective = config.objective if config.objective in OBJECTIVES else "makespan"
+    return str(SHIPPED_DISPATCH_POLICIES[objective])
 
 
 def shape_of_init(config: Config) -> Architecture:

@@ -1,23 +1,30 @@
 #!/usr/bin/env python
-"""Compare jaxsched.dask with Dask's own scheduler on a loopback cluster. Takes under 6 minutes."""
+"""Compare jaxsched.dask with Dask's own scheduler on a loopback cluster. Takes about 12 minutes."""
 
+import logging
 import os
+import re
 import sys
 import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import mean
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import tyro
+from dask.datasets import timeseries
 from distributed import Client, LocalCluster
+from scipy import ndimage
 
 import jaxsched
 
@@ -31,22 +38,26 @@ WORKFLOWS = (
     "wfformat/v1.5/cycles-chameleon-1l-2c-9p-001.json",
     "wfformat/v1.5/srasearch-chameleon-20a-001.json",
 )
-WORKERS, TASKS = 4, 60
-COLUMNS = "Graph", "Tasks", "Dask, s", "First run, s", "Later runs, s", "Ratio", "Planned"
+SLEEPING_WORKERS, TASKS = 4, 60
+Build = Callable[[], Any]
 
 
 @dataclass
 class Options:
-    """Print a Markdown table of wall times. Run it on a quiet machine."""
+    """Print Markdown tables of wall times. Run it on a quiet machine."""
 
     data: tyro.conf.Positional[Path | None] = None
     """The folder whose `instances/` holds the public workflows. Without it they are left out."""
+    runs: int = 10
+    """The runs of each scheduler on each real job, the one that measures included."""
+    workers: int = 2
+    """The one-thread workers for the real jobs. Give no more than there are cores."""
     repeats: int = 3
-    """The runs of each scheduler on each graph, in turns, after the one that measures."""
+    """The runs of each scheduler on each graph of sleeps, after the one that measures."""
     bound: float = 2.0
-    """Each graph's times are scaled so that its lower bound is this many seconds."""
+    """The sleeps of each graph are scaled so that its lower bound is this many seconds."""
     only: str = ""
-    """Only the graphs with this in their name."""
+    """Only the jobs and graphs whose names match this regular expression."""
 
 
 def sleep(number: int, seconds: float, *inputs: int) -> int:
@@ -67,81 +78,196 @@ def sleeps(problem: "jaxsched.Problem", seconds: list[float], name: str) -> list
 
 
 def graphs(options: Options) -> Iterator[tuple[str, "jaxsched.Problem"]]:
-    import jax
+    for family in (family for family in FAMILIES if re.search(options.only, family)):
+        import jax
 
-    for family in (family for family in FAMILIES if options.only in family):
-        workload = jaxsched.Workload(family, TASKS, WORKERS, classes=1, heterogeneity=0)
+        workload = jaxsched.Workload(family, TASKS, SLEEPING_WORKERS, classes=1, heterogeneity=0)
         yield family, jaxsched.unpack(jaxsched.Generator(workload)(jax.random.key(0)))
-    for file in (file for file in WORKFLOWS if options.data and options.only in file):
+    for file in (file for file in WORKFLOWS if options.data and re.search(options.only, file)):
         name = Path(file).stem.partition("-chameleon")[0]
-        yield name, jaxsched.load(options.data / "instances" / file, devices=WORKERS)
+        yield name, jaxsched.load(options.data / "instances" / file, devices=SLEEPING_WORKERS)
+
+
+def noise(*shape: int, chunks: Any) -> da.Array:
+    return da.random.default_rng(0).normal(size=shape, chunks=chunks)
 
 
 def tall_svd() -> Any:
-    matrix = da.random.default_rng(0).normal(size=(120_000, 100), chunks=(10_000, 100))
+    matrix = noise(120_000, 100, chunks=(10_000, 100))
     return da.linalg.svd(matrix - matrix.mean(axis=0))[1]
 
 
 def product() -> Any:
-    matrix = da.random.default_rng(0).normal(size=(2400, 2400), chunks=800)
+    matrix = noise(2400, 2400, chunks=800)
     return (matrix @ matrix.T).std(axis=0)
 
 
-def timed(compute: Callable[[Any], Any], build: Callable[[], Any]) -> tuple[float, Any]:
+def reduction() -> Any:
+    matrix = noise(5000, 5000, chunks=1000)
+    return (matrix + matrix.T).std(axis=0)
+
+
+def overlap() -> Any:
+    blur = partial(ndimage.gaussian_filter, sigma=2)
+    return noise(3000, 3000, chunks=1000).map_overlap(blur, depth=8, boundary="reflect").std()
+
+
+def days(count: int, seed: int = 0) -> dd.DataFrame:
+    """A row for each second, and a partition for each day."""
+    return timeseries("2000-01-01", f"2000-01-{count + 1:02}", seed=seed)
+
+
+def merge() -> Any:
+    return days(6).reset_index().merge(days(6, 1).reset_index(), on="timestamp").x_x.sum()
+
+
+def simulation() -> Any:
+    """Heat spreads for 16 periods. Each period's field is analysed, and the next starts from it."""
+
+    def advance(field: np.ndarray) -> np.ndarray:
+        for _ in range(150):
+            field = field + 0.2 * ndimage.laplace(field, mode="wrap")
+        return field
+
+    def roughness(field: np.ndarray) -> float:
+        return float(np.std(field - ndimage.median_filter(field, size=9, mode="wrap")))
+
+    field, analyses = dask.delayed(np.random.default_rng(0).random)((256, 256)), []
+    for _ in range(16):
+        field = dask.delayed(advance)(field)
+        analyses.append(dask.delayed(roughness)(field))
+    return dask.delayed(np.array)(analyses)
+
+
+def uneven_files(folder: Path, seed: int) -> Any:
+    """Sums over 8 gzipped tables. The nth largest is 1/n as long, and `seed` deals the names."""
+    if not (folder := folder / f"tables{seed}").exists():
+        folder.mkdir()
+        rows = days(12).compute()
+        for name, rank in enumerate(np.random.default_rng(seed).permutation(8) + 1):
+            packing = {"method": "gzip", "compresslevel": 1}
+            rows[: len(rows) // rank].to_csv(folder / f"{name}.csv.gz", compression=packing)
+    return dd.read_csv(folder / "*.csv.gz", blocksize=None).groupby("name").x.sum()
+
+
+def real_jobs(folder: Path) -> dict[str, Build]:
+    return {
+        "array: tall SVD": tall_svd,
+        "array: product": product,
+        "array: reduction": reduction,
+        "array: overlap": overlap,
+        "array: rechunk": lambda: noise(4000, 4000, chunks=(500, -1)).rechunk((-1, 500)).max(0),
+        "array: tiny tasks": lambda: (noise(140, 140, chunks=10) + 1).sum(),
+        "dataframe: groupby": lambda: days(24).groupby("name").agg({"x": "mean", "y": "std"}),
+        "dataframe: merge": merge,
+        "simulation": simulation,
+        **{f"uneven files {seed}": partial(uneven_files, folder, seed) for seed in range(3)},
+    }
+
+
+def timed(compute: Callable[[Any], Any], build: Build, expected: Any) -> float:
     collection = build()
     time.sleep(0.05)  # for the cluster to free the last results
     began = time.perf_counter()
     result = compute(collection)
-    return time.perf_counter() - began, result
+    seconds = time.perf_counter() - began
+    if hasattr(result, "sort_index"):
+        result, expected = result.sort_index(), expected.sort_index()
+    np.testing.assert_allclose(result, expected, rtol=1e-9)
+    return seconds
 
 
-def compare(client: Client, name: str, build: Callable[[], Any], repeats: int) -> float:
-    """Print a row, and return our mean time over Dask's. Ours includes scheduling."""
-    own = partial(timed, lambda graph: dask.compute(graph, scheduler=client)[0], build)
-    ours = partial(timed, partial(jaxsched.dask.compute, client=client), build)
-    first, result = ours()
-    dasks, later, runs = [], [], []
+def own(collection: Any) -> Any:
+    return dask.compute(collection)[0]
+
+
+def print_row(*cells: object, heading: bool = False) -> None:
+    shown = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(shown), "|", flush=True)
+    if heading:
+        print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def compare_from_the_first(name: str, build: Build, runs: int) -> None:
+    """Print a row. Dask runs twice in each turn, and the second time shows the noise.
+
+    Our time includes the first call's imports, the run that measures, and planning.
+    """
+    calls = []
+
+    def ours(collection: Any) -> Any:
+        result = jaxsched.dask.compute(collection)
+        calls.append(jaxsched.dask.last_run())
+        return result
+
+    expected = own(build())  # the workers import what the job needs
+    sides: list[tuple[Callable, list[float]]] = [(own, []), (ours, []), (own, [])]
+    for turn in range(runs):
+        for compute, times in sides[turn % 3 :] + sides[: turn % 3]:
+            times.append(timed(compute, build, expected))
+        print(f"{name}: Dask {sides[0][1][-1]:.3g} s; {calls[-1]}", file=sys.stderr)
+    first, mine, second = (mean(times) for _, times in sides)
+    dasks, planned = (first + second) / 2, sum(call.planned for call in calls)
+    scheduling = f"{1e3 * mean(call.scheduling_seconds for call in calls):.1f}"
+    print_row(name, dasks, mine / dasks, second / first, f"{planned} of {runs}", scheduling)
+
+
+def compare_later_runs(name: str, build: Build, repeats: int) -> float:
+    """Print a row, and return our mean time over Dask's, once the graph has been measured."""
+    expected, dasks, ours, planned = jaxsched.dask.compute(build()), [], [], 0
     for _ in range(repeats):
-        for times, run in ((dasks, own), (later, ours)):
-            seconds, again = run()
-            times.append(seconds)
-            np.testing.assert_allclose(again, result, rtol=1e-12)
-        runs.append(jaxsched.dask.last_run())
-        print(f"{name}: Dask {dasks[-1]:.3g} s; {runs[-1]}", file=sys.stderr)
-    tasks = len(dask.base.collections_to_expr(build()).optimize().__dask_graph__())
-    ratio, planned = mean(later) / mean(dasks), sum(run.planned for run in runs)
-    cells = name, tasks, *(f"{s:.2f}" for s in (mean(dasks), first, mean(later))), f"{ratio:.3f}"
-    scheduling = f"{1e3 * runs[0].scheduling_seconds:.0f}, {1e3 * runs[-1].scheduling_seconds:.0f}"
-    print(
-        "|", " | ".join(map(str, (*cells, f"{planned} of {repeats}", scheduling))), "|", flush=True
-    )
+        dasks.append(timed(own, build, expected))
+        ours.append(timed(jaxsched.dask.compute, build, expected))
+        planned += jaxsched.dask.last_run().planned
+        print(f"{name}: Dask {dasks[-1]:.3g} s; {jaxsched.dask.last_run()}", file=sys.stderr)
+    print_row(name, mean(dasks), ratio := mean(ours) / mean(dasks), f"{planned} of {repeats}")
     return ratio
 
 
-def main(options: Options) -> None:
-    warnings.simplefilter("ignore", jaxsched.InputWarning)  # about sizes of files, which go unused
-    load, problems = os.getloadavg()[0], list(graphs(options))
+@contextmanager
+def cluster_of(workers: int) -> Iterator[None]:
+    """Its client is the current one. Dask gives each worker's BLAS one thread."""
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    loopback["scheduler_kwargs"] = {"dashboard": False}
+    loopback |= {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.ERROR}
     with (
-        LocalCluster(n_workers=WORKERS, threads_per_worker=1, **loopback) as cluster,
-        Client(cluster) as client,
+        LocalCluster(n_workers=workers, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster),
     ):
-        # Neither side pays for imports.
-        jaxsched.dask.compute(da.linalg.svd(da.ones((64, 2), chunks=(4, 2)))[1], client=client)
-        print("|", " | ".join(COLUMNS), "| Scheduling, ms: new plan, stored plan |")
-        print("|---" + "|--:" * len(COLUMNS) + "|")
-        ratios = []
+        yield
+
+
+def compare_real_jobs(options: Options) -> None:
+    with TemporaryDirectory() as folder:
+        jobs = [job for job in real_jobs(Path(folder)).items() if re.search(options.only, job[0])]
+        if not jobs:
+            return
+        columns = "Job", "Dask, s", "Ours over Dask", "Dask over Dask", "Planned", "Scheduling, ms"
+        print_row(*columns, heading=True)
+        with cluster_of(options.workers):
+            for name, build in jobs:
+                compare_from_the_first(name, build, options.runs)
+    print()
+
+
+def compare_sleeps(options: Options) -> None:
+    warnings.simplefilter("ignore", jaxsched.InputWarning)  # about sizes of files, which go unused
+    if not (problems := list(graphs(options))):
+        return
+    print_row("Graph of sleeps", "Dask, s", "Later runs over Dask", "Planned", heading=True)
+    ratios = []
+    with cluster_of(SLEEPING_WORKERS):
         for name, problem in problems:
             bound = jaxsched.lower_bound(problem.replace(data=0 * problem.data))
             seconds = (problem.class_times[:, 0] * options.bound / bound).tolist()
             build = partial(sleeps, problem, seconds, name)
-            ratios.append(compare(client, name, build, options.repeats))
-        for name, build in {"array: tall SVD": tall_svd, "array: product": product}.items():
-            if options.only in name:
-                compare(client, name, build, options.repeats)
-    if ratios:
-        print(f"\nOver the graphs of sleeps: mean {mean(ratios):.3f}, worst {max(ratios):.3f}.")
+            ratios.append(compare_later_runs(name, build, options.repeats))
+    print(f"\nOver the graphs of sleeps: mean {mean(ratios):.3f}, worst {max(ratios):.3f}.")
+
+
+def main(options: Options) -> None:
+    load = os.getloadavg()[0]
+    compare_real_jobs(options)
+    compare_sleeps(options)
     machine = f"Dask {dask.__version__}, {os.cpu_count()} cores"
     print(f"{machine}; the load was {load:.1f} before and {os.getloadavg()[0]:.1f} after.")
 

@@ -1,33 +1,50 @@
-"""What earlier runs measured, kept for the process and in a file."""
+"""What earlier runs measured, kept for the process and in a file.
 
+Importing pydantic or `jaxsched.formats` takes a tenth of a short job's time, so each is imported
+only when there is a file to check or to write.
+"""
+
+import json
+from dataclasses import dataclass, replace
 from threading import Lock
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
-from jaxsched.formats import storage
-from jaxsched.formats.files import FilePath, decode
 from jaxsched.problem import InputError
+
+if TYPE_CHECKING:
+    from jaxsched.formats.files import FilePath
 
 MOST_GRAPHS, MOST_RUNS = 100, 20
 AGREEMENT = 0.25  # two runs agree if their tasks' times differ by less than this share in all
-Amount = Annotated[float, Field(ge=0, le=1e30)]
+LARGEST = 1e30
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class _Stored:
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
 
 
+def _require_amounts(**lists: list) -> None:
+    for name, amounts in lists.items():
+        if amounts and not 0 <= min(amounts) <= max(amounts) <= LARGEST:
+            raise ValueError(f"{name} must be from 0 to {LARGEST:g}")
+
+
+@dataclass(frozen=True)
 class StoredPlan(_Stored):
     """Each task's worker, start and finish, and the seconds that were spent in searching."""
 
-    worker: list[NonNegativeInt]
-    start: list[Amount]
-    finish: list[Amount]
-    searched: Amount = 0.0
+    worker: list[int]
+    start: list[float]
+    finish: list[float]
+    searched: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_amounts(worker=self.worker, start=self.start, finish=self.finish)
 
 
+@dataclass(frozen=True)
 class Record(_Stored):
     """One graph on one set of workers.
 
@@ -35,55 +52,73 @@ class Record(_Stored):
         shape: a digest of the functions, the edges and the workers' threads.
         arguments: a digest of the tasks' arguments.
         delay: the seconds that Dask's messages add between a task and one that waits for it.
-        runs: whether each of the latest runs was planned, and its seconds.
+        runs: whether each of the latest runs was planned, and its seconds. Dask's own count
+            without the waits that no schedule explains, such as for a worker's first imports.
         steady: false if the latest run disagreed with the one before it.
         general: whether runs with other arguments agreed, so that these times hold for any.
+        own_work: `work` after the latest run of Dask's own, or 0 if that is not known.
     """
 
     shape: str
     arguments: str
-    seconds: list[Amount]
-    nbytes: list[Amount]
-    bandwidth: Annotated[float, Field(ge=1, le=1e30)]
-    delay: Amount
-    runs: list[tuple[bool, Amount]]
+    seconds: list[float]
+    nbytes: list[float]
+    bandwidth: float
+    delay: float
+    runs: list[tuple[bool, float]]
     steady: bool = True
     general: bool = False
     plan: StoredPlan | None = None
+    own_work: float = 0.0
 
-    @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def __post_init__(self) -> None:
         planned = (self.plan.worker, self.plan.start, self.plan.finish) if self.plan else ()
         if any(len(each) != len(self.seconds) for each in (self.nbytes, *planned)):
             raise ValueError("its lists must have one entry for each task")
-        return self
+        if self.bandwidth < 1:
+            raise ValueError("bandwidth must be 1 or more")
+        _require_amounts(seconds=self.seconds, nbytes=self.nbytes, delay=[self.delay])
+        _require_amounts(runs=[seconds for _, seconds in self.runs], own_work=[self.own_work])
+
+    @property
+    def work(self) -> float:
+        """The seconds of all tasks together."""
+        return sum(self.seconds)
 
     def mean_seconds(self, planned: bool) -> float | None:
-        """Of the latest runs under our plan, or of those under Dask's own."""
+        """Of the latest runs under our plan, or of those under Dask's own.
+
+        Tasks speed up as caches fill. Dask's runs are scaled to match, or a plan would get the
+        credit for it.
+        """
         spans = [seconds for was_planned, seconds in self.runs if was_planned == planned]
-        return sum(spans) / len(spans) if spans else None
+        scale = self.work / self.own_work if not planned and self.work < self.own_work else 1
+        return scale * sum(spans) / len(spans) if spans else None
 
     def followed_by(self, new: "Record") -> "Record":
         """What is known after one more run of this shape."""
         before, now = np.array(self.seconds), np.array(new.seconds)
         same_arguments = self.arguments == new.arguments
         runs = [*self.runs, *new.runs][-MOST_RUNS:]
+        own = [(planned, seconds) for planned, seconds in new.runs if not planned]
         if abs(now - before).sum() > AGREEMENT * max(now.sum(), before.sum()):
-            own = [(planned, seconds) for planned, seconds in new.runs if not planned]
             if same_arguments and not own:
                 # The plan may have changed the times. A run under Dask's own schedule will tell.
-                return self.model_copy(update={"steady": False, "runs": runs})
-            return new.model_copy(update={"steady": not same_arguments, "plan": None, "runs": own})
-        merged = {
-            "seconds": np.round((before + now) / 2, 6).tolist(),
-            "delay": (self.delay + new.delay) / 2,
-            "runs": runs,
-            "general": self.general or not same_arguments,
-            "plan": new.plan or self.plan,
-        }
-        return new.model_copy(update=merged)
+                return replace(self, steady=False, runs=runs)
+            return replace(new, steady=not same_arguments, plan=None, runs=own)
+        seconds = np.round((before + now) / 2, 6).tolist()
+        return replace(
+            new,
+            seconds=seconds,
+            delay=(self.delay + new.delay) / 2,
+            runs=runs,
+            general=self.general or not same_arguments,
+            plan=new.plan or self.plan,
+            own_work=sum(seconds) if own else self.own_work,
+        )
 
 
+@dataclass(frozen=True)
 class _File(_Stored):
     format: Literal["jaxsched-dask/1"]
     graphs: list[Record]
@@ -92,21 +127,27 @@ class _File(_Stored):
 class History:
     """The process's records, and those of a file, which come first. The latest is last."""
 
-    _records: list[Record] = []  # noqa: RUF012 (shared on purpose)
+    _records: ClassVar[list[Record]] = []
+    # The content and the records of each file as this process last saw it, which need no check.
+    _files: ClassVar[dict[str, tuple[bytes, list[Record]]]] = {}
     _lock = Lock()
 
-    def __init__(self, path: FilePath | None = None) -> None:
+    def __init__(self, path: "FilePath | None" = None) -> None:
         self._path = path
         self._stored = self._read()
-        if path is not None and not storage.is_file(path):
-            if storage.exists(path):
-                raise InputError(f"{path}: this is a folder, and the history is a file")
-            self._write()  # to learn that it cannot be written before the job runs
+        if path is not None and not self._stored:
+            from jaxsched.formats import storage
+
+            if not storage.is_file(path):
+                if storage.exists(path):
+                    raise InputError(f"{path}: this is a folder, and the history is a file")
+                self._write()  # to learn that it cannot be written before the job runs
 
     @classmethod
     def clear(cls) -> None:
         """Forget the process's records. Files stay as they are."""
         cls._records.clear()
+        cls._files.clear()
 
     def find(self, shape: str, arguments: str, tasks: int) -> Record | None:
         """The latest record of these arguments, or else of this shape."""
@@ -114,7 +155,7 @@ class History:
         alike = [r for r in records if r.shape == shape and len(r.seconds) == tasks]
         return max(alike, key=lambda record: record.arguments == arguments, default=None)
 
-    def add(self, new: Record) -> None:
+    def add(self, new: Record) -> Record:
         """Merge a run's record with what is known of its graph, here and in the file."""
         with self._lock:
             self._stored = self._read()  # another process may have written since
@@ -122,6 +163,7 @@ class History:
             record = old.followed_by(new) if old else new
             replaced = {new.arguments, old.arguments if old and record.general else ""}
             self._replace(new.shape, replaced, record)
+        return record
 
     def drop(self, record: Record) -> None:
         """Forget a record, here and in the file, so that its graph is measured again."""
@@ -136,17 +178,38 @@ class History:
         self._write()
 
     def _read(self) -> list[Record]:
-        content = None if self._path is None else storage.read(self._path)
-        if self._path is None or not content:
+        if self._path is None:
             return []
-        try:
-            return _File.model_validate_json(decode(content, self._path)).graphs
-        except ValidationError as error:
-            fault = error.errors()[-1 if error.errors()[0]["type"] == "extra_forbidden" else 0]
-            cause = ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
-            raise InputError(f"{self._path}: this is no history of Dask runs ({cause})") from None
+        from jaxsched.formats import storage
+
+        if not (content := storage.read(self._path)):
+            return []
+        known, records = self._files.get(str(self._path), (b"", []))
+        if content != known:
+            records = _parsed(content, self._path)
+            self._files[str(self._path)] = content, records
+        return list(records)
 
     def _write(self) -> None:
         if self._path is not None:
-            file = _File(format="jaxsched-dask/1", graphs=self._stored)
-            storage.write(self._path, file.model_dump_json() + "\n")
+            from jaxsched.formats import storage
+
+            file = _File("jaxsched-dask/1", list(self._stored))
+            content = f"{json.dumps(file, default=vars, separators=(',', ':'))}\n".encode()
+            storage.write(self._path, content)
+            self._files[str(self._path)] = content, file.graphs
+
+
+def _parsed(content: bytes, path: "FilePath") -> list[Record]:
+    from pydantic import TypeAdapter, ValidationError
+
+    from jaxsched.formats.files import decode
+
+    try:
+        return TypeAdapter(_File).validate_json(decode(content, path)).graphs
+    except ValidationError as error:
+        # A missing field says more about what the file is not than an unknown one does.
+        fault = min(error.errors(), key=lambda fault: fault["type"].startswith("unexpected"))
+        place, message = ".".join(map(str, fault["loc"])), fault["msg"]
+        cause = ": ".join(filter(None, [place, message.removeprefix("Value error, ")]))
+        raise InputError(f"{path}: this is no history of Dask runs ({cause})") from None

@@ -1,7 +1,8 @@
-"""Whether to plan a Dask graph, and the plan."""
+"""Whether to plan a Dask graph, and the plan. The solvers are imported only if one is made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,14 +13,15 @@ from jaxsched.integrations.dask.history import Record, StoredPlan
 from jaxsched.problem import InputError, Platform, Problem, Result, Schedule, check
 from jaxsched.problem.errors import LIMITS
 from jaxsched.problem.resources import CORES, MEMORY, Shared
-from jaxsched.solvers import schedule
-from jaxsched.solvers.heuristics.placement import list_schedule
 
 if TYPE_CHECKING:
     from jaxsched.integrations.dask.graph import Graph
 
 SHORTEST_MEAN_TASK = 0.01  # seconds. Below it, the scheduler's speed decides.
-LEAST_GAIN = 0.02  # a share of Dask's time. A stored plan is also kept until it loses this much.
+# A plan must promise to save this share of Dask's time, since a few runs cannot show a smaller one,
+# and the seconds that it takes to expand a graph and to hand a plan to the scheduler.
+LEAST_GAIN, LEAST_GAIN_SECONDS = 0.05, 0.05
+STORED_SLACK = 0.02  # a stored plan is kept until new times make it longer by this share
 MEMORY_SHARE = 0.5  # Dask's workers spill from 0.6 of their limit
 # The search may compile for seconds, so it runs unasked only where a minute is left to win.
 SEARCHED_ROOM, SEARCHED_SHARE, LONGEST_SEARCH = 60.0, 0.05, 30.0
@@ -46,6 +48,7 @@ class Decision(NamedTuple):
     plan: StoredPlan | None = None
     measure: bool = True  # it burdens the scheduler, which short tasks keep busy enough
     warning: str = ""
+    doubtful: bool = False  # more runs are needed to tell whether a plan would help
 
 
 def decide(
@@ -56,34 +59,86 @@ def decide(
     `search` is the seconds for the search, as for `compute`.
     """
     if record is None or not (record.general or record.arguments == graph.arguments):
-        return Decision("this graph has not been measured on these workers")
-    tasks, work = len(graph.keys) - len(graph.futures), sum(record.seconds)
-    if work < SHORTEST_MEAN_TASK * tasks:
-        reason = f"the tasks are too short to plan: {1e3 * work / tasks:.2g} ms on average"
+        return Decision("this graph has not been measured on these workers", doubtful=True)
+    if reason := too_short(graph, record):
         return Decision(reason, measure=False)
     if not record.steady:
-        return Decision("the tasks' times changed between the last two runs")
+        return Decision("the tasks' times changed between the last two runs", doubtful=True)
     dasks, ours = record.mean_seconds(planned=False), record.mean_seconds(planned=True)
     if dasks is None:
-        return Decision("Dask's own time is due to be measured again")
+        return Decision("Dask's own time is due to be measured again", doubtful=True)
     if ours is not None and ours >= dasks:
         return Decision(f"the plan took {ours:.3g} s, and Dask {dasks:.3g} s")
-    if (work + tasks * record.delay / 2) / sum(cluster.threads) >= (1 - LEAST_GAIN) * dasks:
-        return Decision("Dask keeps every thread busy")
+    if reason := no_idle_time(graph, cluster, record):
+        return Decision(reason)
+    if reason := _over_limits(graph, cluster):
+        return Decision(reason)
+    return _by_forecast(graph, cluster, record, search, dasks)
+
+
+def too_short(graph: "Graph", record: Record) -> str:
+    """The reason not to plan, if the scheduler's own speed limits this graph; or else nothing."""
+    mean = record.work / (len(graph.keys) - len(graph.futures))
+    reason = f"the tasks are too short to plan: {1e3 * mean:.2g} ms on average"
+    return reason if mean < SHORTEST_MEAN_TASK else ""
+
+
+def no_idle_time(graph: "Graph", cluster: Cluster, record: Record) -> str:
+    """The reason not to plan, if even a perfect balance would gain too little; or else nothing."""
+    tasks, dasks = len(graph.keys) - len(graph.futures), record.mean_seconds(planned=False)
+    balanced = (record.work + tasks * record.delay / 2) / sum(cluster.threads)
+    return "" if dasks is None or _gains(balanced, dasks) else "Dask keeps every thread busy"
+
+
+def forecast(found: Schedule) -> float:
+    """The seconds that a schedule should take on a cluster.
+
+    The model lets transfers overlap computation for free, but a Dask worker spends processor time
+    on each, as sender and as receiver. Without that charge, plans for arrays scatter their chunks.
+    """
+    problem, k = found.problem, found.problem.num_devices
+    sender, receiver = found.device[problem.source], found.device[problem.target]
+    _, copies = np.unique(problem.source * k + receiver, return_index=True)
+    seconds = (sender != receiver) * problem.data / problem.platform.bandwidth[sender, receiver]
+    return found.makespan + 2 * float(seconds[copies].sum()) / k
+
+
+def replayed_seconds(
+    graph: "Graph", cluster: Cluster, record: Record, ran_on: Sequence[str], ended: Sequence[float]
+) -> float:
+    """The `forecast` for what Dask did in a run: each task on its worker, in the same order.
+
+    A plan's forecast leaves out whatever the model does not know, and so would seem to beat a
+    measured time even if it were Dask's own schedule. This is what it has to beat.
+    """
+    if too_short(graph, record) or _over_limits(graph, cluster):
+        return inf
+    number = {address: i for i, address in enumerate(cluster.addresses)}
+    workers = [number.get(address, 0) for address in ran_on]
+    for task, holders in zip(graph.futures, cluster.holders, strict=True):
+        workers[task] = max(number.get(address, 0) for address in holders)
+    started = np.maximum(np.subtract(ended, record.seconds), 0)
+    return forecast(retime(as_problem(graph, cluster, record), workers, started, ended))
+
+
+def _gains(ours: float, dasks: float) -> bool:
+    return dasks - ours > max(LEAST_GAIN * dasks, LEAST_GAIN_SECONDS)
+
+
+def _over_limits(graph: "Graph", cluster: Cluster) -> str:
     sizes = {
         "tasks": len(graph.keys),
         "edges": sum(map(len, graph.parents)),
         "devices": len(cluster.threads),
     }
-    if over := [what for what, count in sizes.items() if count > LIMITS[what]]:
-        return Decision(f"there are over {LIMITS[over[0]]:,} {over[0]}")
-    return _by_forecast(graph, cluster, record, search, dasks)
+    over = [what for what, count in sizes.items() if count > LIMITS[what]]
+    return f"there are over {LIMITS[over[0]]:,} {over[0]}" if over else ""
 
 
 def _by_forecast(
     graph: "Graph", cluster: Cluster, record: Record, search: float | None, dasks: float
 ) -> Decision:
-    """Make a plan, and hold its makespan against `dasks`, the seconds of Dask's own runs."""
+    """Make a plan, and hold its forecast against `dasks`, the seconds of Dask's own runs."""
     room, plan = MEMORY_SHARE * np.array(cluster.memory), record.plan
 
     def fits(found: Schedule) -> bool:
@@ -101,12 +156,13 @@ def _by_forecast(
             return Decision(reason, warning=f"{reason}, so {outcome}. With that half, {error}")
     if found.method != STORED:
         found, plan = _searched(found, search, fits)
-    forecast = f"the plan would take {found.makespan:.3g} s, and Dask took {dasks:.3g} s"
-    if found.makespan >= (1 - LEAST_GAIN) * dasks:
-        return Decision(forecast, plan=plan)
+    ours = forecast(found)
+    reason = f"the plan would take {ours:.3g} s, and Dask took {dasks:.3g} s"
+    if not _gains(ours, dasks):
+        return Decision(reason, plan=plan)
     if 2 * dasks > cluster.longest_wait:
         return Decision("no-workers-timeout could fail tasks that wait for their turn", plan=plan)
-    return Decision(forecast, found, plan)
+    return Decision(reason, found, plan)
 
 
 def as_problem(graph: "Graph", cluster: Cluster, record: Record) -> Problem:
@@ -168,10 +224,13 @@ def within_memory(problem: Problem, graph: "Graph", nbytes: list[float], room: N
 
 def _quick_plan(problem: Problem, plan: StoredPlan | None, search: float | None) -> Schedule:
     """The stored plan, timed again, if it still holds. Otherwise a list schedule."""
+    from jaxsched.solvers import schedule
+    from jaxsched.solvers.heuristics.placement import list_schedule
+
     if plan and plan.searched >= (search or 0) and max(plan.worker) < problem.num_devices:
         runs = np.isfinite(problem.times[np.arange(problem.num_tasks), plan.worker]).all()
         found = retime(problem, plan.worker, plan.start, plan.finish, STORED) if runs else None
-        if found and found.makespan <= (1 + LEAST_GAIN) * max(plan.finish) and not check(found):
+        if found and found.makespan <= (1 + STORED_SLACK) * max(plan.finish) and not check(found):
             return found
     found = schedule(problem, "heft")
     if problem.result_table:
@@ -186,6 +245,8 @@ def _searched(
     found: Schedule, search: float | None, fits: Callable[[Schedule], bool]
 ) -> tuple[Schedule, StoredPlan]:
     """That list schedule, or the search's if that is asked for or worth its time, and `fits`."""
+    from jaxsched.solvers import schedule
+
     if search is None and found.makespan > SEARCHED_ROOM:
         room = found.makespan - found.lower_bound
         search = min(SEARCHED_SHARE * room, LONGEST_SEARCH) if room > SEARCHED_ROOM else 0

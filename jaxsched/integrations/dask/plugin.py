@@ -71,6 +71,7 @@ class Follower(SchedulerPlugin):
         self.turns = [(keys[i], worker, finish, waits) for i, worker, finish, waits in turns]
         self.seconds: list[float | None] = [None] * len(keys)
         self.nbytes = [0] * len(keys)
+        self.ran_on, self.ended = [""] * len(keys), [0.0] * len(keys)
         # Each worker's tasks in the order of sending, and when each could start; or `inf`.
         self.could_start: defaultdict[str, OrderedDict[Key, float]] = defaultdict(OrderedDict)
         self.delays: list[float] = []
@@ -119,10 +120,11 @@ class Follower(SchedulerPlugin):
         if start == "processing" and finish == "memory":
             spans = [s for s in event["startstops"] if s["action"] == "compute"]
             seconds = max(sum(s["stop"] - s["start"] for s in spans), 0.0)
-            self.seconds[self.number[key]] = seconds
+            task = self.number[key]
+            self.seconds[task], self.ran_on[task] = seconds, event["worker"]
             self._note_delay(key, event["worker"], seconds)
-            self.nbytes[self.number[key]] = max(event["nbytes"] or 0, 0)
-            self.span = monotonic() - self.began
+            self.nbytes[task] = max(event["nbytes"] or 0, 0)
+            self.span = self.ended[task] = monotonic() - self.began
             if self.room and key in self.worker:
                 inputs = [parent.key for parent in self.scheduler.tasks[key].dependencies]
                 self.loop.call_soon(self._free_copies, inputs, self.worker[key])
@@ -150,8 +152,9 @@ class Follower(SchedulerPlugin):
 
     def end(self) -> dict[str, Any]:
         """Lift all restrictions, remove this plugin, and return what it measured."""
-        fields = "seconds", "nbytes", "delays", "span", "handed_back", "workers_changed"
-        measured = {name: getattr(self, name) for name in fields}
+        of_tasks = "seconds", "nbytes", "ran_on", "ended"
+        of_run = "delays", "span", "handed_back", "workers_changed"
+        measured = {name: getattr(self, name) for name in (*of_tasks, *of_run)}
         self._hand_back("it was cancelled")
         if self.name in self.scheduler.plugins:
             self.scheduler.remove_plugin(self.name)

@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from math import inf
@@ -14,18 +14,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsched.formats.files import FilePath
 from jaxsched.integrations.dask.history import History, Record
-from jaxsched.integrations.dask.planning import Cluster, Decision, decide
+from jaxsched.integrations.dask.pausing import Pause, has_grown, pause_of
+from jaxsched.integrations.dask.planning import (
+    Cluster,
+    Decision,
+    decide,
+    no_idle_time,
+    replayed_seconds,
+    too_short,
+)
 from jaxsched.problem import InputError, InputWarning, Schedule
 from jaxsched.problem.resources import MEMORY
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from jaxsched.formats.files import FilePath
     from jaxsched.integrations.dask.graph import Graph
+    from jaxsched.integrations.dask.job import Job
 
 PLACING = "workers", "restrictions", "resources", "priority", "executor", "actors"
+SHUFFLE = "a peer-to-peer shuffle places its own tasks"
 # A task may be late by the gain that was predicted, and at least by this share and these seconds.
 PATIENCE_SHARE, PATIENCE_SECONDS = 0.1, 0.25
 # A task that is shorter than this many of Dask's delays costs less out of turn than held back.
@@ -68,7 +78,7 @@ _last_run: Run | None = None
 def compute(
     *collections: Any,
     client: "Client | None" = None,
-    history: FilePath | None = None,
+    history: "FilePath | None" = None,
     seconds: float | None = None,
     **options: Any,
 ) -> Any:
@@ -97,47 +107,87 @@ def get(
     keys: Any,
     *,
     client: "Client | None" = None,
-    history: FilePath | None = None,
+    history: "FilePath | None" = None,
     seconds: float | None = None,
     **options: Any,
 ) -> Any:
     """`compute` as a Dask scheduler, for `scheduler=jaxsched.dask.get`."""
     global _last_run
-    began, client, records = time.perf_counter(), _checked(client, seconds), History(history)
+    began, client = time.perf_counter(), _checked(client, seconds)
+    from jaxsched.integrations.dask.job import Job
+
+    job = Job(graph, keys)
+    # A cluster object knows its workers without asking the scheduler.
+    workers = len(getattr(client.cluster, "scheduler_info", {}).get("workers", ()))
+    pause = pause_of(client.id, workers, str(history), seconds, job.outline)
+    if not pause.holds:
+        records = History(history)
+        result, _last_run = _run_measured(client, job, pause, records, seconds, options, began)
+        return result
+    spent = time.perf_counter() - began
+    result = client.get(job.cheapest_form, keys, **options)
+    _last_run = Run(None, pause.reason, time.perf_counter() - began, spent)
+    pause.after_paused_run(_last_run.seconds)
+    return result
+
+
+def _run_measured(
+    client: "Client",
+    job: "Job",
+    pause: Pause,
+    records: History,
+    search: float | None,
+    options: dict[str, Any],
+    began: float,
+) -> tuple[Any, Run]:
+    """Look at every task, follow a plan if one should help, and learn from the run."""
     import dask
 
-    from jaxsched.integrations.dask.graph import digest, read_graph
+    from jaxsched.integrations.dask.graph import digest
     from jaxsched.integrations.dask.plugin import survey
 
-    tasks, annotations, sent = _materialised(graph)
-    numbered = read_graph(tasks, keys)
-    futures = [numbered.keys[i] for i in numbered.futures]
-    cluster = Cluster(**client.run_on_scheduler(survey, futures))
-    given = dask.get_annotations() | annotations | options
-    shape = digest(numbered.shape, list(cluster.threads))
-    if obstacle := _obstacle(numbered, cluster, given):
+    graph = job.numbered
+    cluster = Cluster(**client.run_on_scheduler(survey, [graph.keys[i] for i in graph.futures]))
+    given = dask.get_annotations() | job.expanded.annotations | options
+    shape = digest(graph.shape, list(cluster.threads))
+    if obstacle := _obstacle(graph, cluster, given):
         record, decision = None, Decision(obstacle, measure=False)
     else:
-        record = records.find(shape, numbered.arguments, len(numbered.keys))
-        decision = decide(numbered, cluster, record, seconds)
+        record = records.find(shape, graph.arguments, len(graph.keys))
+        decision = decide(graph, cluster, record, search)
     if decision.warning:
-        warnings.warn(decision.warning, InputWarning, stacklevel=2)
-    plugin = _follow(client, numbered, decision, record) if decision.measure else None
+        warnings.warn(decision.warning, InputWarning, stacklevel=3)
+    plugin = _follow(client, graph, decision, record) if decision.measure else None
     spent = time.perf_counter() - began
     try:
-        result = client.get(sent if plugin else graph, keys, **options)
+        result = client.get(job.graph if obstacle else job.expanded.sendable, job.keys, **options)
     finally:
         measured = _collect(client, plugin) if plugin else {}
+    ran = time.perf_counter() - began - spent
     try:
-        if new := _record(shape, numbered, cluster, decision, measured):
-            records.add(new)
-        elif record and not plugin and _has_outgrown(record, time.perf_counter() - began - spent):
-            records.drop(record)
+        if new := _record(shape, graph, cluster, decision, measured):
+            record = records.add(new)
+        elif record and not plugin and has_grown(max((s for _, s in record.runs), default=0), ran):
+            records.drop(record)  # its tasks may no longer be short
+            record = None
     except InputError as error:  # the result is worth more than the measurement
-        warnings.warn(f"{error}; this run is not in it", InputWarning, stacklevel=2)
+        warnings.warn(f"{error}; this run is not in it", InputWarning, stacklevel=3)
+    if record or obstacle == SHUFFLE:  # any other obstacle may be gone by the next call
+        verdict = _verdict(job, cluster, record, decision) if record else obstacle
+        pause.after_other_run(ran, len(graph.keys), decision.schedule is not None, verdict)
     whole, handed_back = time.perf_counter() - began, measured.get("handed_back", "")
-    _last_run = Run(decision.schedule, decision.reason, whole, spent, handed_back)
-    return result
+    return result, Run(decision.schedule, decision.reason, whole, spent, handed_back)
+
+
+def _verdict(job: "Job", cluster: Cluster, record: Record, decision: Decision) -> str:
+    """Why further runs of this job are not worth measuring, if that is clear already."""
+    if reason := too_short(job.numbered, record):
+        return reason
+    # Dask orders single tasks by their random keys, so one good run may have been luck.
+    if not job.is_collection:
+        return ""
+    settled = record.steady and not decision.doubtful
+    return decision.reason if settled else no_idle_time(job.numbered, cluster, record)
 
 
 def last_run() -> Run | None:
@@ -148,6 +198,7 @@ def last_run() -> Run | None:
 def forget() -> None:
     """Drop the measurements and plans that this process keeps. Files stay as they are."""
     History.clear()
+    pause_of.cache_clear()
 
 
 def _checked(client: "Client | None", seconds: float | None) -> "Client":
@@ -169,29 +220,6 @@ def _checked(client: "Client | None", seconds: float | None) -> "Client":
     return client
 
 
-def _materialised(graph: Any) -> tuple[dict, dict, Any]:
-    """The tasks, their annotations, and both as a graph to send.
-
-    The scheduler would name some fused tasks differently, if it optimised the graph itself.
-    """
-    from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-
-    if isinstance(graph, HighLevelGraph):
-        layers = graph.layers.values()
-        return (
-            dict(graph),
-            {k: v for of in layers for k, v in (of.annotations or {}).items()},
-            graph,
-        )
-    if isinstance(graph, Mapping):
-        return dict(graph), {}, dict(graph)
-    tasks, annotations = dict(graph.__dask_graph__()), graph.__dask_annotations__()
-    if not annotations:
-        return tasks, {}, tasks
-    layer = MaterializedLayer(tasks, {name: by_key.get for name, by_key in annotations.items()})
-    return tasks, annotations, HighLevelGraph({"tasks": layer}, {"tasks": set()})
-
-
 def _obstacle(graph: "Graph", cluster: Cluster, options: Mapping[str, Any]) -> str:
     """Why this run can be neither planned nor measured, if so."""
     if placed := [name for name in PLACING if options.get(name)]:
@@ -199,7 +227,7 @@ def _obstacle(graph: "Graph", cluster: Cluster, options: Mapping[str, Any]) -> s
     if not options.get("sync", True):
         return "the call does not wait for its results"
     if graph.has_shuffle:
-        return "a peer-to-peer shuffle places its own tasks"
+        return SHUFFLE
     if not cluster.addresses:
         return "no worker is running yet"
     if not all(cluster.holders):
@@ -235,11 +263,6 @@ def _patience(found: Schedule, record: Record) -> float:
     return max(gain, PATIENCE_SHARE * found.makespan, PATIENCE_SECONDS)
 
 
-def _has_outgrown(record: Record, seconds: float) -> bool:
-    """Whether a run that was not measured took so long that its tasks may no longer be short."""
-    return seconds > 2 * max((span for _, span in record.runs), default=0) + PATIENCE_SECONDS
-
-
 def _collect(client: "Client", name: str) -> dict[str, Any]:
     from jaxsched.integrations.dask.plugin import collect
 
@@ -261,7 +284,7 @@ def _record(
         seconds[task], nbytes[task] = 0.0, size
     if None in seconds:
         return None
-    return Record(
+    record = Record(
         shape=shape,
         arguments=graph.arguments,
         seconds=[round(each, 6) for each in seconds],
@@ -269,6 +292,10 @@ def _record(
         bandwidth=max(measured["bandwidth"], 1),
         # Not the median: on a busy machine a few long delays make up most of their sum.
         delay=max(float(np.mean(measured["delays"] or [USUAL_DELAY])), 0),
-        runs=[(decision.schedule is not None, measured["span"])],
+        runs=[(True, measured["span"])],
         plan=decision.plan,
     )
+    if decision.schedule:
+        return record
+    replayed = replayed_seconds(graph, cluster, record, measured["ran_on"], measured["ended"])
+    return replace(record, runs=[(False, min(measured["span"], replayed))], own_work=record.work)

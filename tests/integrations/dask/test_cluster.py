@@ -207,10 +207,39 @@ def test_collections_give_dasks_result(client, always_plan, build):
 
 def test_short_tasks_are_measured_again_only_once_they_have_grown(client, monkeypatch):
     monkeypatch.setattr("jaxsched.integrations.dask.planning.SHORTEST_MEAN_TASK", 1e9)
-    for patience, runs in ((1e9, [1]), (1e9, [1]), (-1e9, []), (1e9, [1])):
-        monkeypatch.setattr("jaxsched.integrations.dask.running.PATIENCE_SECONDS", patience)
+    monkeypatch.setattr("jaxsched.integrations.dask.pausing.PAUSE_SECONDS", -1e9)
+    for growth, runs in ((1e9, [1]), (1e9, [1]), (-1e9, []), (1e9, [1])):
+        monkeypatch.setattr("jaxsched.integrations.dask.pausing.GROWTH_SECONDS", growth)
         assert compute(dask.delayed(add)(1, 2), client=client) == 3
         assert [len(record.runs) for record in History._records] == runs
+
+
+@pytest.mark.parametrize("build", [array, frame])
+def test_a_job_with_nothing_to_win_goes_straight_to_dask(client, monkeypatch, tmp_path, build):
+    monkeypatch.setattr("jaxsched.integrations.dask.planning.SHORTEST_MEAN_TASK", 0)
+    monkeypatch.setattr("jaxsched.integrations.dask.planning.LEAST_GAIN", 1)
+    monkeypatch.setattr("jaxsched.integrations.dask.pausing.PAUSE_SECONDS", 1e9)
+    expected = compute(build(), client=client, history=tmp_path / "times.json")
+    (tmp_path / "times.json").unlink()
+    with monkeypatch.context() as patched:
+        patched.setattr("jaxsched.integrations.dask.job.Job.expanded", None)
+        patched.setattr(client, "run_on_scheduler", None)
+        result = compute(build(), client=client, history=tmp_path / "times.json")
+    np.testing.assert_allclose(result, expected)
+    assert "every thread busy" in last_run().reason and not (tmp_path / "times.json").exists()
+    forget()
+    compute(build(), client=client, history=tmp_path / "times.json")
+    assert "not been measured" in last_run().reason
+
+
+def test_the_first_call_imports_no_solver_and_no_checker_of_files(client):
+    script = f"""if True:
+        import sys, time, dask, distributed, jaxsched
+        with distributed.Client({client.scheduler.address!r}):
+            jaxsched.dask.compute(dask.delayed(time.sleep)(0.02))
+        print(*{{"jax", "pydantic", "jaxsched.formats", "jaxsched.solvers"}} & set(sys.modules))
+    """
+    assert not subprocess.check_output([sys.executable, "-c", script]).strip()
 
 
 def test_several_collections_and_the_scheduler_argument(client):

@@ -12,11 +12,21 @@ import pytest
 
 from jaxsched import InputError, Schedule
 from jaxsched.dask import forget
-from jaxsched.integrations.dask.history import MOST_GRAPHS, MOST_RUNS, History, Record, StoredPlan
-from jaxsched.integrations.dask.planning import Cluster, Decision, as_problem, decide, peak_bytes
+from jaxsched.integrations.dask.history import MOST_GRAPHS, MOST_RUNS, History, Record
+from jaxsched.integrations.dask.pausing import Pause
+from jaxsched.integrations.dask.planning import (
+    Cluster,
+    Decision,
+    as_problem,
+    decide,
+    forecast,
+    peak_bytes,
+    replayed_seconds,
+)
 
 dask = pytest.importorskip("dask")
 from jaxsched.integrations.dask.graph import Graph, read_graph  # noqa: E402
+from jaxsched.integrations.dask.job import Job  # noqa: E402
 
 # Two short tasks and a long one, then their sum. On two workers that takes 2 s at best, or else 3.
 GRAPH = Graph(list("abcd"), [[], [], [], [0, 1, 2]], [3], [], "shape", "arguments")
@@ -30,7 +40,7 @@ def record(seconds=(1, 1, 2, 0), runs=((False, 3.0),), **changes):
         "nbytes": [10, 20, 40, 1],
         "bandwidth": 1e9,
     }
-    return Record(seconds=seconds, runs=runs, delay=0.002, **fields | changes)
+    return Record(seconds=list(seconds), runs=list(runs), delay=0.002, **fields | changes)
 
 
 @pytest.fixture(autouse=True)
@@ -75,16 +85,72 @@ def test_the_numbers_are_the_same_in_another_process():
     assert len({subprocess.check_output([sys.executable, "-c", script], env=e) for e in seeds}) == 1
 
 
+def job_of(collection):
+    jobs = []
+    dask.compute(collection, scheduler=lambda *given: jobs.append(Job(*given)) or [None])
+    return jobs[0]
+
+
+def test_a_collection_is_recognised_without_expanding_it():
+    da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+
+    def array(chunks=2):
+        return da.random.random(8, chunks=chunks).map_overlap(abs, depth=1, boundary=0)
+
+    def frame(parts=2):
+        return dd.from_dict({"a": np.random.default_rng().random(8)}, parts).a + 1
+
+    for build in (array, frame):
+        one, again = job_of(build().sum()), job_of(build().sum())
+        others = job_of(build(4).sum()), job_of(build().max())
+        assert one.outline == again.outline and one.outline not in [job.outline for job in others]
+        assert one.is_collection and one.cheapest_form is one.graph
+    one, again, other = (job_of(dask.delayed(abs)(number)) for number in (1, 1, 2))
+    assert one.outline == again.outline != other.outline and not one.is_collection
+
+
+def test_a_pause_ends_with_time_or_with_a_slow_run_and_skips_no_long_job():
+    def paused_runs(usual, later):
+        pause, count = Pause(), 0
+        pause.after_other_run(usual, 10, planned=False, verdict="nothing to win")
+        while pause.holds:
+            pause.after_paused_run(later)
+            count += 1
+        return count
+
+    assert [paused_runs(*times) for times in ((1, 1), (1, 3), (60, 60))] == [20, 1, 0]
+    pause, held = Pause(), []
+    for planned in (False, False, True, False, False, False):
+        pause.after_other_run(1, 10, planned, verdict="")
+        held.append(pause.holds)
+    assert held == [False] * 5 + [True]
+
+
+def test_dasks_run_is_replayed_without_the_waits_that_no_schedule_explains():
+    def replayed(workers, ended):
+        return replayed_seconds(GRAPH, CLUSTER, record(), [f"w{i}" for i in workers], ended)
+
+    assert replayed([0, 1, 0, 0], [6, 6, 8, 8.1]) == pytest.approx(3, abs=0.02)
+    assert replayed([0, 0, 1, 0], [6, 7, 7, 7.1]) == pytest.approx(2, abs=0.02)
+
+
+def test_each_copy_of_a_result_costs_both_workers_time():
+    fork = replace(GRAPH, parents=[[], [0], [0], [0]])
+    problem, start = as_problem(fork, CLUSTER, record(nbytes=[3e9, 0, 0, 0])), np.arange(4.0)
+    for workers, seconds in (([0, 0, 0, 0], 4), ([0, 0, 0, 1], 7), ([0, 1, 1, 1], 7)):
+        assert forecast(Schedule(problem, np.array(workers), start, start + 1)) == seconds
+
+
 def test_a_gain_is_planned_and_the_plan_is_used_again():
     found = decide(GRAPH, CLUSTER, record(), None)
     assert found.schedule.makespan == pytest.approx(2, abs=0.02)
     assert found.schedule.placement() == {"a": "w1", "b": "w1", "c": "w0", "d": "w1"}
-    mirrored = found.plan.model_copy(update={"worker": [0, 0, 1, 0]})
+    mirrored = replace(found.plan, worker=[0, 0, 1, 0])
     assert decide(GRAPH, CLUSTER, record(plan=mirrored), None).plan is mirrored
     # Other times, other workers or a wrong order call for a new one.
     assert decide(GRAPH, CLUSTER, record((2, 1, 1, 0), plan=mirrored), None).plan != mirrored
     for wrong in ({"worker": [0, 0, 7, 7]}, {"start": [9, 9, 9, 0], "finish": [9, 9, 9, 0]}):
-        plan = StoredPlan(**mirrored.model_dump() | wrong)
+        plan = replace(mirrored, **wrong)
         assert decide(GRAPH, CLUSTER, record(plan=plan), None).plan == found.plan
 
 
@@ -99,6 +165,9 @@ def test_a_gain_is_planned_and_the_plan_is_used_again():
         (record([0.001] * 4), {}, "too short to plan: 1 ms"),
         (record(runs=[(False, 2.02)]), {}, "every thread busy"),
         (record((1, 1, 3, 0)), {}, "the plan would take 3 s, and Dask took 3 s"),
+        (record((1, 1, 2.9, 0)), {}, "the plan would take 2.9 s"),
+        (record(nbytes=[6e8] * 4), {}, "the plan would take 3.2 s"),
+        (record(runs=[(False, 3), (True, 2.6)], own_work=4.8), {}, "and Dask 2.5 s"),
         (record(), {"memory": [140, 140]}, "fits into half of each worker's memory"),
         (record(), {"longest_wait": 1}, "no-workers-timeout"),
     ],
@@ -109,19 +178,19 @@ def test_dask_is_left_alone(known, cluster, reason):
 
 
 def test_the_search_runs_when_it_is_asked_for_or_can_win_a_minute(monkeypatch):
-    from jaxsched.integrations.dask import planning
+    from jaxsched import solvers
 
     def searching(problem, method=None, seconds=None, start=None):
         budgets.extend([seconds] * (method is None))
         return schedule(problem, "heft")
 
-    budgets, schedule = [], planning.schedule
-    monkeypatch.setattr(planning, "schedule", searching)
+    budgets, schedule = [], solvers.schedule
+    monkeypatch.setattr(solvers, "schedule", searching)
     graph = Graph(list("abcde"), [[]] * 5, [], [], "shape", "arguments")
     for unit, seconds in ((1, None), (100, None), (100, 0), (1, 0.5)):  # HEFT takes 7, the best 6
         known = record([unit * t for t in (3, 3, 2, 2, 2)], [(False, 8 * unit)], nbytes=[0] * 5)
         plan = decide(graph, CLUSTER, known, seconds).plan
-        decide(graph, CLUSTER, known.model_copy(update={"plan": plan}), seconds)
+        decide(graph, CLUSTER, replace(known, plan=plan), seconds)
     assert budgets == pytest.approx([5, 0.5], rel=0.01)
 
 
@@ -142,7 +211,7 @@ def test_the_plan_stays_within_half_of_the_memory_and_is_used_again():
     assert peak_bytes(ample, nbytes, graph).min() > 200 and not ample.problem.results
     found = decide(graph, tight := replace(CLUSTER, memory=[300, 300]), known, None)
     assert peak_bytes(found.schedule, nbytes, graph).max() <= 150 and not found.warning
-    again = decide(graph, tight, known.model_copy(update={"plan": found.plan}), None)
+    again = decide(graph, tight, replace(known, plan=found.plan), None)
     assert again.plan is found.plan and peak_bytes(again.schedule, nbytes, graph).max() <= 150
 
 
@@ -151,7 +220,7 @@ def test_a_reduction_loses_little_time_to_tight_memory():
     while len(level) > 1:
         level = [dask.delayed(add)(*level[i : i + 2]) for i in range(0, len(level), 2)]
     known = record([1] * 127, [(False, 100)], nbytes=[1] * 127)
-    known = known.model_copy(update={"general": True})
+    known = replace(known, general=True)
     found = decide(numbered(level[0]), replace(CLUSTER, memory=[16, 16]), known, 0).schedule
     assert found.problem.results and found.makespan < 1.1 * 127 / 2
 
@@ -169,7 +238,12 @@ def test_the_delay_is_the_mean_of_those_of_tasks_that_were_not_overtaken(monkeyp
         follower._note_delay(key, "w0", 1.0)
     assert follower.delays == pytest.approx([0.01, 0.01, 0.1])
     measured = {"seconds": [1] * 4, "nbytes": [0] * 4, "bandwidth": 1, "workers_changed": False}
-    measured |= {"delays": follower.delays, "span": 3.1}
+    measured |= {
+        "delays": follower.delays,
+        "span": 3.1,
+        "ran_on": ["w0"] * 4,
+        "ended": [1, 2, 3, 4],
+    }
     found = running._record("shape", GRAPH, CLUSTER, Decision(""), measured)
     assert found.delay == pytest.approx(0.04)
 
@@ -205,6 +279,25 @@ def test_times_hold_for_new_arguments_once_two_sets_of_them_agree():
     assert decide(GRAPH, CLUSTER, latest("new"), None).reason.startswith("the plan would take 9")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"delay":0.002', '"delay":NaN', "delay: .*finite"),
+        ('"delay":0.002', '"delay":"long"', "delay: .*number"),
+        ('"delay"', '"colour":1,"delay"', "colour"),
+        ("[10,20,40,1]", "[10]", "one entry for each task"),
+        ("1000000000.0", "0", "bandwidth must"),
+        ("null", '{"worker":[-1],"start":[0],"finish":[0]}', "plan: worker must"),
+        ("dask/1", "dask/9", "format"),
+    ],
+)
+def test_a_file_that_has_changed_is_checked(tmp_path, old, new, cause):
+    History(path := tmp_path / "times.json").add(record())
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        History(path)
+
+
 def test_the_file_is_shared_bounded_and_checked(tmp_path):
     path = tmp_path / "new/times.json"
     first, second = History(path), History(path)
@@ -212,8 +305,8 @@ def test_the_file_is_shared_bounded_and_checked(tmp_path):
     second.add(record(shape="another"))
     forget()
     assert latest() is None and latest(path=path) == record()
-    path.write_text("\ufeff" + path.read_text().replace("[1.0,1.0,2.0,0.0]", "[1,-1,2,0]", 1))
-    with pytest.raises(InputError, match=r"times.json: .*graphs.0.seconds.1: .* or equal to 0"):
+    path.write_text("\ufeff" + path.read_text().replace("[1,1,2,0]", "[1,-1,2,0]", 1))
+    with pytest.raises(InputError, match=r"times.json: .*graphs.0: seconds must be from 0"):
         History(path)
     for i in range(MOST_GRAPHS + 1):
         History().add(record(shape=str(i)))

@@ -122,18 +122,21 @@ def merge() -> Any:
 
 
 def simulation() -> Any:
-    """Heat spreads for 16 periods. Each period's field is analysed, and the next starts from it."""
+    """Heat spreads for 12 periods. Each period's field is analysed, and the next starts from it."""
 
     def advance(field: np.ndarray) -> np.ndarray:
-        for _ in range(150):
-            field = field + 0.2 * ndimage.laplace(field, mode="wrap")
+        stencil = 0.2 * np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
+        field, spare = field.copy(), np.empty_like(field)
+        for _ in range(300):
+            ndimage.correlate(field, stencil, output=spare, mode="wrap")
+            field, spare = spare, field
         return field
 
     def roughness(field: np.ndarray) -> float:
         return float(np.std(field - ndimage.median_filter(field, size=9, mode="wrap")))
 
     field, analyses = dask.delayed(np.random.default_rng(0).random)((256, 256)), []
-    for _ in range(16):
+    for _ in range(12):
         field = dask.delayed(advance)(field)
         analyses.append(dask.delayed(roughness)(field))
     return dask.delayed(np.array)(analyses)

@@ -31,12 +31,14 @@ class Job:
             or a bag's is, and not of single tasks.
         outline: a digest that tells jobs apart at little cost. For a collection it covers the
             operations and their numbers of chunks, and otherwise the tasks and their arguments.
+        inputs: a digest of the arguments that a collection's outline leaves out.
     """
 
     def __init__(self, graph: Any, keys: Any) -> None:
         self.graph, self.keys = graph, keys
         operations = [] if isinstance(graph, Mapping) else _operations(graph)
         self.is_collection = any(chunks != 1 for _, chunks in operations)
+        self.inputs = digest(sorted(name for name, _ in operations if self.is_collection))
         if self.is_collection:
             # The name of a fused operation lists its parts, in an order that may vary.
             names = [(sorted(key_split(name).split("-")), chunks) for name, chunks in operations]
@@ -74,12 +76,13 @@ def _operations(expression: Any) -> list[tuple[str, int]]:
     """The name of each operation, and its number of chunks, or 0 where counting would expand it."""
     operations = []
     for node in expression.walk():
-        if isinstance(graph := getattr(node, "dsk", None), HighLevelGraph):
+        if graphs := [operand for operand in node.operands if isinstance(operand, HighLevelGraph)]:
             operations += [
                 (name, len(layer) if isinstance(layer, Blockwise | MaterializedLayer) else 0)
-                for name, layer in graph.layers.items()
+                for name, layer in graphs[0].layers.items()
             ]
-        else:  # a dataframe's operation, whose chunks follow from those that it reads
-            chunks = 1 if node.dependencies() else len(node.__dask_keys__())
-            operations.append((node._name, chunks))
+        elif node.dependencies():  # its chunks follow from those that it reads
+            operations.append((key_split(node._name), 1))
+        else:  # a dataframe's source
+            operations.append((node._name, len(node.__dask_keys__())))
     return operations

@@ -21,6 +21,7 @@ SHORTEST_MEAN_TASK = 0.01  # seconds. Below it, the scheduler's speed decides.
 # A plan must promise to save this share of Dask's time, since a few runs cannot show a smaller one,
 # and the seconds that it takes to expand a graph and to hand a plan to the scheduler.
 LEAST_GAIN, LEAST_GAIN_SECONDS = 0.05, 0.05
+SURE_GAIN = 0.1  # for a smaller one, Dask's own time is measured a second time first
 STORED_SLACK = 0.02  # a stored plan is kept until new times make it longer by this share
 MEMORY_SHARE = 0.5  # Dask's workers spill from 0.6 of their limit
 # The search may compile for seconds, so it runs unasked only where a minute is left to win.
@@ -160,6 +161,8 @@ def _by_forecast(
     reason = f"the plan would take {ours:.3g} s, and Dask took {dasks:.3g} s"
     if not _gains(ours, dasks):
         return Decision(reason, plan=plan)
+    if len(record.runs) == 1 and ours > (1 - SURE_GAIN) * dasks:
+        return Decision(f"{reason}, which one run cannot tell apart", plan=plan, doubtful=True)
     if 2 * dasks > cluster.longest_wait:
         return Decision("no-workers-timeout could fail tasks that wait for their turn", plan=plan)
     return Decision(reason, found, plan)
@@ -238,7 +241,36 @@ def _quick_plan(problem: Problem, plan: StoredPlan | None, search: float | None)
         frugal = list_schedule(problem, np.arange(problem.num_tasks), "depth-first")
         if frugal.makespan < found.makespan and not check(frugal):
             return frugal
-    return found
+        return found
+    return min(_with_whole_chains(problem) or found, found, key=forecast)
+
+
+def _with_whole_chains(problem: Problem) -> Schedule | None:
+    """HEFT's schedule if each chain of tasks runs in one piece, or `None` if there is no chain.
+
+    HEFT alone reads every file before it reduces any, and then moves tables to even out the end.
+    """
+    from jaxsched.solvers import schedule
+
+    n, source, target = problem.num_tasks, problem.source, problem.target
+    linked = (np.bincount(source)[source] == 1) & (np.bincount(target)[target] == 1)
+    if not linked.any():
+        return None
+    head, until = np.arange(n), problem.class_times.copy()  # the times up to each task's end
+    for child, parent in sorted(zip(target[linked], source[linked], strict=True)):
+        head[child] = head[parent]
+        until[child] += until[parent]
+    tails = np.setdiff1d(np.arange(n), source[linked])
+    tails = tails[np.argsort(head[tails])]
+    chain = np.searchsorted(head[tails], head)
+    ids, edges = [problem.ids[i] for i in tails], (chain[source[~linked]], chain[target[~linked]])
+    found = schedule(
+        Problem(ids, until[tails], *edges, problem.data[~linked], problem.platform), "heft"
+    )
+    device = found.device[chain]
+    own_class = np.arange(n), problem.platform.class_index[device]
+    finish = found.start[chain] + until[own_class]
+    return retime(problem, device, finish - problem.class_times[own_class], finish, found.method)
 
 
 def _searched(

@@ -120,7 +120,7 @@ def get(
     # A cluster object knows its workers without asking the scheduler.
     workers = len(getattr(client.cluster, "scheduler_info", {}).get("workers", ()))
     pause = pause_of(client.id, workers, str(history), seconds, job.outline)
-    if not pause.holds:
+    if not pause.covers(job.inputs):
         records = History(history)
         result, _last_run = _run_measured(client, job, pause, records, seconds, options, began)
         return result
@@ -172,9 +172,11 @@ def _run_measured(
             record = None
     except InputError as error:  # the result is worth more than the measurement
         warnings.warn(f"{error}; this run is not in it", InputWarning, stacklevel=3)
-    if record or obstacle == SHUFFLE:  # any other obstacle may be gone by the next call
+    if decision.schedule:
+        pause.after_planned_run()
+    elif record or obstacle == SHUFFLE:  # any other obstacle may be gone by the next call
         verdict = _verdict(job, cluster, record, decision) if record else obstacle
-        pause.after_other_run(ran, len(graph.keys), decision.schedule is not None, verdict)
+        pause.after_unplanned_run(ran, len(graph.keys), job.inputs, verdict)
     whole, handed_back = time.perf_counter() - began, measured.get("handed_back", "")
     return result, Run(decision.schedule, decision.reason, whole, spent, handed_back)
 

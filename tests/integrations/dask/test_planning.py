@@ -10,7 +10,7 @@ from operator import add, sub
 import numpy as np
 import pytest
 
-from jaxsched import InputError, Schedule
+from jaxsched import InputError, Schedule, check
 from jaxsched.dask import forget
 from jaxsched.integrations.dask.history import MOST_GRAPHS, MOST_RUNS, History, Record
 from jaxsched.integrations.dask.pausing import Pause
@@ -104,7 +104,7 @@ def test_a_collection_is_recognised_without_expanding_it():
         one, again = job_of(build().sum()), job_of(build().sum())
         others = job_of(build(4).sum()), job_of(build().max())
         assert one.outline == again.outline and one.outline not in [job.outline for job in others]
-        assert one.is_collection and one.cheapest_form is one.graph
+        assert one.is_collection and one.cheapest_form is one.graph and one.inputs != again.inputs
     one, again, other = (job_of(dask.delayed(abs)(number)) for number in (1, 1, 2))
     assert one.outline == again.outline != other.outline and not one.is_collection
 
@@ -112,8 +112,8 @@ def test_a_collection_is_recognised_without_expanding_it():
 def test_a_pause_ends_with_time_or_with_a_slow_run_and_skips_no_long_job():
     def paused_runs(usual, later):
         pause, count = Pause(), 0
-        pause.after_other_run(usual, 10, planned=False, verdict="nothing to win")
-        while pause.holds:
+        pause.after_unplanned_run(usual, 10, "monday", "nothing to win")
+        while pause.covers("monday"):
             pause.after_paused_run(later)
             count += 1
         return count
@@ -121,9 +121,25 @@ def test_a_pause_ends_with_time_or_with_a_slow_run_and_skips_no_long_job():
     assert [paused_runs(*times) for times in ((1, 1), (1, 3), (60, 60))] == [20, 1, 0]
     pause, held = Pause(), []
     for planned in (False, False, True, False, False, False):
-        pause.after_other_run(1, 10, planned, verdict="")
-        held.append(pause.holds)
+        pause.after_planned_run() if planned else pause.after_unplanned_run(1, 10, "monday", "")
+        held.append(pause.covers("monday"))
     assert held == [False] * 5 + [True]
+
+
+def test_a_pause_covers_new_inputs_once_two_sets_have_gained_nothing():
+    pause, held = Pause(), []
+    for day, verdict in (("monday", "busy"), ("tuesday", ""), ("tuesday", "busy")):
+        pause.after_unplanned_run(1, 10, day, verdict)
+        held.append(pause.covers("sunday"))
+    assert held == [False, False, True]
+
+
+def test_a_table_is_reduced_where_it_was_read_and_before_the_next_is_read():
+    graph = replace(GRAPH, keys=list("aAbBcCs"), parents=[[], [0], [], [2], [], [4], [1, 3, 5]])
+    seconds, nbytes = [1, 0.2, 1, 0.2, 2.3, 0.2, 0], [1e8, 1] * 3 + [1]
+    found = decide(graph, CLUSTER, record(seconds, [(False, 3.7)], nbytes=nbytes), None).schedule
+    assert found.start == pytest.approx([0, 1, 1.2, 2.2, 0, 2.3, 2.5], abs=0.01)
+    assert (found.device[:6:2] == found.device[1::2]).all() and not check(found)
 
 
 def test_dasks_run_is_replayed_without_the_waits_that_no_schedule_explains():
@@ -166,6 +182,7 @@ def test_a_gain_is_planned_and_the_plan_is_used_again():
         (record(runs=[(False, 2.02)]), {}, "every thread busy"),
         (record((1, 1, 3, 0)), {}, "the plan would take 3 s, and Dask took 3 s"),
         (record((1, 1, 2.9, 0)), {}, "the plan would take 2.9 s"),
+        (record((1, 1, 2.8, 0)), {}, "one run cannot tell"),
         (record(nbytes=[6e8] * 4), {}, "the plan would take 3.2 s"),
         (record(runs=[(False, 3), (True, 2.6)], own_work=4.8), {}, "and Dask 2.5 s"),
         (record(), {"memory": [140, 140]}, "fits into half of each worker's memory"),
@@ -175,6 +192,10 @@ def test_a_gain_is_planned_and_the_plan_is_used_again():
 def test_dask_is_left_alone(known, cluster, reason):
     found = decide(GRAPH, replace(CLUSTER, **cluster), known, None)
     assert found.schedule is None and reason in found.reason
+
+
+def test_a_small_gain_is_planned_once_two_runs_have_shown_it():
+    assert decide(GRAPH, CLUSTER, record((1, 1, 2.8, 0), [(False, 3)] * 2), None).schedule
 
 
 def test_the_search_runs_when_it_is_asked_for_or_can_win_a_minute(monkeypatch):
@@ -203,10 +224,10 @@ def test_a_result_takes_memory_until_its_last_use():
 
 
 def test_the_plan_stays_within_half_of_the_memory_and_is_used_again():
-    # Four long loads, each with a short reader. HEFT does all the loads first.
-    graph = replace(GRAPH, keys=list("abcdwxyz"), parents=[[]] * 4 + [[0], [1], [2], [3]])
-    graph, nbytes = replace(graph, outputs=[4, 5, 6, 7]), [100] * 4 + [1] * 4
-    known = record([2] * 4 + [1] * 4, [(False, 9)], nbytes=nbytes)
+    # Four long loads, each with two short readers. HEFT does all the loads first.
+    graph = replace(GRAPH, keys=list("abcdstuvwxyz"), parents=[[]] * 4 + [[0], [1], [2], [3]] * 2)
+    graph, nbytes = replace(graph, outputs=list(range(4, 12))), [100] * 4 + [1] * 8
+    known = record([2] * 4 + [0.5] * 8, [(False, 9)], nbytes=nbytes)
     ample = decide(graph, replace(CLUSTER, memory=[1000, 1000]), known, None).schedule
     assert peak_bytes(ample, nbytes, graph).min() > 200 and not ample.problem.results
     found = decide(graph, tight := replace(CLUSTER, memory=[300, 300]), known, None)

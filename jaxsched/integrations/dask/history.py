@@ -100,7 +100,7 @@ class Record(_Stored):
         before, now = np.array(self.seconds), np.array(new.seconds)
         same_arguments = self.arguments == new.arguments
         runs = [*self.runs, *new.runs][-MOST_RUNS:]
-        own = [(planned, seconds) for planned, seconds in new.runs if not planned]
+        own = [run for run in new.runs if not run[0]]
         if abs(now - before).sum() > AGREEMENT * max(now.sum(), before.sum()):
             if same_arguments and not own:
                 # The plan may have changed the times. A run under Dask's own schedule will tell.

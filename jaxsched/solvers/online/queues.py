@@ -1,13 +1,11 @@
 """Rules that keep a queue of ready tasks for each device, sorted by upward rank."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array, lax
 
 from jaxsched.env import bits
-from jaxsched.env.dynamics.pairs import pair
 from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import batch_max, put, take
 from jaxsched.env.ops.times import at_most, first_least
@@ -34,12 +32,11 @@ class Queues(NamedTuple):
 class Dmdas(Rule):
     """StarPU's rule: a ready task joins the queue with the least finish plus `BETA` transfer times.
 
-    Its data is sent there at once, if `prefetches`. Of a queue's tasks of highest rank, those whose
-    data has come go first. On a shared device, a queued task adds its time by the share of the
-    device that it takes, and one that does not fit yet is passed over.
+    These queues are the rule's own, of any length. It assigns a queue's first task as soon as the
+    device takes it, so with the environment's queues its data travels ahead. Of the tasks of
+    highest rank, those whose data has come go first. On a shared device, a queued task adds its
+    time by the share of the device that it takes, and one that does not fit yet is passed over.
     """
-
-    prefetches: bool = struct.field(pytree_node=False, default=True, kw_only=True)
 
     def begin(self, params: Params) -> Any:
         return Queues(
@@ -48,7 +45,7 @@ class Dmdas(Rule):
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         view, (members, new) = state.view(params), _sorted_out(memory.members, state, params)
-        overlaps, shares = ~view.on_assignment | self.prefetches, params.shares
+        overlaps, shares = ~view.on_assignment | (state.queues is not None), params.shares
 
         def became_ready(task: Array, place: Array) -> Array:
             """A rule is asked only once there is a choice, but StarPU would have pushed it then."""
@@ -62,8 +59,8 @@ class Dmdas(Rule):
             task = take(params.order, place)
             free = backlog + (state.free_for(params, task) - view.free)
             arrival, pushed = take(state.arrival, task), became_ready(task, place)
-            fetched = view.starts(arrival, pushed)
-            transfer = jnp.where(view.on_assignment, arrival, fetched - pushed)
+            fetched = view.starts(arrival, view.time if state.queues else pushed)
+            transfer = jnp.where(view.on_assignment, arrival, jnp.maximum(arrival - pushed, 0))
             stall = jnp.where(overlaps, jnp.maximum(fetched - free, 0), transfer)
             time, share = state.durations(params, task), take(shares, task)
             finish = free + stall + time
@@ -90,18 +87,11 @@ class Dmdas(Rule):
         task = jnp.where(at_hand.any(), first_of(at_hand, params)[0], top)
         return queues, give(params, task, device, found)
 
-    def prefetched(self, memory: Any, state: LiveState, params: Params, action: Array) -> LiveState:
-        task, device = pair(action, *params.times.shape)
-        place = take(params.position, task)
-        sent = self.prefetches & state.on_assignment & (action > 0)
-        sent &= bits.contains(take(memory.members, device), place)
-        left = jnp.maximum(take(memory.fetched, place) - state.time, 0)
-        row = jnp.where(jnp.arange(len(state.free)) == device, left, take(state.arrival, task))
-        return state.replace(arrival=put(state.arrival, task, row, sent))
-
 
 class WorkStealing(Rule):
     """A task joins the queue of the device that freed it. One with no work robs the longest."""
+
+    uses_queues: ClassVar[bool] = False
 
     def begin(self, params: Params) -> Any:
         """`[k, n / 32]` each device's queue, as bits."""

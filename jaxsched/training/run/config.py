@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.features.columns import RESULTS, SHARING
+from jaxsched.agent.features.columns import ADDED, SHARING
 from jaxsched.problem import InputError
 from jaxsched.problem.jobs import OBJECTIVES, Objective
 from jaxsched.problem.noise import Noise, Transfers
@@ -64,10 +64,11 @@ class EnvOptions:
     transfers: Transfers = "on_finish"
     max_failures: int = 4
     wrappers: tuple[Code, ...] = ()
+    queue: int = 0
 
     def __post_init__(self) -> None:
         check_types(self)
-        require_at_least(self, max_gaps=0, max_failures=0)
+        require_at_least(self, max_gaps=0, max_failures=0, queue=0)
         for wrapper in self.wrappers:
             require_code("wrapper", wrapper or "")
 
@@ -195,8 +196,9 @@ class Config:
         rates = {(one.actor_rate, one.critic_rate) for one in (self.ppo, Hyperparameters())}
         if hasattr(self.recipe.optimizer, "update") and len(rates) > 1:
             raise InputError("this optimiser has its own rates; give a function of learning_rate")
-        if (self.noise or self.env.transfers != "on_finish") and self.policy.mode != "dispatch":
-            raise InputError("noise and env.transfers need policy.mode 'dispatch'")
+        is_online = self.noise or self.env.transfers != "on_finish" or self.env.queue
+        if is_online and self.policy.mode != "dispatch":
+            raise InputError("noise, env.transfers and env.queue need policy.mode 'dispatch'")
         if self.algorithm == "imitation" and self.recipe.episodes < 2:
             raise InputError("imitation needs 2 or more episodes on each graph")
         if not self.workloads:
@@ -267,14 +269,14 @@ def init_path(config: Config) -> str | None:
 def shape_of_init(config: Config) -> Architecture:
     """The architecture of the policy that the run starts from, as this run will use it.
 
-    It gains the columns on resources, jobs and results, and the config's critic and direction.
+    It gains each group of columns that it lacks, and the config's critic and direction.
     """
     from jaxsched.agent.policy import read_policy
 
     shape = read_policy(init_path(config) or "").architecture
     if shape.is_built_in and not config.policy.is_built_in:
         raise InputError(f"{config.init}: its network is {shape.network!r}, not your own")
-    for name, columns in (("sharing", SHARING), ("results", RESULTS)):
+    for name, columns in ({"sharing": SHARING} | ADDED).items():
         if shape.has_shortlist and not set(shape.features) & set(columns):
             shape = replace(shape, features=(*shape.features, name))
     if config.policy.direction or config.needs_forwards:

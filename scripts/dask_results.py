@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Compare jaxsched.dask with Dask's own scheduler on a loopback cluster. Takes about 12 minutes."""
+"""Compare jaxsched.dask with Dask's own scheduler on a loopback cluster."""
 
 import logging
 import os

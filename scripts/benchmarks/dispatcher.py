@@ -1,7 +1,8 @@
-"""How soon `Dispatcher` answers, and its memory while jobs keep coming. It takes five minutes."""
+"""How soon a cold `Dispatcher` answers and lets its process exit, and its memory in a long run."""
 
 import heapq
 import json
+import os
 import subprocess
 import sys
 import time
@@ -13,73 +14,84 @@ from typing import Any
 
 import numpy as np
 
-import jaxsched
 from benchmarks.problems import random_problem
+from jaxsched import Dispatcher
 
 STREAM_TASKS, JOB_TASKS, JOBS_AT_ONCE = 100_000, 50, 4
+PAUSE = 0.01  # a task ends after this many seconds, until the method has taken over
+SHORT_STREAM_TASKS = 400  # it is over while the method compiles
 
 
 def measure(repeats: int) -> dict[str, Any]:
-    """Each case has a new process, in which nothing is imported or compiled yet."""
-
-    def apart(*case: Any) -> Any:
-        command = [sys.executable, "-m", "benchmarks.dispatcher", *map(str, case)]
-        return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
-
+    """Each case has a new process that has not imported JAX, and an empty cache."""
     results = {method: apart("graph", method, repeats) for method in ("policy", "dmdas")}
-    return results | {kind: apart("stream", kind, STREAM_TASKS) for kind in ("plain", "cores")}
+    results |= {kind: apart("stream", kind, STREAM_TASKS) for kind in ("plain", "cores")}
+    return results | {"short": apart("stream", "cores", SHORT_STREAM_TASKS)}
+
+
+def apart(*case: Any) -> dict[str, Any]:
+    """A case's figures, and the time from its last line to the end of all its processes."""
+    command = [sys.executable, "-m", "benchmarks.dispatcher", *map(str, case)]
+    pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with TemporaryDirectory() as cache:
+        options = {"cwd": Path(__file__).parents[1], "env": os.environ | {"JAXSCHED_CACHE": cache}}
+        # Its children inherit the pipe, and so this waits for them too.
+        output = subprocess.run(command, check=True, **pipes, **options).stdout
+        ended = time.time()
+    figures = json.loads(output.splitlines()[-1])
+    figures["exit_seconds"] = ended - figures.pop("printed_at")
+    return figures
 
 
 class Runtime:
-    """Plays lognormal times as fast as the dispatcher answers, and times each call."""
+    """Makes a dispatcher, plays lognormal times as fast as that answers, and times each call."""
 
-    def __init__(self, dispatcher: jaxsched.Dispatcher, times: Callable[[str], Any]) -> None:
-        self.dispatcher, self.times, self.random = dispatcher, times, np.random.default_rng(0)
+    def __init__(self, times: Callable[[str], Any], *arguments: Any, **options: Any) -> None:
+        self.began = time.perf_counter()
+        self.dispatcher = Dispatcher(*arguments, **options)
+        self.figures = {"constructor_milliseconds": 1e3 * (time.perf_counter() - self.began)}
+        self.times, self.random = times, np.random.default_rng(0)
         self.running: list[tuple[float, str]] = []
+        self.seconds: dict[str, list[float]] = {}
         self.now = 0.0
 
-    def call(self, report: Callable[..., Any], *about: Any, **options: Any) -> float:
+    @property
+    def is_compiling(self) -> bool:
+        return "method_answers_after_seconds" not in self.figures
+
+    def call(self, name: str, *about: Any, **options: Any) -> None:
         began = time.perf_counter()
-        started = report(*about, time=self.now, **options)
+        started = getattr(self.dispatcher, name)(*about, time=self.now, **options)
         seconds = time.perf_counter() - began
+        if self.is_compiling and self.dispatcher.started_by.keys() - {"heuristic"}:
+            self.figures["method_answers_after_seconds"] = began - self.began
+        for kind in ("all_calls", "while_compiling" if self.is_compiling else name):
+            self.seconds.setdefault(kind, []).append(seconds)
         for task, device in started:
             length = self.times(task)[device] * self.random.lognormal(0, 0.3)
             heapq.heappush(self.running, (self.now + length, task))
-        return seconds
 
-    def finish_one(self) -> tuple[str, float]:
+    def finish_one(self) -> str:
+        if self.is_compiling:
+            time.sleep(PAUSE)
         self.now, task = heapq.heappop(self.running)
-        return task, self.call(self.dispatcher.finished, task)
+        self.call("finished", task)
+        return task
+
+    def summary(self) -> dict[str, Any]:
+        calls = {kind: _spread(seconds) for kind, seconds in self.seconds.items()}
+        return self.figures | calls | {"started_by": self.dispatcher.started_by}
 
 
 def graph(method: str, repeats: int) -> dict[str, Any]:
-    """1,000 tasks, 2,000 edges and 8 devices. While it compiles, a task ends every 5 ms."""
+    """1,000 tasks, 2,000 edges and 8 devices. Once it is done, it is added again."""
     problem = random_problem(1000, 2000, 8)
     times = dict(zip(problem.ids, problem.times, strict=True)).__getitem__
-    began = time.perf_counter()
-    runtime = Runtime(dispatcher := jaxsched.Dispatcher(problem, method=method), times)
-    runtime.call(dispatcher.start)
-    first, early, answers = time.perf_counter() - began, [], []
-    second = runtime.finish_one()[1]
-    while not dispatcher.done and method not in dispatcher.started_by:
-        time.sleep(0.005)
-        early.append(runtime.finish_one()[1])
-    dispatcher.wait()
-    compiled = time.perf_counter() - began
-    for _ in range(repeats):
-        runtime = Runtime(
-            dispatcher := jaxsched.Dispatcher(problem, None, method, wait=True), times
-        )
-        answers.append(runtime.call(dispatcher.start))
-        while not dispatcher.done:
-            answers.append(runtime.finish_one()[1])
-    return {
-        "first_answer_seconds": first,
-        "second_answer_seconds": second,
-        "compiled_after_seconds": compiled,
-        "while_compiling": _spread(early),
-        "compiled": _spread(answers),
-    }
+    runtime = Runtime(times, problem, method=method)
+    runtime.call("start")
+    while runtime.running or (repeats := repeats - (not runtime.is_compiling)):
+        runtime.finish_one() if runtime.running else runtime.call("add", problem)
+    return runtime.summary()
 
 
 def stream(kind: str, tasks: int) -> dict[str, Any]:
@@ -89,39 +101,26 @@ def stream(kind: str, tasks: int) -> dict[str, Any]:
         platform = pool[0].platform.replace(capacity={"cores": 4})
         cores = {"cores": 1 + np.arange(JOB_TASKS) % 3}
         pool = [job.replace(platform=platform, needs=cores) for job in pool]
-    objective = "mean-completion" if kind == "cores" else "makespan"
-    dispatcher = jaxsched.Dispatcher(pool[0].platform, objective=objective)
 
     def times(task: str) -> Any:
         job, _, index = task.partition("/t")
         return pool[int(job) % len(pool)].times[int(index)]
 
-    runtime, jobs = Runtime(dispatcher, times), tasks // JOB_TASKS
-    answers, adds, megabytes, ended = np.ones(tasks), np.ones(jobs), {}, 0
+    objective = "mean-completion" if kind == "cores" else "makespan"
+    runtime, megabytes = Runtime(times, pool[0].platform, objective=objective), {}
     left: dict[str, int] = {}
-    while ended < tasks:
-        if len(left) < JOBS_AT_ONCE and (nth := dispatcher.added) < jobs:
+    for ended in range(1, tasks + 1):
+        while len(left) < JOBS_AT_ONCE and (nth := runtime.dispatcher.added) < tasks // JOB_TASKS:
             job, left[str(nth)] = pool[nth % len(pool)].replace(), JOB_TASKS
-            adds[nth] = runtime.call(dispatcher.add, job, prefix=f"{nth}/")
-            continue
-        task, answers[ended] = runtime.finish_one()
-        ended, name = ended + 1, task.partition("/")[0]
-        left[name] -= 1
+            runtime.call("add", job, prefix=f"{nth}/")
+        left[name := runtime.finish_one().partition("/")[0]] -= 1
         if not left[name]:
             del left[name]
-        if ended == 10 * JOB_TASKS:  # a real runtime's tasks would have taken this long
-            dispatcher.wait()
         if ended % (tasks // 5) == 0:
             megabytes[f"after {ended:,}"] = getrusage(RUSAGE_SELF).ru_maxrss / 1024
     with TemporaryDirectory() as folder:
-        saves = [_seconds(dispatcher.save, Path(folder, "state.json")) for _ in range(9)]
-    return {
-        "all_calls": _spread(np.append(answers, adds)),
-        "add": _spread(adds),
-        "save": _spread(saves),
-        "peak_megabytes": megabytes,
-        "started_by": dispatcher.started_by,
-    }
+        saves = [_seconds(runtime.dispatcher.save, Path(folder, "state.json")) for _ in range(9)]
+    return runtime.summary() | {"save": _spread(saves), "callers_peak_megabytes": megabytes}
 
 
 def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
@@ -131,10 +130,11 @@ def _seconds(function: Callable[..., Any], *arguments: Any) -> float:
 
 
 def _spread(seconds: Any) -> dict[str, float]:
-    median, p99 = np.percentile(seconds, [50, 99]) * 1e3
-    return {"median_milliseconds": median, "p99_milliseconds": p99}
+    figures = np.percentile(seconds, [50, 99, 100]) * 1e3
+    names = "median_milliseconds", "p99_milliseconds", "slowest_milliseconds"
+    return dict(zip(names, figures.tolist(), strict=True))
 
 
 if __name__ == "__main__":
     case: Any = {"graph": graph, "stream": stream}[sys.argv[1]]
-    print(json.dumps(case(sys.argv[2], int(sys.argv[3]))))
+    print(json.dumps(case(sys.argv[2], int(sys.argv[3])) | {"printed_at": time.time()}))

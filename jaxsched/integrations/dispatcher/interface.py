@@ -40,7 +40,8 @@ class Dispatcher:
         method: `policy`, an online rule such as `dmdas`, or a method whose plan is replayed.
         cv: how much task times are thought to vary; or a number for each device class.
         objective: `makespan` or `mean-completion`.
-        wait: wait for each compilation. Otherwise a heuristic answers meanwhile.
+        wait: compile the method in this process, and wait for that. Otherwise a child process
+            compiles and runs it, and a heuristic answers until it is ready.
         history: how many tasks of problems that are over it remembers for `trace`.
     """
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxsched import solvers
-from jaxsched.integrations.dispatcher.compiled import CompiledRule
+from jaxsched.integrations.dispatcher.compiled.packed_policy import PackedPolicy
+from jaxsched.integrations.dispatcher.compiled.rule import CompiledRule
 from jaxsched.integrations.dispatcher.heuristics import follow_plans, list_schedule
 from jaxsched.integrations.dispatcher.run import Run, Start, Task
 from jaxsched.integrations.dispatcher.submission import PlannedOrder, example
-from jaxsched.integrations.dispatcher.window import Window
 from jaxsched.problem import InputError, Platform, Problem
 from jaxsched.problem.jobs import objective_name
 from jaxsched.problem.noise import Noise
@@ -35,11 +35,7 @@ class Method:
         Noise(cv=cv).validate_for(example(platform))
         self._policy, is_online = policy, self._name in (*RULE_NAMES, "policy")
         if self._name == "policy" and policy is not None:
-            from jaxsched.agent.policy import Policy, load_policy
-
-            self._policy = policy if isinstance(policy, Policy) else load_policy(policy)
-            is_online = self._policy.architecture.mode == "dispatch"
-            self._policy.require_no_wrappers("the Dispatcher")
+            self._policy, is_online = _opened(policy, wait)
         by_device = np.array(cv, float, ndmin=1).take(platform.class_index, mode="clip")
         rule = self._name, self._policy, self._objective, by_device, wait
         self._rule = CompiledRule(*rule) if is_online else None
@@ -54,25 +50,27 @@ class Method:
             return PlannedOrder(plan.device, np.lexsort((problem.depth, plan.finish, plan.start)))
         require_online(self._name, problem)
         if self._policy and self._policy.sizes:
-            from jaxsched.solvers.decode import env_for
-
-            env_for(problem, self._policy)
+            tasks, devices = self._policy.sizes
+            if problem.num_tasks > tasks or problem.num_devices > devices:
+                raise InputError(
+                    f"this policy takes at most {tasks} tasks on {devices} devices, not "
+                    f"{problem.num_tasks} on {problem.num_devices}; a graph policy takes any size"
+                )
         return None
 
     def prepare(self, run: Run) -> None:
         if self._rule:
-            self._rule.prepare(run, Window(run))
+            self._rule.prepare(run)
 
     def join(self) -> None:
         if self._rule:
-            self._rule.join()
+            self._rule.programs.wait()
 
     def answer(self, run: Run, finished: Task | None) -> list[Start]:
-        if self._rule and self.counts["heuristic"]:
-            self._rule.begin()
         run.reconsider()
         started = [] if self._rule else follow_plans(run)
         is_settled = not self._rule or self._rule.answer(run, finished, started)
+        run.changed, run.released = False, set()
         self.counts[self._name] += len(started)
         # A plan may leave every device idle until a release. Otherwise that would be for good.
         if is_settled and (run.running or (not self._rule and run.next_release < inf)):
@@ -82,3 +80,15 @@ class Method:
         if self._rule and (more or not is_settled):
             self._rule.lose_track()
         return started + more
+
+
+def _opened(policy: Any, wait: bool) -> tuple[Any, bool]:
+    """A policy or its file in the form that its player takes, and whether it is for Dispatch."""
+    if not wait and (packed := PackedPolicy.read(policy)):
+        return packed, True
+    from jaxsched.agent.policy import Policy, load_policy
+
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    policy.require_no_wrappers("the Dispatcher")
+    is_online = policy.architecture.mode == "dispatch"
+    return PackedPolicy.of(policy) if is_online and not wait else policy, is_online

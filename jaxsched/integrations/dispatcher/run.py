@@ -23,17 +23,19 @@ class Run:
         history: how many tasks of problems that are over it remembers.
         added: how many problems it has been given.
         live: those in progress, by their numbers.
-        queued: those of them that wait for room for what they keep, or for their results.
+        waiting_for_room: those of them that lack it for what they keep, or for their results.
         running: each task in progress, with its device.
         ratios: `[k, RECENT]` how many times their mean each device's last tasks took; or NaN.
-        changed: whether more has happened than starts and finishes. Whoever reads it clears it.
+        released: the problems that have had tasks released since the last answer.
+        changed: whether more has happened since then than releases, starts and finishes.
     """
 
     def __init__(self, platform: Platform, history: int) -> None:
         self.platform, self.room, self.history = platform, Devices(platform), history
         self.now, self.next_release, self.added, self.changed = 0.0, inf, 0, True
         self.live: dict[int, Submission] = {}
-        self.queued: list[Submission] = []
+        self.waiting_for_room: list[Submission] = []
+        self.released: set[Submission] = set()
         self.past: deque[Submission] = deque()
         self.places: dict[str, Task] = {}
         self.running: dict[Task, int] = {}
@@ -62,8 +64,8 @@ class Run:
         self.enter(work)
         self.added += 1
         if work.needs_reserving:
-            self.queued.append(work)
-            if len(self.queued) == 1:
+            self.waiting_for_room.append(work)
+            if len(self.waiting_for_room) == 1:
                 self._admit()
         else:
             self.room.holders.admitted[work] = None
@@ -78,7 +80,8 @@ class Run:
     def release(self, work: Submission) -> None:
         """Make ready those of a problem's tasks whose release has come."""
         work.release_up_to(self.now)
-        self.next_release, self.changed = min(self.next_release, work.next_release), True
+        self.next_release = min(self.next_release, work.next_release)
+        self.released.add(work)
 
     def begin(self, stamp: float | None) -> None:
         """The first call has come, at this time since the epoch if that is known."""
@@ -184,8 +187,8 @@ class Run:
         self._remembered += len(work.ids)
         self.forget(self.history)
         self.room.free(work)
-        if work in self.queued:
-            self.queued.remove(work)
+        if work in self.waiting_for_room:
+            self.waiting_for_room.remove(work)
         if work.needs_reserving:
             self.changed = self._may_reorder = True
             self._admit()
@@ -204,8 +207,8 @@ class Run:
             self.outages = [outage for outage in self.outages if outage.end >= oldest]
 
     def _admit(self) -> None:
-        while self.queued and self.room.reserve(self.queued[0]):
-            self.release(self.queued.pop(0))
+        while self.waiting_for_room and self.room.reserve(self.waiting_for_room[0]):
+            self.release(self.waiting_for_room.pop(0))
             self._may_reorder = True
 
     def _switch(self, device: int, up: bool) -> None:

@@ -93,7 +93,7 @@ def _run(top: dict[str, Any]) -> Run:
     run.now, run.added = float(top["now"]), int(top["added"])
     for entry in top["problems"]:
         _restore(run, entry)
-    admitted = [number for number, work in run.live.items() if work not in run.queued]
+    admitted = [number for number, work in run.live.items() if work not in run.waiting_for_room]
     for number in sorted(admitted, key=top.get("admitted", admitted).index):
         run.room.holders.admitted[run.live[number]] = None
     for entry in top["problems"]:
@@ -113,8 +113,8 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
     )
     work = Submission(problem, entry["number"], entry["prefix"], entry["added"], plan)
     run.enter(work)
-    is_queued = entry["home"] is None and "results" not in entry and work.needs_reserving
-    if not is_queued or any(ending[1] >= 0 for ending in entry["endings"]):
+    lacks_room = entry["home"] is None and "results" not in entry and work.needs_reserving
+    if not lacks_room or any(ending[1] >= 0 for ending in entry["endings"]):
         work.release_up_to(run.now)
 
     def assign(task: int, device: int, moment: float) -> None:
@@ -133,8 +133,8 @@ def _restore(run: Run, entry: dict[str, Any]) -> None:
     if not work.open:
         run.retire(work)
         return
-    if is_queued:
-        run.queued.append(work)
+    if lacks_room:
+        run.waiting_for_room.append(work)
         return
     if entry["home"] is not None:
         run.room.keep(work, np.array(entry["home"], int).reshape(problem.num_tasks))

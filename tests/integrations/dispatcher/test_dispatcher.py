@@ -12,7 +12,8 @@ import pytest
 
 import jaxsched
 from jaxsched import Dispatcher, InputError, Noise, Platform, Problem
-from jaxsched.integrations.dispatcher import compiled
+from jaxsched.integrations.dispatcher.compiled.programs import ProgramsInChildren
+from jaxsched.integrations.dispatcher.compiled.window import Window
 from jaxsched.problem import Attempt, Outage, Trace
 from jaxsched.problem.streams import joined
 from tests import reference
@@ -24,12 +25,9 @@ OUTAGES = [Outage(0, 3.5, 20.5), Outage(1, 9.25, 60.0)]
 
 
 @pytest.fixture(autouse=True)
-def compiling():
-    """Nothing is compiled in the background until a test calls this, so the heuristic answers."""
-    with pytest.MonkeyPatch.context() as patch:
-        real, waiting = compiled._compile, []
-        patch.setattr(compiled, "_compile", lambda *job: waiting.append(job))
-        yield lambda: [real(*job) for job in waiting]
+def no_children(monkeypatch):
+    """Nothing is compiled unless a test waits for it, so the heuristic answers."""
+    monkeypatch.setattr(ProgramsInChildren, "_start", lambda *_: None)
 
 
 def drive(dispatcher, seed, outages=(), spread=(0.5, 2), between=lambda dispatcher: dispatcher):
@@ -196,17 +194,35 @@ def test_a_plan_is_followed_exactly():
 
 
 @slow
-def test_the_rule_takes_over_once_it_is_compiled_and_grows_ahead_of_need(compiling):
-    job = make_problem([[1, 2]] * 40, [(i, i + 1, 0) for i in range(39)])
-    dispatcher = Dispatcher(job, method="critical-path")
-    started = dispatcher.start(0) + dispatcher.add(job, 0, "b/")
-    assert dispatcher.started_by == {"heuristic": 2}
-    dispatcher.wait()
-    assert len(compiling()) == 2
-    for prefix in "cde":  # past the first size
-        started += dispatcher.add(job, 0, prefix)
-    assert len(set(finish_all(dispatcher, started, 0))) == 200
-    assert dispatcher.started_by == {"heuristic": 2, "critical-path": 198}
+@pytest.mark.parametrize("method", ["sjf", "critical-path"])
+def test_a_job_that_is_appended_is_answered_as_if_all_were_written_anew(monkeypatch, method):
+    def played(problems):
+        dispatcher = Dispatcher(problems[0].platform, None, method, cv=0, wait=True)
+        ends, now = [], 0
+        while not dispatcher.done or dispatcher.added < 16:
+            if dispatcher.added < 16 and len(ends) < 3:
+                job = problems[dispatcher.added % len(problems)]
+                started = dispatcher.add(job, now, f"{dispatcher.added}/")
+            elif dispatcher.next_release < min(ends, default=[math.inf])[0]:
+                started = dispatcher.start(now := dispatcher.next_release)
+            else:
+                now, task = heapq.heappop(ends)
+                started = dispatcher.finished(task, now)
+            for task, device in started:
+                nth, name = task.split("/")
+                job = problems[int(nth) % len(problems)]
+                heapq.heappush(ends, (now + job.times[job.ids.index(name), device], task))
+        assert list(dispatcher.started_by) == [method]
+        return dispatcher.attempts()
+
+    problems = [on_four_devices(seed).replace(keeps=None, shared=()) for seed in range(5)]
+    problems = [problem.replace(data=0 * problem.data) for problem in problems]
+    windows, begin = [], Window.__init__
+    monkeypatch.setattr(Window, "__init__", lambda *given: windows.append(begin(*given)))
+    appended = played(problems)
+    assert len(windows) < 4  # though 384 tasks have gone through 128 rows
+    monkeypatch.setattr(Window, "append", lambda *_: False)
+    assert played(problems) == appended and len(windows) > 16
 
 
 @slow

@@ -56,14 +56,5 @@ def test_killed_and_loaded_again_it_loses_no_task_and_starts_none_twice(tmp_path
     assert len(trace.attempts) == len(every) and check_trace(trace) == []
 
 
-@pytest.mark.slow
-def test_the_first_answer_needs_no_jax():
-    code = f"""
-import runpy, sys, jaxsched
-print(*jaxsched.Dispatcher(runpy.run_path({__file__!r})["JOB"]).start()[0], "jax" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "a 0 False\n"
-
-
 if __name__ == "__main__":
     serve(Path(sys.argv[1]))

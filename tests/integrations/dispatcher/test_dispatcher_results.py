@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxsched import Dispatcher, InputError, Platform, Problem, Result, check_trace, schedule
-from tests.integrations.dispatcher.test_dispatcher import OUTAGES, compiling, drive  # noqa: F401
+from tests.integrations.dispatcher.test_dispatcher import OUTAGES, drive, no_children  # noqa: F401
 from tests.resource_problems import independent, need
 from tests.result_problems import result_problems
 

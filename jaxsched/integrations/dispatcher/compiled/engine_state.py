@@ -1,0 +1,103 @@
+"""From a window's table to the engine's `Params` and `LiveState`.
+
+No other part of the `Dispatcher` sets their fields.
+"""
+
+from dataclasses import fields
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxsched.env.bits import pack_bits
+from jaxsched.env.engine import live
+from jaxsched.env.engine.live import LiveState
+from jaxsched.env.jobs import Jobs
+from jaxsched.env.noise import speeds
+from jaxsched.env.ops import take
+from jaxsched.env.params import Params
+from jaxsched.env.resources import Reservations, Resources
+from jaxsched.env.state import ready_tasks
+from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
+
+Table = SimpleNamespace
+
+
+def read_table(words: Array, bucket: Bucket) -> Table:
+    """The fields of a record of `table_type`, from its bytes as int32."""
+
+    def read(kind: Any, offset: int) -> Array:
+        own = words[offset // 4 : (offset + kind.itemsize) // 4]
+        return lax.bitcast_convert_type(own, kind.base).reshape(kind.shape)
+
+    places: Any = table_type(bucket).fields
+    return Table(**{name: read(*place) for name, place in places.items()})
+
+
+def params_of(table: Table, bucket: Bucket) -> Params:
+    """The window's jobs as one problem."""
+    resources = _filled(Resources, table, reserved=jnp.maximum(table.reserved, 0))
+    no_release = jnp.zeros_like(table.rank)
+    jobs = Jobs(no_release, table.job, table.job_arrival, table.lower_bound, jnp.float32(0))
+    return _filled(
+        Params,
+        table,
+        runnable=pack_bits(take(table.times < jnp.inf, table.order).T),
+        resources=resources if bucket.resources else None,
+        jobs=jobs if bucket.arrivals else None,
+    )
+
+
+def without_tasks(table: Table, params: Params) -> LiveState:
+    """A new window's state before `with_rows`: which devices are up, and how quick they seem."""
+
+    def observe(belief: Array, ratio: Array) -> tuple[Array, None]:
+        learnt = jax.vmap(speeds.observe)(belief, ratio, table.cv)
+        return jnp.where((ratio < jnp.inf)[:, None], learnt, belief), None
+
+    state = live.initial(jax.random.key(0), params, table.cv, on_assignment=True)
+    return state.replace(
+        key=None,
+        belief=lax.scan(observe, state.belief, table.ratios.T)[0],
+        status=jnp.where(table.is_up, live.UP, live.LOST).astype(jnp.int32),
+    )
+
+
+def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
+    """With the progress of the rows that were written. All other rows stay as they are."""
+
+    def written(state: LiveState, *names: str) -> LiveState:
+        def merged(name: str) -> Array:
+            return jnp.where(table.is_written, getattr(table, name).T, getattr(state, name).T).T
+
+        return state.replace(**{name: merged(name) for name in names})
+
+    def assign(nth: Array, state: LiveState) -> LiveState:
+        task = take(table.in_progress, nth)
+        return live.assign(state, params, task, take(table.device, task), jnp.bool_(True))
+
+    state = written(state, "device", "pending", "arrival").replace(time=table.time)
+    if state.sharing and state.sharing.reservations:
+        sharing = state.sharing.replace(reservations=_filled(Reservations, table))
+        state = state.replace(sharing=sharing)
+    state = lax.fori_loop(0, table.num_in_progress, assign, state)
+    state = written(state, "given", "start", "finish")
+    state = state.replace(assigned=(state.device >= 0).sum(dtype=jnp.int32))
+    return live.settle(live.release(state, params), params, state.slots)
+
+
+def told(state: LiveState, params: Params, legal: Array) -> LiveState:
+    """A ready task whose needs fit but that is not `legal` is taken to have no place there."""
+    assert state.sharing is not None
+    shortage, ready = state.sharing.shortage, ready_tasks(state, params)[:, None]
+    shortage = jnp.where(legal, 0, jnp.where(ready & (shortage == 0), jnp.inf, shortage))
+    vacant = (state.sharing.running < 0) | legal.any(axis=0)
+    return state.replace(sharing=state.sharing.replace(shortage=shortage, vacant=vacant))
+
+
+def _filled(kind: Any, table: Table, **others: Any) -> Any:
+    """A dataclass that has the table's arrays in the fields of the same names."""
+    names = {field.name for field in fields(kind)} & vars(table).keys()
+    return kind(**{name: getattr(table, name) for name in names} | others)

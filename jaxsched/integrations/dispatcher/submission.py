@@ -3,7 +3,7 @@
 from copy import copy
 from functools import cached_property
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxsched.host.room import Claim
 from jaxsched.problem import Platform, Problem
 from jaxsched.problem.priority import upward_ranks
-from jaxsched.problem.resources import CORES
+from jaxsched.problem.resources import CORES, Resources
 from jaxsched.problem.topology import group_edges
 
 WAITING, RUNNING, FINISHED, CANCELLED = range(4)
@@ -47,6 +47,7 @@ class Submission:
         expected: the problem with a very short time in place of each 0. Traces round short tasks
             to 0, but while such a task really runs it takes its room like any other.
         times: `[n, k]` those of `expected`; `inf` too on a device that a task is kept from.
+        claim: what its tasks need, keep and make, of all the resources that the devices state.
         pending: `[n]` each task's unfinished parents, and one more until it is released.
         fetch: `[n, k]` how long the data of its finished parents takes to each device.
         start: `[n]` when an assigned task's data should have come.
@@ -64,7 +65,11 @@ class Submission:
         n, jobs, self.plan = problem.num_tasks, problem.jobs, plan
         self.ids = [prefix + task for task in problem.ids]
         self.expected = _without_zero_times(problem)
-        self.times, self.rank = self.expected.times, upward_ranks(problem)
+        self.times = self.expected.times
+        counted = counting_all(self.expected)
+        self.claim = Claim(counted, cast(Resources, counted.resources))
+        # The copy has the same ranks, and saves tabulating the problem's resources again.
+        self.rank = upward_ranks(counted if self.expected is problem else problem)
         self.typical_time = float(self.times.min(axis=1).mean())
         self.job = jobs.index
         self._place_releases()
@@ -80,13 +85,6 @@ class Submission:
         self._released, self._is_cut = np.zeros(n, bool), False
         self._edges, self._offsets = group_edges(problem.source, n)
         self._turns = [0] * problem.num_devices
-
-    @cached_property
-    def claim(self) -> Claim:
-        """What its tasks need, keep and make, of all the resources that the devices state."""
-        if self.problem.results and (counted := counting_all(self.expected)).resources:
-            return Claim(counted, counted.resources)
-        return Claim(self.expected, self.expected.tabulate(every=True))
 
     @property
     def keeps_any(self) -> bool:

@@ -66,7 +66,7 @@ def without_tasks(table: Table, params: Params) -> LiveState:
 
 
 def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
-    """With the progress of the rows that were written. All other rows stay as they are."""
+    """With the progress of the rows that were written, before `settle`. Other rows stay."""
 
     def written(state: LiveState, *names: str) -> LiveState:
         def merged(name: str) -> Array:
@@ -85,7 +85,7 @@ def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
     state = lax.fori_loop(0, table.num_in_progress, assign, state)
     state = written(state, "given", "start", "finish")
     state = state.replace(assigned=(state.device >= 0).sum(dtype=jnp.int32))
-    return live.settle(live.release(state, params), params, state.slots)
+    return live.release(state, params)
 
 
 def told(state: LiveState, params: Params, legal: Array) -> LiveState:

@@ -100,65 +100,74 @@ class Window:
         return legal
 
     def _write(self, shown: Shown, released: Collection[Submission]) -> None:
-        table, before = self._table, self._rows
-        whole = {work for work, (tasks, _) in shown.items() if isinstance(tasks, slice)}
-        stays = whole.intersection(before).difference(released)
-        lost_edges = np.zeros(self.bucket.tasks, bool)
-        for work in before.keys() - stays:
-            rows = before[work]
-            lost_edges[rows[rows >= 0]] = self._is_free[rows[rows >= 0]] = True
-            if work in shown:
-                kept = rows[shown[work][0]]
-                self._is_free[kept[kept >= 0]] = False
-        edges = np.flatnonzero(~lost_edges[table.source[: table.num_edges]])
+        table, is_stale = self._table, np.zeros(self.bucket.tasks, bool)
+        for work in list(self._rows):
+            if work in released:
+                is_stale[self._rows[work][self._rows[work] >= 0]] = True
+            self._free_rows(work, shown)
+        ends = table.source[: table.num_edges], table.target[: table.num_edges]
+        is_stale |= self._is_free
+        edges = np.flatnonzero(~(is_stale[ends[0]] | is_stale[ends[1]]))
         columns = [(table.source[edges], table.target[edges], table.data[edges])]
         table.is_written[:], table.num_in_progress[...], table.time[...] = 0, 0, self.clock
-        self._rows = {work: before[work] for work in stays}
         for work, (tasks, inside) in shown.items():
-            if work not in stays:
-                columns.append(self._write_problem(work, tasks, inside, before.get(work)))
+            if work in released or work not in self._rows:
+                columns.append(self._write_problem(work, tasks, inside))
         self._link(*map(np.concatenate, zip(*columns, strict=True)))
         if self.bucket.arrivals:
             self._write_jobs()
         if self.bucket.keeps:
             self._write_keeps()
 
-    def _write_problem(
-        self, work: Submission, tasks: Any, edges: Any, before: NDArray | None
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """Write some tasks, in the rows that they had `before`. Returns the edges' columns."""
+    def _free_rows(self, work: Submission, shown: Shown) -> None:
+        """Those of a problem's tasks that are not shown any more."""
+        tasks = shown[work][0] if work in shown else []
+        if not isinstance(tasks, slice):
+            rows, kept = self._rows.pop(work), np.full(len(work.ids), -1)
+            kept[tasks] = rows[tasks]
+            self._is_free[rows[rows != kept]] = True
+            if work in shown:
+                self._rows[work] = kept
+
+    def _write_problem(self, work: Submission, tasks: Any, edges: Any) -> tuple[NDArray, ...]:
+        """Write some tasks, the new ones into free rows. Returns the columns of the edges."""
         table, problem, k = self._table, work.problem, work.problem.num_devices
         index = np.arange(problem.num_tasks)[tasks]
-        rows = np.full(len(index), -1) if before is None else before[tasks].copy()
-        is_new = rows < 0
-        rows[is_new] = np.flatnonzero(self._is_free)[: np.count_nonzero(is_new)]
-        self._rows[work] = row_of = np.full(problem.num_tasks, -1)
-        row_of[tasks], self._is_free[rows] = rows, False
+        row_of = self._rows.setdefault(work, np.full(problem.num_tasks, -1))
+        is_new = row_of[tasks] < 0
+        row_of[index[is_new]] = self._is_free.nonzero()[0][: np.count_nonzero(is_new)]
+        self._is_free[rows := row_of[tasks]] = False
         self._owner[rows], self._task[rows], self._depth[rows] = work, index, problem.depth[tasks]
         first, job = work.number * LIMITS["tasks"], work.job[tasks]
         self._age[rows], self._job[rows] = first + index, first + job
         self._rank[rows], self._arrival[rows] = work.rank[tasks], work.arrival[job]
         table.times[rows, :k] = times = self._scaled(work.times[tasks])
         table.rank[rows], self._best[rows] = self._scaled(work.rank[tasks]), times.min(axis=1)
-        table.num_tasks[...] = max(table.num_tasks, rows.max() + 1)
+        table.num_tasks[...] = max(int(table.num_tasks), int(rows.max()) + 1)
         if self.bucket.resources:
             table.needs[rows] = self._rounded_down(work.claim.resources.needs[tasks])
-
-        status, source, target = work.status[tasks], problem.source[edges], problem.target[edges]
         # A release that is still to come, or a parent out of sight, is a parent that never ends.
-        finished = np.bincount(target[work.status[source] == FINISHED], minlength=len(row_of))
-        table.num_parents[rows] = (work.pending + finished)[tasks]
-        table.device[rows], table.pending[rows] = work.device[tasks], work.pending[tasks]
-        table.arrival[rows, :k] = self._scaled(work.fetch[tasks])
+        table.num_parents[rows] = table.pending[rows] = work.pending[tasks]
+        table.device[rows], table.is_written[rows] = work.device[tasks], True
+        table.given[rows] = table.start[rows] = table.finish[rows] = table.arrival[rows] = 0
+        source, target = problem.source[edges], problem.target[edges]
+        if work.device.max() >= 0:
+            finished = np.bincount(target[work.status[source] == FINISHED], minlength=len(row_of))
+            table.num_parents[rows] += finished[tasks]
+            self._write_progress(work, tasks, rows, is_new)
+        return row_of[source], row_of[target], self._scaled(problem.data[edges] * self._slowest)
+
+    def _write_progress(self, work: Submission, tasks: Any, rows: NDArray, is_new: NDArray) -> None:
+        table, status = self._table, work.status[tasks]
+        table.arrival[rows, : work.problem.num_devices] = self._scaled(work.fetch[tasks])
         moments = np.array([work.assigned[tasks], work.start[tasks], work.end[tasks]])
         moments = (moments - self._began) / self._scale + self.bucket.arrivals
         table.given[rows], table.start[rows] = moments[:2] * (work.device[tasks] >= 0)
         table.finish[rows] = moments[2] * (status == FINISHED)
         table.is_written[rows] = is_new | (status != RUNNING)
-        if (begun := rows[is_new & (status == RUNNING)]).size:
-            table.in_progress[table.num_in_progress :][: len(begun)] = begun
-            table.num_in_progress[...] += len(begun)
-        return row_of[source], row_of[target], self._scaled(problem.data[edges] * self._slowest)
+        begun = rows[is_new & (status == RUNNING)]
+        table.in_progress[table.num_in_progress :][: len(begun)] = begun
+        table.num_in_progress[...] += len(begun)
 
     def _link(self, source: NDArray, target: NDArray, data: NDArray) -> None:
         """Order the tasks by rank, and list these edges in the order of their producers."""

@@ -83,7 +83,7 @@ class Program:
 
 def _rule(method: str, policy: Policy | None, objective: Objective) -> Rule:
     if method in RULES:
-        return RULES[method](prefetches=False)  # a runtime hears of a task when it is to start
+        return RULES[method]()
     policy = policy or shipped_policy()
     return Learned(policy.variables, policy.architecture, objective)
 

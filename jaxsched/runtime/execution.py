@@ -170,9 +170,11 @@ def _dispatch(
     waiting = {task.name: index for index, task in enumerate(program.tasks)}
     assignments, running = dispatcher.start(0.0), 0
     while True:
-        for task, device in assignments:
-            place(waiting.pop(task), device)
-            running += 1
+        for assignment in assignments:
+            # Once placed, a task could run before its turn. A later answer names it again.
+            if not getattr(assignment, "is_queued", False):
+                place(waiting.pop(assignment[0]), assignment[1])
+                running += 1
         if not running:
             break
         events.append(event := _event(reports))

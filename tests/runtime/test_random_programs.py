@@ -136,9 +136,10 @@ def test_jax_devices_give_the_sequential_result():
     np.testing.assert_equal(run.outputs, arrays)
 
 
-def test_a_dispatcher_gives_the_sequential_result():
+@pytest.mark.parametrize(("method", "queue"), [("dmdas", 0), ("heft", 2)])
+def test_a_dispatcher_gives_the_sequential_result(method, queue):
     program, buffers, arrays = random_program(np.random.default_rng(0), 40)
-    dispatcher = jaxsched.Dispatcher(program.problem(3), method="dmdas")
+    dispatcher = jaxsched.Dispatcher(program.problem(3), method=method, queue=queue)
     run = execute(program, dispatcher, buffers)
     np.testing.assert_equal(run.outputs, arrays)
     assert dispatcher.done

@@ -1,5 +1,5 @@
 """An online rule inside a real runtime. The state is on the host; a compiled rule only advises."""
 
-from jaxsched.integrations.dispatcher.interface import Assignment, Dispatcher
+from jaxsched.integrations.dispatcher.interface import Assignment, Dispatcher, Queued
 
-__all__ = ["Assignment", "Dispatcher"]
+__all__ = ["Assignment", "Dispatcher", "Queued"]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from math import inf
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from jaxsched.host.packing import SafeOrder
 from jaxsched.host.room import Claim, Room
 from jaxsched.integrations.dispatcher.fallback import fallback_for_rest, fallbacks
 from jaxsched.integrations.dispatcher.holders import Holders
-from jaxsched.integrations.dispatcher.submission import RUNNING, WAITING, Submission, example
+from jaxsched.integrations.dispatcher.submission import RUNNING, WAITING, Submission, Task, example
 from jaxsched.problem import InputError, Platform
 
 
@@ -26,19 +27,28 @@ class Devices(Room):
         up: `[k]` the devices that are not lost.
         keepers: the claim of each problem that keeps something, and has room reserved for it.
         holders: the problems that do not wait for room, with their results.
+        places: how many tasks a device's queue takes.
+        queues: each device's queued tasks, in the order of their turns.
+        stores: `[k, r]` where anything is kept, or results take room. A queued task takes its
+            needs of those at once: were it to wait for them, they might never come free.
     """
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, places: int) -> None:
         super().__init__(resources := example(platform).tabulate(every=True))
         self.names, self.least = resources.names, resources.least
         self.alone, self.up = ~self.stated[:, 0], np.ones(len(platform), bool)
         self.keepers: dict[Submission, Claim] = {}
         self.holders = Holders(self, self.up)
+        self.places, self.stores = places, np.zeros_like(self.stated)
+        self.queues: list[list[Task]] = [[] for _ in range(len(platform))]
+        self.queue_lengths = np.zeros(len(platform), int)
         self._all = np.arange(len(platform))
 
     @property
     def vacant(self) -> NDArray[np.bool_]:
-        """`[k]` the devices that might take a task."""
+        """`[k]` the devices that might take a task, if only for their queues."""
+        if self.places:
+            return self.up & (self.queue_lengths < self.places)
         return self.up & (self.idle | ~self.alone)
 
     def possible(self, work: Submission, tasks: NDArray) -> NDArray[np.bool_]:
@@ -54,7 +64,53 @@ class Devices(Room):
         return self.possible(work, np.array([task]))[0]
 
     def startable(self, work: Submission, tasks: NDArray | int) -> NDArray[np.bool_]:
-        """`[..., k]` where each of some ready tasks can go now."""
+        """`[..., k]` where each of some ready tasks can start now. None overtakes a queue."""
+        fits = self._fits(work, tasks)
+        return fits & (self.queue_lengths == 0) if self.places else fits
+
+    def assignable(self, work: Submission, tasks: NDArray | int) -> NDArray[np.bool_]:
+        """`[..., k]` where each of some ready tasks can start now, or can join the queue."""
+        if not self.places:
+            return self._fits(work, tasks)
+        if self.is_plain:
+            return (work.times[tasks] < inf) & self.vacant
+        # A task may queue where it would fit if all that it can wait for were free.
+        used, self.used = self.used, self.used * self.stores
+        try:
+            return self._fits(work, tasks) & self.vacant
+        finally:
+            self.used = used
+
+    def enqueue(self, work: Submission, task: int, device: int) -> None:
+        """A task joins a queue. It takes its room in the `stores`, and for what it keeps."""
+        self.queues[device].append((work, task))
+        self._hold_stores(work, task, device, 1)
+        self.settle(work.claim, task, device, self.used[device])
+
+    def dequeue(self, work: Submission, task: int, device: int) -> None:
+        """A task leaves a queue, and gives its needs back."""
+        self.queues[device].remove((work, task))
+        self._hold_stores(work, task, device, -1)
+
+    def has_turn(self, device: int) -> bool:
+        """Whether the first task of a device's queue can start now."""
+        if not (queue := self.queues[device]) or self.running[device] == len(queue):
+            return bool(queue)
+        use = self.used[device] + queue[0][0].claim.held(queue[0][1], device)
+        return bool((self.stores[device] | (use <= (self.capacity + self.allowance)[device])).all())
+
+    def find_stores(self) -> NDArray[np.bool_]:
+        """`[k, r]` what `stores` should be, for the problems that have room now."""
+        tables = [claim.resources for claim in self.keepers.values()]
+        tables += [cast(Any, work.claim.resources.results) for work in self.holders.results]
+        return self.stated & np.any([table.sizes.any(axis=0) for table in tables], axis=0)
+
+    def _hold_stores(self, work: Submission, task: int, device: int, change: int) -> None:
+        self.hold(device, (work.claim.held(task, device) * self.stores[device]).tolist(), change)
+        self.idle[device], self.used[device] = not self.running[device], self._used[device]
+        self.queue_lengths[device] += change
+
+    def _fits(self, work: Submission, tasks: NDArray | int) -> NDArray[np.bool_]:
         able = (work.times[tasks] < inf) & self.up
         if self.is_plain:
             return able & self.idle

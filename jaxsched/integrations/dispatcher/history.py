@@ -25,7 +25,7 @@ def records(problems: Sequence[Submission], origin: float) -> list[Record]:
     found = (
         Record(work.ids[task], None if at < 0 else at, origin + assigned, origin + end, outcome)
         for work in problems
-        for task, at, assigned, _, end, outcome in work.endings
+        for task, at, assigned, _, end, outcome, _ in work.endings
     )
     return sorted(found, key=lambda record: record.end)
 
@@ -49,11 +49,11 @@ def to_trace(problems: Sequence[Submission], outages: Sequence[Outage]) -> Trace
 
 
 def _attempts(work: Submission, places: list[int]) -> Iterator[Attempt]:
-    for task, device, assigned, start, end, outcome in work.endings:
+    for task, device, assigned, start, end, outcome, queued in work.endings:
         if places[task] >= 0 and outcome in ("finished", "lost"):
             aborted = outcome == "lost"
             length = max(end - start, aborted * float(work.problem.times[task, device]))
-            yield Attempt(places[task], device, assigned, start, end, length, aborted)
+            yield Attempt(places[task], device, assigned, start, end, length, aborted, queued)
 
 
 def _without_unread_results(work: Submission) -> Problem:

@@ -58,7 +58,7 @@ class Holders:
         self.changed(work)
 
     def start(self, work: Submission, task: int, device: int) -> None:
-        """Call it after `Room.start`."""
+        """Call it once the task has taken its room in the `Room`, or joined a queue."""
         if results := self.results.get(work):
             results.start(task, device, self.results.values())
         elif self.results:

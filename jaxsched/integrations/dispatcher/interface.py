@@ -9,8 +9,14 @@ import numpy as np
 from jaxsched.integrations.dispatcher import history, saving
 from jaxsched.integrations.dispatcher.clock import Origin
 from jaxsched.integrations.dispatcher.method import Method
-from jaxsched.integrations.dispatcher.run import Run, Task
-from jaxsched.integrations.dispatcher.submission import CANCELLED, FINISHED, Submission
+from jaxsched.integrations.dispatcher.run import Run, checked_queue
+from jaxsched.integrations.dispatcher.submission import (
+    CANCELLED,
+    FINISHED,
+    RUNNING,
+    Submission,
+    Task,
+)
 from jaxsched.problem import InputError, Platform, Problem, Trace
 from jaxsched.problem.errors import suggestion
 from jaxsched.problem.streams import same_hardware
@@ -24,6 +30,17 @@ class Assignment(NamedTuple):
 
     task: str
     device: int
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it is not to start yet. That is only so for a `Dispatcher` with a `queue`."""
+        return isinstance(self, Queued)
+
+
+class Queued(Assignment):
+    """Fetch this task's inputs to this device. A later answer says when to start it."""
+
+    __slots__ = ()
 
 
 class Dispatcher:
@@ -43,6 +60,9 @@ class Dispatcher:
         wait: compile the method in this process, and wait for that. Otherwise a child process
             compiles and runs it, and a heuristic answers until it is ready.
         history: how many tasks of problems that are over it remembers for `trace`.
+        queue: how many tasks a busy device may be given ahead of their turn, so that their inputs
+            travel while it works. Such a task is in an answer twice: first with `is_queued`, and
+            then like any other when it is to start.
     """
 
     def __init__(
@@ -55,6 +75,7 @@ class Dispatcher:
         objective: str = "makespan",
         wait: bool = False,
         history: int = 10_000,
+        queue: int = 0,
     ) -> None:
         if not isinstance(problem, Problem | Platform):
             raise InputError(
@@ -64,8 +85,8 @@ class Dispatcher:
             raise InputError(f"history is {history!r}; it must be a whole number, 0 or more")
         self.problem: Problem | None = problem if isinstance(problem, Problem) else None
         platform = problem.platform if isinstance(problem, Problem) else problem
-        self._run: Run = Run(platform, int(history))
-        self._method: Method = Method(platform, method, policy, cv, objective, wait)
+        self._run: Run = Run(platform, int(history), checked_queue(queue))
+        self._method: Method = Method(self._run, method, policy, cv, objective, wait)
         self._origin: Origin | None = None
         if self.problem:
             self._run.add(self._submission(self.problem, "", 0.0))
@@ -78,8 +99,13 @@ class Dispatcher:
 
     @property
     def running(self) -> list[Assignment]:
-        """All that was handed out and has not ended."""
+        """All that was to be started, and has not ended."""
         return [Assignment(work.ids[task], at) for (work, task), at in self._run.running.items()]
+
+    @property
+    def queued(self) -> list[Queued]:
+        """The tasks that wait for their turn, device by device and in the order of their turns."""
+        return [Queued(work.ids[task], at) for (work, task), at in self._run.queued.items()]
 
     @property
     def unwanted(self) -> list[str]:
@@ -140,6 +166,8 @@ class Dispatcher:
         """With `device`, a late report from a device that has lost the task is ignored."""
         if not (place := self._reported(task, device)):
             return []
+        if place not in self._run.running:
+            raise InputError(f"task {task!r} is queued, and no answer has started it yet")
         self._advance(time)
         self._run.end(*place, "finished")
         return self._answer(place)
@@ -153,7 +181,7 @@ class Dispatcher:
         avoid: bool = False,
         retry: bool = True,
     ) -> list[Assignment]:
-        """The task has ended with no result, and is handed out again.
+        """The task has ended with no result, or cannot stay in its queue. It is handed out again.
 
         Args:
             avoid: keep it from this device, as long as another one could run it.
@@ -162,11 +190,15 @@ class Dispatcher:
         if not (place := self._reported(task, device)):
             return []
         self._advance(time)
-        if not retry:
-            self._run.cancel(place[0], [place[1]])
+        work, index = place
         if avoid:
-            self._run.avoid(*place, self._run.running[place])
-        self._run.end(*place, "failed")
+            self._run.avoid(work, index, int(work.device[index]))
+        if place not in self._run.running:
+            self._run.withdraw(work, index)
+        if not retry:
+            self._run.cancel(work, [index])
+        if place in self._run.running:
+            self._run.end(work, index, "failed")
         return self._answer()
 
     def cancel(
@@ -182,7 +214,7 @@ class Dispatcher:
         return self._answer()
 
     def lost(self, device: int | str, time: float | None = None) -> list[Assignment]:
-        """The device is gone until `restored`. Its tasks are handed out again."""
+        """The device is gone until `restored`. Its tasks and its queue are handed out again."""
         index = self._device(device)
         self._advance(time)
         self._run.lose(index)
@@ -235,7 +267,7 @@ class Dispatcher:
             method, cv, objective = (settings[name] for name in ("method", "cv", "objective"))
             origin = settings["origin"]
             self._run, self._origin = run, origin and Origin.restored(origin)
-            self._method = Method(run.platform, method, policy, cv, objective, wait)
+            self._method = Method(run, method, policy, cv, objective, wait)
         known = *run.past, *run.live.values()
         self.problem = next((work.problem for work in known if not work.number), None)
         self._method.prepare(run)
@@ -251,8 +283,10 @@ class Dispatcher:
         return work
 
     def _answer(self, finished: Task | None = None) -> list[Assignment]:
-        starts = self._method.answer(self._run, finished)
-        return [Assignment(work.ids[task], device) for work, task, device in starts]
+        return [
+            (Assignment if (work, task) in self._run.running else Queued)(work.ids[task], device)
+            for work, task, device in self._method.answer(self._run, finished)
+        ]
 
     def _place(self, task: str) -> Task:
         if not isinstance(task, str) or task not in self._run.places:
@@ -271,9 +305,9 @@ class Dispatcher:
         return found
 
     def _reported(self, task: str, device: int | str | None) -> Task | None:
-        """The running task that a report is about; `None` for a late report."""
+        """The running or queued task that a report is about; `None` for a late report."""
         work, index = place = self._place(task)
-        at = self._run.running.get(place)
+        at = int(work.device[index]) if work.status[index] == RUNNING else None
         reporter = at if device is None else self._device(device)
         if at is not None and reporter == at:
             return place
@@ -283,7 +317,8 @@ class Dispatcher:
             reasons = {FINISHED: "has finished already", CANCELLED: "was cancelled"}
             raise InputError(f"task {task!r} {reasons.get(work.status[index], 'is not running')}")
         names = self._run.platform.names
-        raise InputError(f"task {task!r} is running on {names[at]!r}, not {names[reporter]!r}")
+        state = "running" if place in self._run.running else "queued"
+        raise InputError(f"task {task!r} is {state} on {names[at]!r}, not {names[reporter]!r}")
 
     def _device(self, device: int | str) -> int:
         names = self._run.platform.names

@@ -10,12 +10,15 @@ from jaxsched import solvers
 from jaxsched.integrations.dispatcher.compiled.packed_policy import PackedPolicy
 from jaxsched.integrations.dispatcher.compiled.rule import CompiledRule
 from jaxsched.integrations.dispatcher.heuristics import follow_plans, list_schedule
-from jaxsched.integrations.dispatcher.run import Run, Start, Task
-from jaxsched.integrations.dispatcher.submission import PlannedOrder, example
-from jaxsched.problem import InputError, Platform, Problem
+from jaxsched.integrations.dispatcher.run import Run, Start
+from jaxsched.integrations.dispatcher.submission import PlannedOrder, Task, example
+from jaxsched.problem import InputError, Problem
 from jaxsched.problem.jobs import objective_name
 from jaxsched.problem.noise import Noise
-from jaxsched.solvers.online import RULE_NAMES, method_name, require_online
+from jaxsched.solvers.online import JOB_RULES, RULE_NAMES, method_name, require_online
+
+# These start a task whenever one fits, so with queues they would only fill them.
+WITHOUT_QUEUES = "stealing", *JOB_RULES
 
 
 class Method:
@@ -27,11 +30,14 @@ class Method:
     """
 
     def __init__(
-        self, platform: Platform, method: str, policy: Any, cv: Any, objective: str, wait: bool
+        self, run: Run, method: str, policy: Any, cv: Any, objective: str, wait: bool
     ) -> None:
+        platform = run.platform
         self._name, self._objective = method_name(method), objective_name(objective)
         if policy is not None and self._name not in solvers.POLICY_METHODS:
             raise InputError(f"the method {self._name} takes no policy")
+        if run.room.places and self._name in WITHOUT_QUEUES:
+            raise InputError(f"the method {self._name} queues no tasks; leave `queue` out")
         Noise(cv=cv).validate_for(example(platform))
         self._policy, is_online = policy, self._name in (*RULE_NAMES, "policy")
         if self._name == "policy" and policy is not None:
@@ -68,18 +74,19 @@ class Method:
 
     def answer(self, run: Run, finished: Task | None) -> list[Start]:
         run.reconsider()
+        turns = run.take_turns()
         started = [] if self._rule else follow_plans(run)
         is_settled = not self._rule or self._rule.answer(run, finished, started)
         run.changed, run.released = False, set()
         self.counts[self._name] += len(started)
         # A plan may leave every device idle until a release. Otherwise that would be for good.
         if is_settled and (run.running or (not self._rule and run.next_release < inf)):
-            return started
+            return turns + started
         more = list_schedule(run, self._name, self._objective)
         self.counts["heuristic"] += len(more)
         if self._rule and (more or not is_settled):
             self._rule.lose_track()
-        return started + more
+        return turns + started + more
 
 
 def _opened(policy: Any, wait: bool) -> tuple[Any, bool]:

@@ -2,18 +2,26 @@
 
 from collections import deque
 from math import inf
+from numbers import Integral
 
 import numpy as np
 
 from jaxsched.integrations.dispatcher.devices import Devices
 from jaxsched.integrations.dispatcher.fallback import fallback
-from jaxsched.integrations.dispatcher.submission import Outcome, Submission
+from jaxsched.integrations.dispatcher.submission import Outcome, Submission, Task
 from jaxsched.problem import InputError, Outage, Platform
 
 RECENT = 8  # a device's speed is judged by this many of its tasks
 TELLING = 1e-3  # a task under this share of a typical one says nothing about its device
-Task = tuple[Submission, int]
+MOST_QUEUED = 100  # as in `Env`, which imports JAX
 Start = tuple[Submission, int, int]
+
+
+def checked_queue(places: int) -> int:
+    """The places in a device's queue, or an `InputError`."""
+    if not isinstance(places, Integral) or not 0 <= places <= MOST_QUEUED:
+        raise InputError(f"queue is {places!r}; it must be a whole number from 0 to {MOST_QUEUED}")
+    return int(places)
 
 
 class Run:
@@ -24,14 +32,14 @@ class Run:
         added: how many problems it has been given.
         live: those in progress, by their numbers.
         waiting_for_room: those of them that lack it for what they keep, or for their results.
-        running: each task in progress, with its device.
+        running: each task that has had its turn and has not ended, with its device.
         ratios: `[k, RECENT]` how many times their mean each device's last tasks took; or NaN.
         released: the problems that have had tasks released since the last answer.
         changed: whether more has happened since then than releases, starts and finishes.
     """
 
-    def __init__(self, platform: Platform, history: int) -> None:
-        self.platform, self.room, self.history = platform, Devices(platform), history
+    def __init__(self, platform: Platform, history: int, queue: int) -> None:
+        self.platform, self.room, self.history = platform, Devices(platform, queue), history
         self.now, self.next_release, self.added, self.changed = 0.0, inf, 0, True
         self.live: dict[int, Submission] = {}
         self.waiting_for_room: list[Submission] = []
@@ -46,8 +54,13 @@ class Run:
 
     @property
     def may_start(self) -> bool:
-        """False only if no task can start now."""
+        """False only if no task can start or be queued now."""
         return bool(self.room.vacant.any()) and any(work.ready for work in self.live.values())
+
+    @property
+    def queued(self) -> dict[Task, int]:
+        """Each task that waits for its turn, with its device. A device's are in their order."""
+        return {task: at for at, queue in enumerate(self.room.queues) for task in queue}
 
     def require_addable(self, work: Submission) -> None:
         """Raise `InputError` if a task's id is in use, or what the problem holds can never fit."""
@@ -100,15 +113,35 @@ class Run:
             self._find_next_release()
 
     def start(self, work: Submission, task: int, device: int) -> Start:
-        """Hand a ready task to a device on which it fits. Returns the three arguments."""
-        work.assign(task, device, self.now)
-        self.occupy(work, task, device)
+        """Start or queue a task on a device where it is `assignable`. Returns the arguments."""
+        queues = bool(self.room.places and not self.room.startable(work, task)[device])
+        work.assign(task, device, self.now, queues)
+        (self.room.enqueue if queues else self.occupy)(work, task, device)
+        self.room.holders.start(work, task, device)
         return work, task, device
+
+    def take_turns(self) -> list[Start]:
+        """Start the queued tasks whose turn has come."""
+        started = []
+        for device in np.flatnonzero(self.room.queue_lengths).tolist():
+            while self.room.has_turn(device):
+                work, task = self.room.queues[device][0]
+                self.room.dequeue(work, task, device)
+                work.take_turn(task, self.now)
+                self.occupy(work, task, device)
+                started.append((work, task, device))
+        return started
+
+    def withdraw(self, work: Submission, task: int) -> None:
+        """Take a task out of its queue. That was no attempt, since it never had its turn."""
+        self.room.dequeue(work, task, int(work.device[task]))
+        work.take_back(task, self.now)
+        self.room.holders.end(work, task)
+        self.changed = True
 
     def occupy(self, work: Submission, task: int, device: int) -> None:
         """A task that is assigned takes its room on the device."""
         self.room.start(work.claim, task, device)
-        self.room.holders.start(work, task, device)
         self.running[work, task] = device
 
     def end(self, work: Submission, task: int, outcome: Outcome) -> None:
@@ -132,6 +165,8 @@ class Run:
 
     def reconsider(self) -> None:
         """Keep tasks from lost devices and from those that failed them, where others have room."""
+        if self._may_reorder and self.room.places:
+            self._update_stores()
         if self._may_reorder and not self.room.up.all():
             self.changed |= self.room.reorder()
         self._may_reorder = False
@@ -152,6 +187,9 @@ class Run:
         """Cancel some of a problem's tasks, and all that follow them."""
         if work.open:
             work.cancel(tasks, self.now)
+            for owner, task in self.queued:
+                if owner is work and task in work.unwanted:
+                    self.withdraw(work, task)
             self.room.holders.cancel(work)
             self.changed = self._may_reorder = True
             self._find_next_release()
@@ -159,10 +197,12 @@ class Run:
                 self.retire(work)
 
     def lose(self, device: int) -> None:
-        """A device goes down now, and the tasks that ran on it are ready again."""
+        """A device goes down now, and the tasks that ran or were queued on it are ready again."""
         if self.room.up[device]:
             self._switch(device, False)
             self.outages.append(Outage(device, self.now))
+            for task in list(self.room.queues[device]):
+                self.withdraw(*task)
             for task in [task for task, at in self.running.items() if at == device]:
                 self.end(*task, "lost")
 
@@ -210,6 +250,13 @@ class Run:
         while self.waiting_for_room and self.room.reserve(self.waiting_for_room[0]):
             self.release(self.waiting_for_room.pop(0))
             self._may_reorder = True
+
+    def _update_stores(self) -> None:
+        """The queues are handed back if that changes what a queued task must hold."""
+        if ((stores := self.room.find_stores()) != self.room.stores).any():
+            for task in self.queued:
+                self.withdraw(*task)
+            self.room.stores = stores
 
     def _switch(self, device: int, up: bool) -> None:
         self.room.up[device] = up

@@ -20,7 +20,10 @@ Outcome = Literal["finished", "failed", "lost", "cancelled"]
 
 
 class Ending(NamedTuple):
-    """How an attempt ended. A task that was cancelled while it waited has the device -1."""
+    """How an attempt ended. A task that was cancelled while it waited has the device -1.
+
+    The times are as in an `Attempt`.
+    """
 
     task: int
     device: int
@@ -28,6 +31,7 @@ class Ending(NamedTuple):
     start: float
     end: float
     outcome: Outcome
+    queued: float = inf
 
 
 class PlannedOrder(NamedTuple):
@@ -50,7 +54,9 @@ class Submission:
         claim: what its tasks need, keep and make, of all the resources that the devices state.
         pending: `[n]` each task's unfinished parents, and one more until it is released.
         fetch: `[n, k]` how long the data of its finished parents takes to each device.
-        start: `[n]` when an assigned task's data should have come.
+        status: `[n]`. A task in a device's queue counts as `RUNNING`.
+        queued: `[n]` when a task joined a queue, or `inf`. `assigned` then moves on to its turn.
+        start: `[n]` when an assigned task's data should have come, and its turn.
         left: `[j]` each job's tasks that wait or run.
         avoided: for some tasks, the devices that failed them.
         unwanted: the tasks that were cancelled while they ran, and still run.
@@ -75,6 +81,7 @@ class Submission:
         self._place_releases()
         self.status, self.device = np.zeros(n, np.int8), np.full(n, -1)
         self.assigned, self.start, self.end = np.zeros((3, n))
+        self.queued = np.full(n, inf)
         self.pending = np.bincount(problem.target, minlength=n) + 1
         self.fetch, self.left = np.zeros(self.times.shape), np.bincount(self.job)
         self.ready: set[int] = set()
@@ -127,17 +134,22 @@ class Submission:
         later = self.release[~self._released & (self.status == WAITING)]
         self.next_release = float(later.min(initial=inf))
 
-    def assign(self, task: int, device: int, now: float) -> None:
-        """A ready task goes to a device `now`, and starts there once its data has come."""
+    def assign(self, task: int, device: int, now: float, queues: bool = False) -> None:
+        """A ready task goes to a device `now`, or `queues` there. Its data leaves either way."""
         self.ready.remove(task)
         self.status[task], self.device[task] = RUNNING, device
         self.assigned[task], self.start[task] = now, now + self.fetch[task, device]
+        self.queued[task] = now if queues else inf
+
+    def take_turn(self, task: int, now: float) -> None:
+        """A queued task's turn has come."""
+        self.assigned[task], self.start[task] = now, max(self.start[task], now)
 
     def conclude(self, task: int, now: float, outcome: Outcome) -> None:
-        """A running task ends. If it has not finished, it is ready again, unless it is unwanted."""
+        """A running task ends. If it has not finished, it is taken back."""
         device, problem = int(self.device[task]), self.problem
         times = float(self.assigned[task]), min(float(self.start[task]), now), now
-        self.endings.append(Ending(task, device, *times, outcome))
+        self.endings.append(Ending(task, device, *times, outcome, float(self.queued[task])))
         if outcome == "finished":
             self._close(task, FINISHED)
             self.end[task] = now
@@ -147,7 +159,11 @@ class Submission:
                 delays = links.latency[device] + problem.data[edges, None] / links.bandwidth[device]
                 self.fetch[children] = np.maximum(self.fetch[children], delays)
                 self._unblock(children)
-            return
+        else:
+            self.take_back(task, now)
+
+    def take_back(self, task: int, now: float) -> None:
+        """A task that was assigned is ready again, or cancelled if it is unwanted."""
         self.status[task], self.device[task] = WAITING, -1
         self.ready.add(task)
         self._turns = [0] * len(self._turns)
@@ -212,6 +228,9 @@ class Submission:
         self.left[self.job[task]] -= 1
         self.avoided.pop(task, None)
         self.unwanted.discard(task)
+
+
+Task = tuple[Submission, int]
 
 
 def counting_all(problem: Problem) -> Problem:

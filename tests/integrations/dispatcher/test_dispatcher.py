@@ -37,15 +37,23 @@ def drive(dispatcher, seed, outages=(), spread=(0.5, 2), between=lambda dispatch
     events = [(o.start, "lost", o.device) for o in outages]
     events = sorted(events + [(o.end, "restored", o.device) for o in outages])
     attempts, running, now, started = [], {}, 0.0, dispatcher.start(0.0)
+    queues = [{} for _ in range(problem.num_devices)]  # when each task joined
     while not dispatcher.done:
         dispatcher = between(dispatcher)
-        for name, j in started:
-            task = index[name]
+        for answer in started:
+            task, j = index[answer.task], answer.device
             assert task not in running
+            if answer.is_queued:
+                queues[j][task] = now
+                continue
+            assert task == next(iter(queues[j]), task), "it has overtaken the queue"
+            queued = queues[j].pop(task, math.inf)
             delays = (twin.delay(data, twin.device[p], j) for p, data in twin.parents[task])
-            start, work = now + max(delays, default=0), twin.times[task][j] * rng.uniform(*spread)
-            running[task], twin.device[task] = Attempt(task, j, now, start, start + work, work), j
+            start = max(now, min(now, queued) + max(delays, default=0))
+            work, twin.device[task] = twin.times[task][j] * rng.uniform(*spread), j
+            running[task] = Attempt(task, j, now, start, start + work, work, queued=queued)
             heapq.heappush(events, (start + work, "finished", task))
+        assert dispatcher.queued == [(problem.ids[i], j) for j, q in enumerate(queues) for i in q]
         if dispatcher.next_release < (events[0][0] if events else math.inf):
             started = dispatcher.start(now := dispatcher.next_release)
             continue
@@ -53,13 +61,15 @@ def drive(dispatcher, seed, outages=(), spread=(0.5, 2), between=lambda dispatch
         if kind != "finished":
             for task in [i for i, run in running.items() if kind == "lost" and run.device == which]:
                 attempts.append(running.pop(task)._replace(finish=now, aborted=True))
+            queues[which].clear()
             started = getattr(dispatcher, kind)(which, now)
         elif which in running and running[which].finish == now:
             attempts.append(running.pop(which))
             started = dispatcher.finished(problem.ids[which], now)
     trace, own = Trace(problem, attempts, outages, transfers="on_assignment"), dispatcher.trace()
     assert jaxsched.check_trace(trace) == jaxsched.check_trace(own) == []
-    assert sorted(run[:3] for run in own.attempts) == sorted(run[:3] for run in attempts)
+    told, true = (sorted((*a[:3], a.queued) for a in each) for each in (own.attempts, attempts))
+    assert told == true
     return trace
 
 
@@ -114,7 +124,7 @@ def test_a_compiled_rule_makes_a_valid_run_that_is_the_simulators(method):
         drive(dispatcher, seed, OUTAGES)
         assert list(dispatcher.started_by) == [method]
     if method == "policy":
-        noise, options = Noise(), {"draws": 1, "transfers": "on_assignment"}
+        noise, options = Noise(), {"draws": 1, "transfers": "on_assignment", "queue": 0}
         simulated = jaxsched.evaluate(problem, [method], noise, **options).makespans[method]
         trace = drive(Dispatcher(problem, cv=0, wait=True), 0, spread=(1, 1))
         assert trace.makespan == pytest.approx(simulated.item(), rel=1e-5)
@@ -294,16 +304,20 @@ def test_cancelling_takes_all_that_follows_and_waits_for_what_runs(wait):
 
 
 @pytest.mark.parametrize(
-    ("method", "wait"),
-    [("policy", False), ("heft", False), pytest.param("policy", True, marks=slow)],
+    ("method", "wait", "queue"),
+    [
+        *((method, False, queue) for method in ("policy", "heft") for queue in (0, 2)),
+        pytest.param("policy", True, 0, marks=slow),
+        pytest.param("critical-path", True, 2, marks=slow),
+    ],
 )
-def test_any_mix_of_events_overfills_no_device_and_comes_to_an_end(tmp_path, method, wait):
+def test_any_mix_of_events_overfills_no_device_and_comes_to_an_end(tmp_path, method, wait, queue):
     rng, problems = random.Random(0), [on_four_devices(seed) for seed in range(5)]
     platform, options = problems[0].platform, {"objective": "mean-completion", "wait": wait}
-    dispatcher, now, placed = Dispatcher(platform, None, method, **options), 0, {}
+    dispatcher, now, placed = Dispatcher(platform, None, method, **options, queue=queue), 0, {}
     while dispatcher.added < len(problems) or not dispatcher.done:
         running, chance, now = dispatcher.running, rng.random(), now + 1
-        task = rng.choice(running).task if running else None
+        task = rng.choice(running + dispatcher.queued * (chance < 0.23)).task if running else None
         if chance < 0.1 and dispatcher.added < len(problems):
             started = dispatcher.add(problems[dispatcher.added], now, f"{dispatcher.added}/")
         elif not task:

@@ -49,12 +49,14 @@ def require_room(dispatcher, problems, placed):
         assert (use <= capacity + 1e-9).all()
 
 
-def mixed_run(problems, method, seed, path=None, wait=False):
+def mixed_run(problems, method, seed, path=None, wait=False, queue=0):
     """Random events until all is done. With a `path`, it is saved and loaded in between."""
     rng, platform = random.Random(seed), problems[0].platform
-    dispatcher, now, placed, down = Dispatcher(platform, None, method, wait=wait), 0, {}, []
+    dispatcher = Dispatcher(platform, None, method, wait=wait, queue=queue)
+    now, placed, down = 0, {}, []
     while dispatcher.added < len(problems) or not dispatcher.done:
         running, chance, now = sorted(dispatcher.running), rng.random(), now + 20
+        running += dispatcher.queued * (chance < 0.1 or 0.3 < chance < 0.35)
         task, started = rng.choice(running).task if running else None, []
         if dispatcher.added < len(problems) and (chance < 0.3 or dispatcher.done):
             started = dispatcher.add(problems[dispatcher.added], now, f"{dispatcher.added}/")
@@ -113,30 +115,35 @@ def test_one_problem_ends_with_a_valid_trace(method):
     assert aborted > 10
 
 
+@pytest.mark.parametrize("queue", [0, 2])
 @pytest.mark.parametrize("method", ["policy", "heft"])
-def test_any_mix_of_problems_and_events_overfills_no_device_and_comes_to_an_end(method):
+def test_any_mix_of_problems_and_events_overfills_no_device_and_comes_to_an_end(method, queue):
     runs = 0
     for seed, problem in PROBLEMS[method == "heft" :: 2]:
         if runnable(problems := crowd(problem, frees_all := seed % 3 > 0)):
-            trace, runs = mixed_run(problems, method, seed).trace(), runs + 1
+            trace, runs = mixed_run(problems, method, seed, queue=queue).trace(), runs + 1
             assert not frees_all or check_trace(trace) == [], seed
     assert runs > 9
 
 
-def test_saving_and_loading_changes_nothing(tmp_path):
+@pytest.mark.parametrize(("queue", "version"), [(0, 2), (2, 3)])
+def test_saving_and_loading_changes_nothing(tmp_path, queue, version):
+    path = tmp_path / "run.json"
     for seed, problem in result_problems(4, devices=(2, 3), shortest=1):
         problems = crowd(problem.replace(job=None), frees_all=False)[1:]
-        straight = mixed_run(problems, "fifo", seed).attempts()
-        assert mixed_run(problems, "fifo", seed, tmp_path / "run.json").attempts() == straight
-    assert json.loads((tmp_path / "run.json").read_text())["format"] == "jaxsched-dispatcher/2"
+        straight = mixed_run(problems, "dmdas", seed, queue=queue).attempts()
+        assert mixed_run(problems, "dmdas", seed, path, queue=queue).attempts() == straight
+    assert json.loads(path.read_text())["format"] == f"jaxsched-dispatcher/{version}"
 
 
 @pytest.mark.slow
-def test_a_compiled_rule_chooses_among_the_legal_starts_with_no_help():
+@pytest.mark.parametrize("queue", [0, 2])
+def test_a_compiled_rule_chooses_among_the_legal_starts_with_no_help(queue):
     problem = result_problems(1, tasks=(12, 12), devices=(3, 3), shortest=1, keeps=False)[0][1]
     for seed in range(3):
         problems = crowd(problem.replace(job=None), frees_all=True)
-        assert check_trace(mixed_run(problems, "critical-path", seed, wait=True).trace()) == []
+        trace = mixed_run(problems, "critical-path", seed, wait=True, queue=queue).trace()
+        assert check_trace(trace) == [] and (trace.columns.queued < math.inf).any() == bool(queue)
 
 
 def test_a_plan_is_followed_exactly():

@@ -9,11 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array, lax
 
 from jaxsched.env.bits import pack_bits
 from jaxsched.env.engine import live
 from jaxsched.env.engine.live import LiveState
+from jaxsched.env.engine.sharing import Sharing
 from jaxsched.env.jobs import Jobs
 from jaxsched.env.noise import speeds
 from jaxsched.env.ops import take
@@ -50,14 +52,17 @@ def params_of(table: Table, bucket: Bucket) -> Params:
     )
 
 
-def without_tasks(table: Table, params: Params) -> LiveState:
+def without_tasks(table: Table, bucket: Bucket) -> LiveState:
     """A new window's state before `with_rows`: which devices are up, and how quick they seem."""
 
     def observe(belief: Array, ratio: Array) -> tuple[Array, None]:
         learnt = jax.vmap(speeds.observe)(belief, ratio, table.cv)
         return jnp.where((ratio < jnp.inf)[:, None], learnt, belief), None
 
-    state = live.initial(jax.random.key(0), params, table.cv, on_assignment=True)
+    params = params_of(table, bucket)
+    state = live.initial(jax.random.key(0), params, table.cv, True, queue=bucket.queue)
+    if bucket.results:
+        state = told(state, params, jnp.zeros(params.times.shape, bool))
     return state.replace(
         key=None,
         belief=lax.scan(observe, state.belief, table.ratios.T)[0],
@@ -88,16 +93,43 @@ def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
     return live.release(state, params)
 
 
+def with_queue_lengths(state: LiveState, lengths: Array) -> LiveState:
+    """As many queued tasks have their turn now as leave each queue with one of `[k]` lengths."""
+    assert state.queues
+    places = state.queues.tasks.shape[1]
+    begun = jnp.arange(places) < places - lengths[:, None]
+    return live.take_turns(state, begun, jnp.full(begun.shape, state.time))
+
+
+class _Told(Sharing):
+    """The engine knows nothing of a run's results. The caller says where those leave room.
+
+    Attributes:
+        legal: `[n, k]` where a task can be assigned now.
+        illegal: `[n, k]` where a ready one cannot. If its needs fit, it has no place there.
+    """
+
+    legal: Array
+    illegal: Array
+    has_queues: bool = struct.field(pytree_node=False)
+
+    def margins(self, params: Params, may_queue: bool = False) -> tuple[Array, Array]:
+        spare, allowed = super().margins(params, may_queue)
+        allowed &= ~(self.illegal & (self.used <= spare).all(axis=2))
+        if may_queue != self.has_queues:  # a task that can queue may yet have no room to start
+            return spare, allowed
+        spare = jnp.where(self.legal[..., None], jnp.maximum(spare, self.used), spare)
+        return spare, allowed | self.legal
+
+
 def told(state: LiveState, params: Params, legal: Array) -> LiveState:
-    """A ready task whose needs fit but that is not `legal` is taken to have no place there."""
-    assert state.sharing is not None
-    shortage, ready = state.sharing.shortage, ready_tasks(state, params)[:, None]
-    shortage = jnp.where(legal, 0, jnp.where(ready & (shortage == 0), jnp.inf, shortage))
-    vacant = (state.sharing.running < 0) | legal.any(axis=0)
-    return state.replace(sharing=state.sharing.replace(shortage=shortage, vacant=vacant))
+    """A state in which, after `settle`, exactly the `[n, k]` `legal` pairs can be assigned."""
+    illegal = ready_tasks(state, params)[:, None] & ~legal
+    news = {"legal": legal, "illegal": illegal, "has_queues": state.queues is not None}
+    return state.replace(sharing=_filled(_Told, state.sharing, **news))
 
 
-def _filled(kind: Any, table: Table, **others: Any) -> Any:
-    """A dataclass that has the table's arrays in the fields of the same names."""
-    names = {field.name for field in fields(kind)} & vars(table).keys()
-    return kind(**{name: getattr(table, name) for name in names} | others)
+def _filled(kind: Any, source: Any, **others: Any) -> Any:
+    """A dataclass that has the attributes of `source` in the fields of the same names."""
+    names = {field.name for field in fields(kind)} & vars(source).keys()
+    return kind(**{name: getattr(source, name) for name in names} | others)

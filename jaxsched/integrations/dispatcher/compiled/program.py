@@ -37,12 +37,13 @@ class Program:
         self._followed: dict[int, tuple[Bundle, Bundle, Bundle]] = {}
         words = jax.ShapeDtypeStruct((table_type(bucket).itemsize // 4,), np.int32)
         legal = np.zeros(bucket[:2], bool) if bucket.results else None
+        event = np.zeros(3 + bucket.devices * bool(bucket.queue), np.float32)
         bundle, begin, load, react = _jitted((host := _host()).platform)
         with jax.default_device(host):
             self._rule = bundle(jax.device_put(_rule(method, policy, objective), host))
             begin = begin.trace(bucket, words)
             load = load.trace(bucket, self._rule, words, begin.out_info)
-            react = react.trace(self._rule, *load.out_info, np.zeros(3, np.float32), legal)
+            react = react.trace(self._rule, *load.out_info, event, legal)
             self._begin, self._load, self._react = (
                 each.lower().compile() for each in (begin, load, react)
             )
@@ -50,8 +51,7 @@ class Program:
     def answer(
         self,
         run: int,
-        finished: int,
-        clock: float,
+        event: list[float],
         legal: NDArray | None,
         table: bytes | None = None,
         is_new: bool = False,
@@ -60,20 +60,21 @@ class Program:
 
         Args:
             run: a number that tells it from the others.
-            finished: the row of a task that has just finished, or -1.
-            legal: with results, `[n, k]` where each task can start.
+            event: the row of a task that has just finished, or -1; the time; and with queues,
+                how many tasks are left in each.
+            legal: with results, `[n, k]` where each task can be assigned.
             table: its window's table, if rows have been written since the last call.
             is_new: whether that table is a new window's.
         """
         if table is not None:
             words = np.frombuffer(table, np.int32)
-            if finished >= 0:  # that comes first, because a new task may have taken its row
-                self._follow(run, (finished, clock, False), legal)
+            if event[0] >= 0:  # that comes first, because a new task may have taken its row
+                self._follow(run, [False, *event], legal)
             state = self._begin(words) if is_new else self._followed[run][2]
-            self._followed[run], finished = self._load(self._rule, words, state), -1
-        return self._follow(run, (finished, clock, True), legal)
+            self._followed[run], event = self._load(self._rule, words, state), [-1, *event[1:]]
+        return self._follow(run, [True, *event], legal)
 
-    def _follow(self, run: int, event: tuple[float, ...], legal: NDArray | None) -> list[int]:
+    def _follow(self, run: int, event: list[float], legal: NDArray | None) -> list[int]:
         params, *before = self._followed[run]
         news = np.array(event, np.float32), legal
         memory, state, actions = self._react(self._rule, params, *before, *news)
@@ -107,8 +108,7 @@ def _jitted(platform: str) -> tuple[Any, ...]:
 
 
 def _begin(bucket: Bucket, words: Array) -> Bundle:
-    table = engine_state.read_table(words, bucket)
-    return Bundle.of(engine_state.without_tasks(table, engine_state.params_of(table, bucket)))
+    return Bundle.of(engine_state.without_tasks(engine_state.read_table(words, bucket), bucket))
 
 
 def _load(bucket: Bucket, rule: Bundle, words: Array, before: Bundle) -> tuple[Bundle, ...]:
@@ -124,16 +124,19 @@ def _react(
 ) -> tuple[Bundle, Bundle, Array]:
     """A task finishes, unless it is -1. Then the actions until the rule waits, and zeros.
 
-    `event` holds that task, the time, and whether to decide at all. With `[n, k]` `legal` starts
-    there is only one action, since any start may change those.
+    `event` says whether to decide at all, and then goes on as in `Program.answer`. With `legal`
+    there is only one action, since any start may change what is legal.
     """
-    rule, params, state = rules.open(), problem.open(), before.open().replace(time=event[1])
-    task, slots, most = event[0].astype(jnp.int32), state.slots, STARTS_A_CALL
+    rule, params, state = rules.open(), problem.open(), before.open().replace(time=event[2])
+    task, slots, most = event[1].astype(jnp.int32), state.slots, STARTS_A_CALL
     ended = jnp.maximum(task, 0)
     slot = state.slot_of(ended, jnp.maximum(take(state.device, ended), 0))
-    state = live.settle(live.finish(state, params, slot, task >= 0), params, slots)
+    state = live.finish(state, params, slot, task >= 0)
+    if state.queues:
+        state = engine_state.with_queue_lengths(state, event[3:])
     if legal is not None:
         state, most = engine_state.told(state, params, legal), 1
+    state = live.settle(state, params, slots)
 
     def decide(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         memory, state, actions, nth, _ = loop
@@ -143,7 +146,7 @@ def _react(
         goes_on = (action > 0) & (nth + 1 < most) & state.startable(params).any()
         return memory, state, actions.at[nth].set(action), nth + 1, goes_on
 
-    has_choice = (event[2] > 0) & state.startable(params).any()
+    has_choice = (event[0] > 0) & state.startable(params).any()
     first = memory.open(), state, jnp.zeros(most, jnp.int32), jnp.int32(0), has_choice
     after, state, actions, *_ = lax.while_loop(lambda loop: loop[-1], decide, first)
     return Bundle.of(after), Bundle.of(state), actions

@@ -11,7 +11,8 @@ from jaxsched.integrations.dispatcher.compiled.child import ChildError
 from jaxsched.integrations.dispatcher.compiled.programs import ProgramsHere, ProgramsInChildren
 from jaxsched.integrations.dispatcher.compiled.table import Bucket
 from jaxsched.integrations.dispatcher.compiled.window import Shown, Window, shown_of
-from jaxsched.integrations.dispatcher.run import Run, Start, Task
+from jaxsched.integrations.dispatcher.run import Run, Start
+from jaxsched.integrations.dispatcher.submission import Task
 from jaxsched.problem.jobs import Objective
 from jaxsched.solvers.online import JOB_RULES
 from jaxsched.solvers.padding import padded_size
@@ -47,7 +48,9 @@ class CompiledRule:
         keeps = max((kept.resources.keeps.shape[1] for kept in room.keepers.values()), default=0)
         results = bool(room.holders.results)
         resources = len(room.names) * bool(keeps or results or not room.alone.all())
-        need = Bucket(tasks, len(room.up), edges, resources, keeps, self._sees_jobs, results)
+        need = Bucket(
+            tasks, len(room.up), edges, resources, keeps, self._sees_jobs, results, room.places
+        )
         twice = self._bucket(need._replace(tasks=2 * tasks, edges=2 * edges))
         may_grow = run.added > 1 or run.next_release < inf
         self.programs.ask_for(need, self._bucket(need), twice if may_grow else None)
@@ -96,13 +99,14 @@ class CompiledRule:
         self, run: Run, window: Window, finished: int, news: tuple[Any, ...], started: list[Start]
     ) -> bool:
         while True:
+            event = [finished, window.clock, *window.queue_lengths]
             legal = window.legal() if window.bucket.results else None
-            for action in self._program.answer(self._number, finished, window.clock, legal, *news):
+            for action in self._program.answer(self._number, event, legal, *news):
                 if not action:
                     return True
                 row, device = divmod(action - 1, window.bucket.devices)
                 work, task = window.task_in(row)
-                if task not in work.ready or not run.room.startable(work, task)[device]:
+                if task not in work.ready or not run.room.assignable(work, task)[device]:
                     return False
                 started.append(run.start(work, task, device))
             finished, news = -1, ()

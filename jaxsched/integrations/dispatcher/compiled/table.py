@@ -14,6 +14,7 @@ class Bucket(NamedTuple):
         keeps: the most items that one task keeps.
         arrivals: whether the rule is told of jobs.
         results: whether results take room.
+        queue: the places in each device's queue.
     """
 
     tasks: int
@@ -23,6 +24,7 @@ class Bucket(NamedTuple):
     keeps: int
     arrivals: bool
     results: bool
+    queue: int
 
     def holds(self, other: "Bucket") -> bool:
         return all(own >= wanted for own, wanted in zip(self, other, strict=True))

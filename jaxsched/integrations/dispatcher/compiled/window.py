@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
-from jaxsched.integrations.dispatcher.run import Run, Task
-from jaxsched.integrations.dispatcher.submission import FINISHED, RUNNING, Submission
+from jaxsched.integrations.dispatcher.run import Run
+from jaxsched.integrations.dispatcher.submission import FINISHED, RUNNING, Submission, Task
 from jaxsched.problem.errors import LIMITS
 from jaxsched.problem.priority import priority_order
 
@@ -63,6 +63,9 @@ class Window:
         self._task, self._depth, self._age, self._job = np.zeros((4, n), np.int64)
         self._write_devices(cv)
         self._write(shown, shown)
+        in_progress = [self.row_of(*task) for task in (*run.running, *run.queued)]
+        self._table.in_progress[: len(in_progress)] = in_progress
+        self._table.num_in_progress[...] = len(in_progress)
 
     def append(self, shown: Shown, released: Collection[Submission]) -> bool:
         """Write the problems that have `released` tasks. False if it takes a new window now."""
@@ -84,6 +87,12 @@ class Window:
         """Whether the clock still tells moments apart in float32."""
         return self.clock < LONGEST_CLOCK
 
+    @property
+    def queue_lengths(self) -> list[int]:
+        """Those of all the padded devices; none without queues."""
+        lengths = self._run.room.queue_lengths.tolist() if self.bucket.queue else []
+        return lengths and lengths + [0] * (self.bucket.devices - len(lengths))
+
     def row_of(self, work: Submission, task: int) -> int:
         return int(self._rows[work][task])
 
@@ -91,12 +100,12 @@ class Window:
         return self._owner[row], int(self._task[row])
 
     def legal(self) -> NDArray[np.bool_]:
-        """`[n, k]` where the task in each row can start now."""
+        """`[n, k]` where the task in each row can start or be queued now."""
         legal, room = np.zeros(self.bucket[:2], bool), self._run.room
         for work, rows in self._rows.items() if room.vacant.any() else ():
             if work.ready:
                 tasks = np.array(sorted(work.ready))
-                legal[rows[tasks], : len(room.up)] = room.startable(work, tasks)
+                legal[rows[tasks], : len(room.up)] = room.assignable(work, tasks)
         return legal
 
     def _write(self, shown: Shown, released: Collection[Submission]) -> None:
@@ -160,14 +169,12 @@ class Window:
     def _write_progress(self, work: Submission, tasks: Any, rows: NDArray, is_new: NDArray) -> None:
         table, status = self._table, work.status[tasks]
         table.arrival[rows, : work.problem.num_devices] = self._scaled(work.fetch[tasks])
-        moments = np.array([work.assigned[tasks], work.start[tasks], work.end[tasks]])
+        given = np.minimum(work.queued[tasks], work.assigned[tasks])
+        moments = np.array([given, work.start[tasks], work.end[tasks]])
         moments = (moments - self._began) / self._scale + self.bucket.arrivals
         table.given[rows], table.start[rows] = moments[:2] * (work.device[tasks] >= 0)
         table.finish[rows] = moments[2] * (status == FINISHED)
         table.is_written[rows] = is_new | (status != RUNNING)
-        begun = rows[is_new & (status == RUNNING)]
-        table.in_progress[table.num_in_progress :][: len(begun)] = begun
-        table.num_in_progress[...] += len(begun)
 
     def _link(self, source: NDArray, target: NDArray, data: NDArray) -> None:
         """Order the tasks by rank, and list these edges in the order of their producers."""

@@ -71,7 +71,7 @@ def without_tasks(table: Table, bucket: Bucket) -> LiveState:
 
 
 def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
-    """With the progress of the rows that were written, before `settle`. Other rows stay."""
+    """With the progress of the rows that were written. All other rows stay as they are."""
 
     def written(state: LiveState, *names: str) -> LiveState:
         def merged(name: str) -> Array:
@@ -90,7 +90,7 @@ def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
     state = lax.fori_loop(0, table.num_in_progress, assign, state)
     state = written(state, "given", "start", "finish")
     state = state.replace(assigned=(state.device >= 0).sum(dtype=jnp.int32))
-    return live.release(state, params)
+    return live.settle(live.release(state, params), params, state.slots)
 
 
 def with_queue_lengths(state: LiveState, lengths: Array) -> LiveState:

@@ -1,7 +1,8 @@
 """One problem that a `Dispatcher` was given, and how far it has got."""
 
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from math import inf
 from typing import Literal, NamedTuple, cast
 
@@ -236,8 +237,19 @@ Task = tuple[Submission, int]
 def counting_all(problem: Problem) -> Problem:
     """A copy whose tables have each stated resource: beside other problems, any can run short."""
     counted = copy(problem)
-    counted.resources = problem.tabulate(every=True)
+    if problem.keeps or problem.shared or problem.results:
+        counted.resources = problem.tabulate(every=True)
+        return counted
+    # Only the needs differ from one such job to the next, and a stream adds many.
+    table, n = _tables_of(problem.platform), problem.num_tasks
+    needs = [problem.needs.get(name, np.full(n, float(name == CORES))) for name in table.names]
+    counted.resources = replace(table, needs=np.stack(needs, 1), keeps=np.empty((n, 0), int))
     return counted
+
+
+@lru_cache(maxsize=1)
+def _tables_of(platform: Platform) -> Resources:
+    return example(platform).tabulate(every=True)
 
 
 def _without_zero_times(problem: Problem) -> Problem:

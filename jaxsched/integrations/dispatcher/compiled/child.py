@@ -36,9 +36,11 @@ class _Process:
         self.has_settled, self.is_ready, self.fault = threading.Event(), False, ""
         command = [sys.executable, "-P", "-c", _COMMAND, str(self.parent), *map(str, sys.path)]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        # In a session of its own, it does not get the Ctrl-C that is meant for the caller.
         environment = os.environ | _ENVIRONMENT
-        self.popen = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
+        # In a session of its own, it does not get the Ctrl-C that is meant for the caller.
+        self.popen: Any = subprocess.Popen(
+            command, env=environment, start_new_session=True, **pipes
+        )
         self.thread = threading.Thread(target=self._attend, args=[arguments], daemon=True)
         _processes.add(self)
         self.thread.start()
@@ -111,6 +113,8 @@ class ChildProgram:
 
     def answer(self, *request: Any) -> list[int]:
         """As in `Program`, or a `ChildError`."""
+        if fault := self.fault:
+            raise ChildError(fault)
         return self._process.ask(request)
 
 
@@ -158,6 +162,6 @@ def _end_with(parent: int) -> None:
     os._exit(0)
 
 
-def _send(pipe: BinaryIO | Any, message: object) -> None:
+def _send(pipe: BinaryIO, message: object) -> None:
     pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
     pipe.flush()

@@ -25,6 +25,7 @@ from jaxsched.env.state import ready_tasks
 from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
 
 Table = SimpleNamespace
+PROGRESS = "device", "pending", "arrival", "given", "start", "finish"
 
 
 def read_table(words: Array, bucket: Bucket) -> Table:
@@ -52,45 +53,41 @@ def params_of(table: Table, bucket: Bucket) -> Params:
     )
 
 
-def without_tasks(table: Table, bucket: Bucket) -> LiveState:
-    """A new window's state before `with_rows`: which devices are up, and how quick they seem."""
+def first_state(table: Table, bucket: Bucket) -> LiveState:
+    """A new window's state: which devices are up, how quick they seem, and what they run."""
+    params = params_of(table, bucket)
 
     def observe(belief: Array, ratio: Array) -> tuple[Array, None]:
         learnt = jax.vmap(speeds.observe)(belief, ratio, table.cv)
         return jnp.where((ratio < jnp.inf)[:, None], learnt, belief), None
 
-    params = params_of(table, bucket)
-    state = live.initial(jax.random.key(0), params, table.cv, True, queue=bucket.queue)
-    if bucket.results:
-        state = told(state, params, jnp.zeros(params.times.shape, bool))
-    return state.replace(
-        key=None,
-        belief=lax.scan(observe, state.belief, table.ratios.T)[0],
-        status=jnp.where(table.is_up, live.UP, live.LOST).astype(jnp.int32),
-    )
-
-
-def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
-    """With the progress of the rows that were written. All other rows stay as they are."""
-
-    def written(state: LiveState, *names: str) -> LiveState:
-        def merged(name: str) -> Array:
-            return jnp.where(table.is_written, getattr(table, name).T, getattr(state, name).T).T
-
-        return state.replace(**{name: merged(name) for name in names})
-
     def assign(nth: Array, state: LiveState) -> LiveState:
         task = take(table.in_progress, nth)
         return live.assign(state, params, task, take(table.device, task), jnp.bool_(True))
 
-    state = written(state, "device", "pending", "arrival").replace(time=table.time)
-    if state.sharing and state.sharing.reservations:
-        sharing = state.sharing.replace(reservations=_filled(Reservations, table))
-        state = state.replace(sharing=sharing)
-    state = lax.fori_loop(0, table.num_in_progress, assign, state)
-    state = written(state, "given", "start", "finish")
-    state = state.replace(assigned=(state.device >= 0).sum(dtype=jnp.int32))
-    return live.settle(live.release(state, params), params, state.slots)
+    state = live.initial(jax.random.key(0), params, table.cv, True, queue=bucket.queue)
+    state = state.replace(
+        key=None,
+        time=table.time,
+        belief=lax.scan(observe, state.belief, table.ratios.T)[0],
+        status=jnp.where(table.is_up, live.UP, live.LOST).astype(jnp.int32),
+    )
+    if bucket.results:
+        state = told(state, params, jnp.zeros(params.times.shape, bool))
+    state = lax.fori_loop(0, table.num_in_progress, assign, _with_reservations(state, table))
+    return live.settle(with_rows(state, table, params), params, state.slots)
+
+
+def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
+    """With the progress of the rows that were written, before `settle`. Other rows stay."""
+
+    def merged(name: str) -> Array:
+        return jnp.where(table.is_written, getattr(table, name).T, getattr(state, name).T).T
+
+    rows = {name: merged(name) for name in PROGRESS}
+    assigned = (rows["device"] >= 0).sum(dtype=jnp.int32)
+    state = _with_reservations(state, table).replace(**rows, time=table.time, assigned=assigned)
+    return live.release(state, params)
 
 
 def with_queue_lengths(state: LiveState, lengths: Array) -> LiveState:
@@ -127,6 +124,12 @@ def told(state: LiveState, params: Params, legal: Array) -> LiveState:
     illegal = ready_tasks(state, params)[:, None] & ~legal
     news = {"legal": legal, "illegal": illegal, "has_queues": state.queues is not None}
     return state.replace(sharing=_filled(_Told, state.sharing, **news))
+
+
+def _with_reservations(state: LiveState, table: Table) -> LiveState:
+    if not (state.sharing and state.sharing.reservations):
+        return state
+    return state.replace(sharing=state.sharing.replace(reservations=_filled(Reservations, table)))
 
 
 def _filled(kind: Any, source: Any, **others: Any) -> Any:

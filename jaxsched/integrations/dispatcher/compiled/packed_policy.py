@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from jaxsched.agent.architecture import Architecture
-from jaxsched.formats import storage
+from jaxsched.agent.architecture import BUILT_IN
 from jaxsched.problem import InputError
+from jaxsched.settings.user_code import is_own
 
 if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy
@@ -47,21 +47,20 @@ class PackedPolicy(NamedTuple):
 
     @classmethod
     def read(cls, path: Any) -> "PackedPolicy | None":
-        """A sound Dispatch policy that has no code of a user's and no fixed sizes, without JAX.
+        """Without JAX, a sound Dispatch policy on a disk, with no fixed sizes or code of a user's.
 
         For any other file it is `None`, and `load_policy` has to judge that.
         """
         with suppress(ValueError, LookupError, TypeError, OSError, safetensors.SafetensorError):
-            file = storage.as_path(path)
-            with storage.local_copy(file if storage.is_file(file) else file / FILE_NAME) as copy:
-                content = copy.read_bytes()
-                with safetensors.safe_open(copy, "numpy") as stored:
-                    about = json.loads(stored.metadata()["jaxsched"])
-            shape = Architecture(**about["architecture"])
-            is_plain = shape.is_built_in and not (shape.own_features or about.get("wrappers"))
+            file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+            content = file.read_bytes()
+            with safetensors.safe_open(file, "numpy") as stored:
+                about = json.loads(stored.metadata()["jaxsched"])
+            shape = about["architecture"]
+            kind = about["format"], shape["mode"], about["sizes"], about["wrappers"]
+            is_ours = shape["network"] in BUILT_IN and not any(map(is_own, shape["features"]))
             is_finite = all(np.isfinite(a).all() for a in safetensors.numpy.load(content).values())
-            kind = about["format"], shape.mode, about["sizes"]
-            if kind == (FORMAT, "dispatch", None) and is_plain and is_finite:
+            if kind == (FORMAT, "dispatch", None, []) and is_ours and is_finite:
                 return cls(content, True)
         return None
 

@@ -101,14 +101,14 @@ def _host() -> Any:
 def _jitted(platform: str) -> tuple[Any, ...]:
     return (
         jit(Bundle.of, 0, platform),
-        jit(_begin, 0, platform, static_argnums=0),
+        jit(_begin, 1, platform, static_argnums=0),
         jit(_load, 1, platform, static_argnums=0),
         jit(_react, 1, platform, donate_argnums=(2, 3)),
     )
 
 
 def _begin(bucket: Bucket, words: Array) -> Bundle:
-    return Bundle.of(engine_state.without_tasks(engine_state.read_table(words, bucket), bucket))
+    return Bundle.of(engine_state.first_state(engine_state.read_table(words, bucket), bucket))
 
 
 def _load(bucket: Bucket, rule: Bundle, words: Array, before: Bundle) -> tuple[Bundle, ...]:

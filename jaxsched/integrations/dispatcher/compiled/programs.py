@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from jaxsched.integrations.dispatcher.compiled.child import ChildError, ChildProgram
 from jaxsched.integrations.dispatcher.compiled.table import Bucket
+from jaxsched.problem.jobs import Objective
 
 MOST_PROGRAMS = 4  # of one `Dispatcher`; each is a process of some 300 MB
 MOST_TRIES = 3  # of a program whose process keeps ending after it has compiled
@@ -17,10 +18,10 @@ _latest: deque[ChildProgram] = deque(maxlen=2)
 
 
 class ProgramsHere:
-    """Compiled in the caller's process, when they are asked for. `rule` is as for `Program`."""
+    """Compiled in the caller's process, when they are asked for. The rest is as in `Program`."""
 
-    def __init__(self, *rule: Any) -> None:
-        self._rule, self._programs = rule, dict[Bucket, Any]()
+    def __init__(self, method: str, policy: Any, objective: Objective) -> None:
+        self._rule, self._programs = (method, policy, objective), dict[Bucket, Any]()
 
     def ask_for(self, need: Bucket, now: Bucket, soon: Bucket | None) -> None:
         """The run has this `need`, which the bucket `now` is for. It may `soon` need another."""

@@ -48,9 +48,8 @@ class CompiledRule:
         keeps = max((kept.resources.keeps.shape[1] for kept in room.keepers.values()), default=0)
         results = bool(room.holders.results)
         resources = len(room.names) * bool(keeps or results or not room.alone.all())
-        need = Bucket(
-            tasks, len(room.up), edges, resources, keeps, self._sees_jobs, results, room.places
-        )
+        parts = resources, keeps, self._sees_jobs, results, room.places
+        need = Bucket(tasks, len(room.up), edges, *parts)
         twice = self._bucket(need._replace(tasks=2 * tasks, edges=2 * edges))
         may_grow = run.added > 1 or run.next_release < inf
         self.programs.ask_for(need, self._bucket(need), twice if may_grow else None)

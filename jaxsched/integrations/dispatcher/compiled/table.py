@@ -38,7 +38,7 @@ def table_type(bucket: Bucket) -> np.dtype:
 
         job, job_arrival: `Jobs.index` and `Jobs.arrival`.
         is_written: the rows whose progress replaces what the program knows.
-        in_progress: the first `num_in_progress` are rows that it must assign, in this order.
+        in_progress: the first `num_in_progress` are the rows that a new window must assign.
         is_up, ratios: as in `Devices` and `Run`.
     """
     (n, k, e, r, keeps), items = bucket[:5], bucket.tasks * bucket.keeps + 1

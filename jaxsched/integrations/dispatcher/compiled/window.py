@@ -117,8 +117,8 @@ class Window:
         ends = table.source[: table.num_edges], table.target[: table.num_edges]
         is_stale |= self._is_free
         edges = np.flatnonzero(~(is_stale[ends[0]] | is_stale[ends[1]]))
-        columns = [(table.source[edges], table.target[edges], table.data[edges])]
-        table.is_written[:], table.num_in_progress[...], table.time[...] = 0, 0, self.clock
+        columns: list[Any] = [(table.source[edges], table.target[edges], table.data[edges])]
+        table.is_written[:], table.time[...] = False, self.clock
         for work, (tasks, inside) in shown.items():
             if work in released or work not in self._rows:
                 columns.append(self._write_problem(work, tasks, inside))

@@ -84,13 +84,16 @@ class Runtime:
 
 
 def graph(method: str, repeats: int) -> dict[str, Any]:
-    """1,000 tasks, 2,000 edges and 8 devices. Once it is done, it is added again."""
+    """1,000 tasks, 2,000 edges and 8 devices. It is added again once it is done."""
     problem = random_problem(1000, 2000, 8)
     times = dict(zip(problem.ids, problem.times, strict=True)).__getitem__
     runtime = Runtime(times, problem, method=method)
     runtime.call("start")
-    while runtime.running or (repeats := repeats - (not runtime.is_compiling)):
-        runtime.finish_one() if runtime.running else runtime.call("add", problem)
+    while repeats:
+        while runtime.running:
+            runtime.finish_one()
+        if repeats := repeats - (not runtime.is_compiling):
+            runtime.call("add", problem)
     return runtime.summary()
 
 

@@ -46,6 +46,31 @@ JOBS = (
     *("rank_under_job_path", "job_tasks_left", "jobs_left", "path_over_job"),
 )
 SHARING = *RESOURCES, *JOBS
+STREAMS = (
+    *("slack_over_time", "slack_in_queue_over_time", "time_over_job_path", "job_work_over_path"),
+    *("shorter_work_over_path", "demand_of_shorter_jobs", "demand_while_running"),
+    *("share_blocked", "room_over_share"),
+)
+# For the mean completion, a policy with `STREAMS` gets 0 for these columns and entries of the
+# context. Most grow with the number or size of the jobs, or tell how soon the next task ends. What
+# a policy learns from them on short streams makes it wait far too long on long ones.
+HIDDEN_ON_STREAMS = (
+    *("wait_for_device", "idle_before", "path_over_horizon", "finish_plus_rank"),
+    *("lookahead_over_path", "free_over_mean", "load_over_mean", "delay_to_others"),
+    *("worst_delay_to_others", "rank_under_top", "children", "parents", *QUEUES),
+    *("delay_to_coming", "delay_to_coming_past_slack", "likely_path_over_horizon", "key_slack"),
+    *("upcoming_over_mean", "queue_over_mean", "key_child_load", "key_child_queue"),
+    *("delay_by_waiting", "delay_by_waiting_for_device", "fetching_path_over_longest"),
+    *(
+        "fetching_tail_over_longest",
+        "fetching_slack",
+        "other_parents_of_key_child",
+        "blocked_rank_over_own",
+    ),
+    *("load_over_horizon", "relative_load_over_horizon", "work_left"),
+    *("work_left_to_rank", "ready_per_device", "next_event", "horizon_ahead"),
+)
+NOT_PLAIN = *SHARING, *STREAMS  # the columns of `Options.sharing`
 RESULTS = (
     *("share_stored", "mean_share_stored", "share_new", "share_gained", "share_freed"),
     *("share_freed_in_all", "share_spare", "wait_for_room", "is_reserved", "child_is_reserved"),
@@ -90,13 +115,17 @@ def expand(
     A user's own function, or its `module:name`, is a column too. With `sharing`, that is for
     problems with resources or jobs, every set brings `SHARING` too. With `results` it brings
     `RESULTS`, and with `queues` `PREFETCH`. The set `sharing` brings only those three, and the sets
-    `results` and `prefetch` only the last two.
+    `results` and `prefetch` only the last two. In Dispatch, the set `streams` is like `sharing`,
+    and makes `STREAMS` take the place of the other columns on jobs.
     """
     names: Sequence[Code] = features if isinstance(features, list | tuple) else [features]
     sets = SETS[mode] | {"sharing": (), "results": (), "prefetch": ()}
+    if mode == "dispatch":
+        sets["streams"] = ()
     for name in filter(is_own, names):
         require_code("a feature", name or 0)
     known = [*sets, *sets["extended"], *SHARING, *RESULTS, *PREFETCH]
+    known += STREAMS * ("streams" in sets)
     if unknown := [name for name in names if not is_own(name) and name not in known]:
         advice = suggestion(unknown[0], known)
         raise InputError(f"the mode {mode!r} has no feature {unknown[0]!r}: {advice}")
@@ -104,14 +133,15 @@ def expand(
     if not of_every_problem(found):
         raise InputError("features must name a column that every problem has")
     named = sets.keys() & names
-    found += SHARING * (sharing and bool(named - ADDED.keys()))
+    if sharing and named - ADDED.keys():
+        found += (*RESOURCES, "is_for_completion", *STREAMS) if "streams" in named else SHARING
     found += (RESULTS * results + PREFETCH * queues) * bool(named)
     return tuple(dict.fromkeys(found))
 
 
 def of_every_problem(columns: Sequence[Code]) -> list[Code]:
     """Those that are not about resources, jobs, results or queues, which are `Options.pairs`."""
-    return [name for name in columns if name not in (*SHARING, *RESULTS, *PREFETCH)]
+    return [name for name in columns if name not in (*NOT_PLAIN, *RESULTS, *PREFETCH)]
 
 
 def tables_for(columns: Sequence[Code], mode: str) -> tuple[str, ...]:

@@ -10,7 +10,16 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxsched.agent.features import basic, joins, outlook, prefetch, results, sharing, waiting
+from jaxsched.agent.features import (
+    basic,
+    joins,
+    outlook,
+    prefetch,
+    results,
+    sharing,
+    streams,
+    waiting,
+)
 from jaxsched.agent.features import columns as sets
 from jaxsched.agent.features.context import context, estimates
 from jaxsched.agent.features.decision import Decision
@@ -21,7 +30,7 @@ from jaxsched.problem import InputError
 from jaxsched.settings import user_code
 
 _FUNCTIONS = vars(basic) | vars(outlook) | vars(joins) | vars(waiting) | vars(sharing)
-_FUNCTIONS |= vars(results) | vars(prefetch)
+_FUNCTIONS |= vars(results) | vars(prefetch) | vars(streams)
 
 
 class Options(struct.PyTreeNode):
@@ -70,8 +79,10 @@ def describe(
     `demand` is `[k]` the sum of `Tables.demand` over the unassigned tasks. `forbidden` is `[n, k]`
     the pairs that the simulator allows and a wrapper does not.
     """
-    now = Decision(state, params, tables, demand, shape, by_completion, forbidden)
-    zero = [*sets.RESOURCES * (params.resources is None), *sets.JOBS * (not by_completion)]
+    by_slack = "slack_over_time" in columns
+    now = Decision(state, params, tables, demand, shape, by_completion, forbidden, by_slack)
+    zero = sets.RESOURCES * (params.resources is None)
+    zero += sets.HIDDEN_ON_STREAMS * by_slack if by_completion else sets.JOBS + sets.STREAMS
 
     def column(name: user_code.Code) -> ArrayLike:
         if user_code.is_own(name):
@@ -82,12 +93,12 @@ def describe(
         values = _stacked(map(column, names), now.exists.shape)
         return jnp.where(now.exists, _signed_log(values), 0).T.reshape(-1, len(names))
 
-    shared = [name for name in columns if name in sets.SHARING]
+    shared = [name for name in columns if name in sets.NOT_PLAIN]
     of_results = [name for name in columns if name in sets.RESULTS and params.results]
     of_queues = [name for name in columns if name in sets.PREFETCH and now.has_queues]
     options = Options(
         pairs=table(sets.of_every_problem(columns)),
-        context=_signed_log(_stacked(context(now).values())),
+        context=_signed_log(_stacked(0 if k in zero else v for k, v in context(now).items())),
         estimates=_stacked(estimates(now).values()),
         task=jnp.repeat(now.task, shape[1]),
         device=now.device.T.ravel(),

@@ -1,9 +1,10 @@
 """One problem that a `Dispatcher` was given, and how far it has got."""
 
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from jaxsched.host.room import Claim
 from jaxsched.problem import Platform, Problem
 from jaxsched.problem.priority import upward_ranks
-from jaxsched.problem.resources import CORES
+from jaxsched.problem.resources import CORES, Resources
 from jaxsched.problem.topology import group_edges
 
 WAITING, RUNNING, FINISHED, CANCELLED = range(4)
@@ -20,7 +21,10 @@ Outcome = Literal["finished", "failed", "lost", "cancelled"]
 
 
 class Ending(NamedTuple):
-    """How an attempt ended. A task that was cancelled while it waited has the device -1."""
+    """How an attempt ended. A task that was cancelled while it waited has the device -1.
+
+    The times are as in an `Attempt`.
+    """
 
     task: int
     device: int
@@ -28,6 +32,7 @@ class Ending(NamedTuple):
     start: float
     end: float
     outcome: Outcome
+    queued: float = inf
 
 
 class PlannedOrder(NamedTuple):
@@ -47,9 +52,12 @@ class Submission:
         expected: the problem with a very short time in place of each 0. Traces round short tasks
             to 0, but while such a task really runs it takes its room like any other.
         times: `[n, k]` those of `expected`; `inf` too on a device that a task is kept from.
+        claim: what its tasks need, keep and make, of all the resources that the devices state.
         pending: `[n]` each task's unfinished parents, and one more until it is released.
         fetch: `[n, k]` how long the data of its finished parents takes to each device.
-        start: `[n]` when an assigned task's data should have come.
+        status: `[n]`. A task in a device's queue counts as `RUNNING`.
+        queued: `[n]` when a task joined a queue, or `inf`. `assigned` then moves on to its turn.
+        start: `[n]` when an assigned task's data should have come, and its turn.
         left: `[j]` each job's tasks that wait or run.
         avoided: for some tasks, the devices that failed them.
         unwanted: the tasks that were cancelled while they ran, and still run.
@@ -64,12 +72,17 @@ class Submission:
         n, jobs, self.plan = problem.num_tasks, problem.jobs, plan
         self.ids = [prefix + task for task in problem.ids]
         self.expected = _without_zero_times(problem)
-        self.times, self.rank = self.expected.times, upward_ranks(problem)
+        self.times = self.expected.times
+        counted = counting_all(self.expected)
+        self.claim = Claim(counted, cast(Resources, counted.resources))
+        # The copy has the same ranks, and saves tabulating the problem's resources again.
+        self.rank = upward_ranks(counted if self.expected is problem else problem)
         self.typical_time = float(self.times.min(axis=1).mean())
         self.job = jobs.index
         self._place_releases()
         self.status, self.device = np.zeros(n, np.int8), np.full(n, -1)
         self.assigned, self.start, self.end = np.zeros((3, n))
+        self.queued = np.full(n, inf)
         self.pending = np.bincount(problem.target, minlength=n) + 1
         self.fetch, self.left = np.zeros(self.times.shape), np.bincount(self.job)
         self.ready: set[int] = set()
@@ -80,13 +93,6 @@ class Submission:
         self._released, self._is_cut = np.zeros(n, bool), False
         self._edges, self._offsets = group_edges(problem.source, n)
         self._turns = [0] * problem.num_devices
-
-    @cached_property
-    def claim(self) -> Claim:
-        """What its tasks need, keep and make, of all the resources that the devices state."""
-        if self.problem.results and (counted := counting_all(self.expected)).resources:
-            return Claim(counted, counted.resources)
-        return Claim(self.expected, self.expected.tabulate(every=True))
 
     @property
     def keeps_any(self) -> bool:
@@ -129,17 +135,22 @@ class Submission:
         later = self.release[~self._released & (self.status == WAITING)]
         self.next_release = float(later.min(initial=inf))
 
-    def assign(self, task: int, device: int, now: float) -> None:
-        """A ready task goes to a device `now`, and starts there once its data has come."""
+    def assign(self, task: int, device: int, now: float, queues: bool = False) -> None:
+        """A ready task goes to a device `now`, or `queues` there. Its data leaves either way."""
         self.ready.remove(task)
         self.status[task], self.device[task] = RUNNING, device
         self.assigned[task], self.start[task] = now, now + self.fetch[task, device]
+        self.queued[task] = now if queues else inf
+
+    def take_turn(self, task: int, now: float) -> None:
+        """A queued task's turn has come."""
+        self.assigned[task], self.start[task] = now, max(self.start[task], now)
 
     def conclude(self, task: int, now: float, outcome: Outcome) -> None:
-        """A running task ends. If it has not finished, it is ready again, unless it is unwanted."""
+        """A running task ends. If it has not finished, it is taken back."""
         device, problem = int(self.device[task]), self.problem
         times = float(self.assigned[task]), min(float(self.start[task]), now), now
-        self.endings.append(Ending(task, device, *times, outcome))
+        self.endings.append(Ending(task, device, *times, outcome, float(self.queued[task])))
         if outcome == "finished":
             self._close(task, FINISHED)
             self.end[task] = now
@@ -149,7 +160,11 @@ class Submission:
                 delays = links.latency[device] + problem.data[edges, None] / links.bandwidth[device]
                 self.fetch[children] = np.maximum(self.fetch[children], delays)
                 self._unblock(children)
-            return
+        else:
+            self.take_back(task, now)
+
+    def take_back(self, task: int, now: float) -> None:
+        """A task that was assigned is ready again, or cancelled if it is unwanted."""
         self.status[task], self.device[task] = WAITING, -1
         self.ready.add(task)
         self._turns = [0] * len(self._turns)
@@ -216,11 +231,25 @@ class Submission:
         self.unwanted.discard(task)
 
 
+Task = tuple[Submission, int]
+
+
 def counting_all(problem: Problem) -> Problem:
     """A copy whose tables have each stated resource: beside other problems, any can run short."""
     counted = copy(problem)
-    counted.resources = problem.tabulate(every=True)
+    if problem.keeps or problem.shared or problem.results:
+        counted.resources = problem.tabulate(every=True)
+        return counted
+    # Only the needs differ from one such job to the next, and a stream adds many.
+    table, n = _tables_of(problem.platform), problem.num_tasks
+    needs = [problem.needs.get(name, np.full(n, float(name == CORES))) for name in table.names]
+    counted.resources = replace(table, needs=np.stack(needs, 1), keeps=np.empty((n, 0), int))
     return counted
+
+
+@lru_cache(maxsize=1)
+def _tables_of(platform: Platform) -> Resources:
+    return example(platform).tabulate(every=True)
 
 
 def _without_zero_times(problem: Problem) -> Problem:

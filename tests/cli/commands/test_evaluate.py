@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from jaxsched.cli.options.noise import NoiseOptions
-from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
+from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICIES
 
 NOISY = "--noise", "cpu:0.2,GPU:0.4", "--draws", 64, "--max-failures", 4
 
@@ -30,7 +30,7 @@ def test_a_table_a_plot_and_traces_that_check(cli, tiny):
 def test_policies_meet_head_to_head_and_by_training_seeds(cli, tiny):
     for name in ("a1", "a2", "b1", "b2"):
         Path(name).mkdir()
-        shutil.copy(SHIPPED_DISPATCH_POLICY, Path(name, "policy.safetensors"))
+        shutil.copy(SHIPPED_DISPATCH_POLICIES["makespan"], Path(name, "policy.safetensors"))
     policies = "--policy", "a*", "--policy", "b1+b2"
     methods = json.loads(
         cli("evaluate", tiny, "--methods", "policy", *policies, *NOISY, "--json").out

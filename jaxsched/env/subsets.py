@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxsched.env import bits
 from jaxsched.env.ops import add_at, batch_max, take, take_along
 
-LIST_LENGTHS = 32, 128, 512, 2048
+LIST_LENGTHS = 32, 64, 128, 512, 2048
 UNLIMITED = 2**31 - 1
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from jaxsched.env.jobs import Jobs
 from jaxsched.env.noise import speeds
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.resources import Reservations, Resources
+from jaxsched.env.resources import Reservations, rows, Resources
 from jaxsched.env.state import ready_tasks
 from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
 
@@ -84,9 +84,9 @@ def with_rows(state: LiveState, table: Table, params: Params) -> LiveState:
     def merged(name: str) -> Array:
         return jnp.where(table.is_written, getattr(table, name).T, getattr(state, name).T).T
 
-    rows = {name: merged(name) for name in PROGRESS}
-    assigned = (rows["device"] >= 0).sum(dtype=jnp.int32)
-    state = _with_reservations(state, table).replace(**rows, time=table.time, assigned=assigned)
+    progress = {name: merged(name) for name in PROGRESS}
+    assigned = (progress["device"] >= 0).sum(dtype=jnp.int32)
+    state = _with_reservations(state, table).replace(**progress, time=table.time, assigned=assigned)
     return live.release(state, params)
 
 
@@ -110,13 +110,16 @@ class _Told(Sharing):
     illegal: Array
     has_queues: bool = struct.field(pytree_node=False)
 
-    def margins(self, params: Params, may_queue: bool = False) -> tuple[Array, Array]:
-        spare, allowed = super().margins(params, may_queue)
-        allowed &= ~(self.illegal & (self.used <= spare).all(axis=2))
+    def margins(
+        self, params: Params, tasks: Array | None, may_queue: bool = False
+    ) -> tuple[Array, Array]:
+        spare, allowed = super().margins(params, tasks, may_queue)
+        legal, illegal = rows(self.legal, tasks), rows(self.illegal, tasks)
+        allowed &= ~(illegal & (self.used <= spare).all(axis=-1))
         if may_queue != self.has_queues:  # a task that can queue may yet have no room to start
             return spare, allowed
-        spare = jnp.where(self.legal[..., None], jnp.maximum(spare, self.used), spare)
-        return spare, allowed | self.legal
+        spare = jnp.where(legal[..., None], jnp.maximum(spare, self.used), spare)
+        return spare, allowed | legal
 
 
 def told(state: LiveState, params: Params, legal: Array) -> LiveState:

@@ -20,7 +20,7 @@ from jaxsched.env.jobs import Jobs
 from jaxsched.env.noise import speeds
 from jaxsched.env.ops import take
 from jaxsched.env.params import Params
-from jaxsched.env.resources import Reservations, rows, Resources
+from jaxsched.env.resources import Reservations, Resources, rows
 from jaxsched.env.state import ready_tasks
 from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
 

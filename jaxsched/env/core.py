@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Protocol, get_args
 
@@ -16,7 +17,7 @@ from jaxsched.env.dynamics.pairs import pair
 from jaxsched.env.dynamics.plan import Plan
 from jaxsched.env.dynamics.protocol import Dynamics
 from jaxsched.env.embedding import own_buffers, standard_promotion
-from jaxsched.env.ops import materialize
+from jaxsched.env.ops import materialize, when
 from jaxsched.env.packing import Sizes, pack_on_host
 from jaxsched.env.params import Params
 from jaxsched.env.state import State, mean_completion
@@ -267,17 +268,19 @@ class Env:
         return params.lower_bound - params.origin
 
     def _reward(self, before: State, after: State, params: Params) -> Array:
-        now = self.cost(after, params)
+        now, has_ended = partial(self.cost, after, params), after.done & ~before.done
         if self.dense_reward:
             # The clock may begin at a first release, which the first step pays for.
-            cost = now - jnp.where(before.has_begun, self.cost(before, params), 0)
-        else:
-            cost = jnp.where(after.done & ~before.done, now, 0)
+            cost = now() - jnp.where(before.has_begun, self.cost(before, params), 0)
+        elif self.objective == "makespan" or params.is_small:
+            cost = jnp.where(has_ended, now(), 0)
+        else:  # the mean completion reads every task, so only the last step works it out
+            cost = when(has_ended, now, jnp.float32(0), small=False)
         if self.normalize_reward:
             bound = self.lower_bound(params)
             return -cost / jnp.where(bound > 0, bound, 1)
         if params.jobs and self.objective == "makespan":  # which is on the problem's own clock
-            cost += jnp.where(after.done & ~before.done, params.origin, 0)
+            cost += jnp.where(has_ended, params.origin, 0)
         return -cost * params.scale
 
     def _report(self, state: Any, params: Params, reward: Array, illegal: Array) -> Step:

@@ -12,6 +12,7 @@ from jaxsched.env.engine import live
 from jaxsched.env.ops import Agenda
 from jaxsched.env.subsets import UNLIMITED, RangeIndex, over_members
 from jaxsched.solvers.online.jobs import ShortestJobFirst
+from jaxsched.wrappers import CustomTimes
 
 N = 530  # past the limit for dense operations, and no multiple of a block
 ROUGH = Noise(cv=0.5, stragglers=1.0, failures=4.0, permanent=0.0, repair_time=0.05)
@@ -65,6 +66,24 @@ def test_each_step_equals_that_without_an_index(queue, keeps, noise, monkeypatch
         assert jaxsched.check_trace(trace) == [] and trace.columns.aborted.any()
     else:
         assert jaxsched.check(jaxsched.to_schedule(problem, last)) == []
+
+
+@pytest.mark.slow
+def test_the_index_follows_a_wrappers_times():
+    problem = stream(keeps=False)
+    odd_take_no_time = (np.arange(N) % 2 == 0)[:, None]
+    env = CustomTimes(Env.fitting([problem]), lambda _, params: params.times * odd_take_no_time)
+    params = env.unwrapped.pack(problem)
+
+    def step(carry, _):
+        state, seen = env.step(carry[0], 1 + carry[1].action_mask[1:].argmax(), params)
+        return (state, seen), (
+            state.inner.count_startable(params).sum(),
+            seen.action_mask[1:].sum(),
+        )
+
+    first = jax.jit(env.reset)(jax.random.key(0), params)
+    np.testing.assert_array_equal(*jax.lax.scan(step, first, length=N // 2)[1])
 
 
 def test_an_agenda_gives_its_entries_by_time_and_then_by_number():

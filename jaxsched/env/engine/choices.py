@@ -11,6 +11,11 @@ from jaxsched.env.params import Params
 from jaxsched.env.subsets import UNLIMITED, RangeIndex
 
 
+def instant_tasks(params: Params) -> Array:
+    """`[k, n / 32]` the tasks that take no time on each device, as bits."""
+    return bits.pack_bits(take(params.times, params.order).T == 0)
+
+
 class Choices(struct.PyTreeNode):
     """Sets of tasks are bits like `ready`. It knows nothing of keeps or results.
 
@@ -33,8 +38,7 @@ class Choices(struct.PyTreeNode):
         if not by_room:
             return cls(jnp.asarray(params.runnable), counts, None, None)
         needs = RangeIndex.of(take(params.resources.needs, params.order))
-        instant = bits.pack_bits(take(params.times, params.order).T == 0)
-        return cls(jnp.asarray(params.runnable), counts, needs, instant)
+        return cls(jnp.asarray(params.runnable), counts, needs, instant_tasks(params))
 
     def count(self, places: Array, changes: Array) -> "Choices":
         """The tasks at `[w]` places become ready, where `changes` is 1, or cease to, where -1."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxsched.env.embedding import own_buffers
+from jaxsched.env.engine import live
 from jaxsched.env.params import LONGEST, Params
 from jaxsched.env.state import State
 from jaxsched.env.step import Step
@@ -55,7 +57,7 @@ class CustomTimes(EpisodeWrapper):
 
     def step(self, state: TimesState, action: Array, params: Params) -> tuple[TimesState, Step]:
         params = self._with_times(state, params)
-        inner, step = self.env.step(state.inner, action, params)
+        inner, step = self.env.step(_retimed(state.inner, params), action, params)
         return TimesState(inner, params.times), step
 
     def current_params(self, state: WrappedState, params: Params) -> Params:
@@ -73,3 +75,12 @@ class CustomTimes(EpisodeWrapper):
             )
         times = jnp.where(params.eligible, jnp.clip(times, 0, LONGEST), jnp.inf)
         return params.replace(times=jnp.where(core.device[:, None] >= 0, state.times, times))
+
+
+def _retimed(state: WrappedState, params: Params) -> WrappedState:
+    """A large graph's index depends on the times, so it has to be told of new ones."""
+    core = core_state(state)
+    if not (isinstance(core, live.LiveState) and core.index):
+        return state
+    new = live.retimed(core, params)
+    return jax.tree.map(lambda a: new if a is core else a, state, is_leaf=lambda a: a is core)

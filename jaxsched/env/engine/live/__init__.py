@@ -16,6 +16,7 @@ from jaxsched.env.engine.live.events import (
     release,
     release_next,
     restore,
+    retimed,
     take_turns,
 )
 from jaxsched.env.engine.live.state import (
@@ -45,6 +46,7 @@ __all__ = [
     "release",
     "release_next",
     "restore",
+    "retimed",
     "settle",
     "slot_count",
     "take_turns",

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsched.env import bits, ops
-from jaxsched.env.engine.choices import Choices
+from jaxsched.env.engine.choices import Choices, instant_tasks
 from jaxsched.env.engine.live.state import LOST, UNDER_REPAIR, UP, Index, LiveState
 from jaxsched.env.ops import Agenda, put, take
 from jaxsched.env.ops.times import least
@@ -27,6 +27,14 @@ def indexed(state: LiveState, params: Params) -> LiveState:
     if not (sharing and sharing.reservations):
         choices = Choices.of(params, by_room=bool(sharing) and not state.queues)
     return state.replace(sharing=sharing, index=Index(jnp.zeros_like(state.start), choices=choices))
+
+
+def retimed(state: LiveState, params: Params) -> LiveState:
+    """With an index that fits new `params.times`: a task of no time takes no room."""
+    if not ((index := state.index) and index.choices and index.choices.needs):
+        return state
+    choices = index.choices.replace(instant=instant_tasks(params))
+    return _reindexed(state.replace(index=index.replace(choices=choices)), params)
 
 
 def assign(

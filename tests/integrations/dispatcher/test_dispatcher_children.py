@@ -12,7 +12,7 @@ import pytest
 
 from jaxsched import Architecture, Dispatcher, InputError, Policy
 from jaxsched.integrations.dispatcher.compiled import child
-from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICY
+from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICIES
 from tests.integrations.dispatcher.test_dispatcher import finish_all
 from tests.reference import make_problem
 
@@ -51,7 +51,9 @@ def own_policy(failure=None):
     return Policy(Architecture("dispatch", Last, actions="all"), {"scale": jnp.float32(1)})
 
 
-@pytest.mark.parametrize(("policy", "is_killed"), [("", True), (SHIPPED_DISPATCH_POLICY, False)])
+@pytest.mark.parametrize(
+    ("policy", "is_killed"), [("", True), (SHIPPED_DISPATCH_POLICIES["makespan"], False)]
+)
 def test_no_call_imports_anything_and_no_child_outlives_its_parent(tmp_path, policy, is_killed):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}

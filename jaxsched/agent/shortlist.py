@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from jaxsched.agent.features.columns import expand, tables_for
+from jaxsched.agent.features.columns import PREFETCH, expand, tables_for
 from jaxsched.agent.features.options import Options, describe
 from jaxsched.agent.features.tables import KnownTables, make_tables
 from jaxsched.env.embedding import own_buffers, standard_promotion
@@ -131,7 +131,8 @@ class Shortlist(Wrapper):
         """What the columns need to know of the whole graph, worked out once an episode."""
         mode = self.unwrapped.mode
         hides_jobs = mode == "dispatch" and params.jobs is not None
-        return make_tables(params, tables_for(self.columns, mode), hides_jobs)
+        read = [name for name in self.columns if self.unwrapped.queue or name not in PREFETCH]
+        return make_tables(params, tables_for(read, mode), hides_jobs)
 
     @standard_promotion
     def demand_after(self, meant: Array, tables: KnownTables, demand: Array) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal, Protocol, get_args
 
 import chex
@@ -25,12 +24,11 @@ from jaxsched.env.step import Step
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.errors import require_within_limit, suggestion
 from jaxsched.problem.jobs import Objective, objective_name
-from jaxsched.problem.noise import Transfers
+from jaxsched.problem.noise import Transfers, checked_queue
 from jaxsched.settings.pytrees import register_pytrees
 
 Mode = Literal["dispatch", "plan", "affinity"]
 MOST_FAILURES = 1000
-MOST_QUEUED = 100  # so that the needs of a full queue add up within an int32
 DYNAMICS: dict[Mode, Callable[["Env"], Dynamics]] = {
     "dispatch": lambda e: Dispatch(
         e.max_tasks,
@@ -102,10 +100,7 @@ class Env:
             raise InputError(f"unknown transfers {self.transfers!r}: {hint}")
         if self.transfers != "on_finish" and self.mode != "dispatch":
             raise InputError(f"transfers {self.transfers!r} need the mode 'dispatch'")
-        if not (isinstance(self.queue, Integral) and 0 <= self.queue <= MOST_QUEUED):
-            raise InputError(
-                f"queue must be a whole number from 0 to {MOST_QUEUED}, not {self.queue}"
-            )
+        object.__setattr__(self, "queue", checked_queue(self.queue))
         if self.queue and self.mode != "dispatch":
             raise InputError("a queue needs the mode 'dispatch'")
         if not 0 <= self.max_failures <= MOST_FAILURES:

@@ -40,7 +40,10 @@ def to_schedule(problem: Problem, state: Any) -> Schedule:
     """
     core, n = core_state(state), problem.num_tasks
     if isinstance(core, LiveState) and core.is_noisy:
-        raise InputError("an episode under noise has no schedule: `to_trace` gives its trace")
+        raise InputError(
+            "an episode under noise has no schedule, nor has one with transfers on assignment: "
+            "`to_trace` gives its trace"
+        )
     if core.device.ndim != 1 or int(core.assigned) != n:
         raise InputError(f"this is not one finished episode of {problem}")
     device, start, finish = (a[:n] for a in jax.device_get((core.device, core.start, core.finish)))

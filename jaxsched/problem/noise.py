@@ -3,12 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
+from numbers import Integral
 from typing import Literal
 
 from jaxsched.problem.errors import InputError, counted
 from jaxsched.problem.graph import Problem
 
 Transfers = Literal["on_finish", "on_assignment", "either"]
+MOST_QUEUED = 100  # so that the needs of a full queue add up within an int32
+
+
+def checked_queue(places: int) -> int:
+    """The places in a device's queue, or an `InputError`."""
+    if (
+        isinstance(places, bool)
+        or not isinstance(places, Integral)
+        or not 0 <= places <= MOST_QUEUED
+    ):
+        raise InputError(f"queue is {places!r}; it must be a whole number from 0 to {MOST_QUEUED}")
+    return int(places)
 
 
 def usual_queue(transfers: Transfers) -> int:

@@ -31,6 +31,7 @@ def check_trace(trace: Trace, tolerance: float = TOLERANCE) -> list[str]:
     return [
         *_wrong_completions(trace, stays),
         *_early_assignments(trace, slack),
+        *_missed_turns(trace, slack),
         *_missing_inputs(trace, slack),
         *_overlaps(trace, stays, slack),
         *overloads(trace.problem, stays),
@@ -124,10 +125,7 @@ def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     release = trace.problem.release[runs.task]
     for i in np.flatnonzero(runs.given < release - _slack_of_sum(slack, release, runs.work)):
         limit = f"its release at {stamp(release[i])}" if release[i] else "time 0"
-        yield f"{_name(trace, i)} is assigned at {stamp(runs.given[i])}, before {limit}"
-    for i in np.flatnonzero((runs.queued > runs.assigned) & (runs.queued < inf)):
-        when = f"at {stamp(runs.queued[i])}, after its turn at {stamp(runs.assigned[i])}"
-        yield f"{_name(trace, i)} is queued {when}"
+        yield f"{_name(trace, i)} is {_given(trace, i)}, before {limit}"
     for verb, times in (("starts", runs.start), ("ends", runs.finish)):
         for i in np.flatnonzero(times < earliest):
             when = f"at {stamp(times[i])}, before it is assigned at {stamp(runs.assigned[i])}"
@@ -138,9 +136,24 @@ def _early_assignments(trace: Trace, slack: Slack) -> Iterator[str]:
     ended = runs.finish - slack.at(runs.finish, runs.work)
     for i in np.flatnonzero(retried & (runs.given[then] < ended[first])):
         yield (
-            f"{_name(trace, then[i])} is assigned at {stamp(runs.given[then[i]])}, before "
+            f"{_name(trace, then[i])} is {_given(trace, then[i])}, before "
             f"another attempt at it is aborted at {stamp(runs.finish[first[i]])}"
         )
+
+
+def _missed_turns(trace: Trace, slack: Slack) -> Iterator[str]:
+    runs = trace.columns
+    order = np.lexsort((runs.assigned, runs.queued, runs.device))
+    order = order[runs.queued[order] < inf]
+    for i in order[runs.queued[order] > runs.assigned[order]]:
+        when = f"at {stamp(runs.queued[i])}, after its turn at {stamp(runs.assigned[i])}"
+        yield f"{_name(trace, i)} is queued {when}"
+    first, then = order[:-1], order[1:]
+    earliest = runs.assigned - slack.at(runs.assigned, runs.work)
+    overtakes = (runs.device[first] == runs.device[then]) & (runs.assigned[then] < earliest[first])
+    for ahead, i in zip(first[overtakes], then[overtakes], strict=True):
+        other = trace.problem.ids[runs.task[ahead]]
+        yield f"{_name(trace, i)} has its turn before {other!r}, which was queued ahead of it"
 
 
 def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
@@ -161,7 +174,7 @@ def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
         moment = done_at[parent[e]]
         cause = f"finishes at {stamp(moment)}" if moment < inf else "never completes"
         yield (
-            f"{_name(trace, run[e])} is assigned at {stamp(assigned[e])}, but its predecessor "
+            f"{_name(trace, run[e])} is {_given(trace, run[e])}, but its predecessor "
             f"{problem.ids[parent[e]]!r} {cause}"
         )
     a, b, platform = done_on[parent], runs.device[run], problem.platform
@@ -175,6 +188,12 @@ def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
             f"{_name(trace, run[e])} starts at {stamp(runs.start[run[e]])}, before its input from "
             f"{problem.ids[parent[e]]!r} arrives at {stamp(arrival[e])}"
         )
+
+
+def _given(trace: Trace, attempt: int) -> str:
+    run = trace.attempts[attempt]
+    verb = "queued" if run.queued < run.assigned else "assigned"
+    return f"{verb} at {stamp(min(run.queued, run.assigned))}"
 
 
 def _inputs(trace: Trace) -> tuple[NDArray, NDArray]:

@@ -23,7 +23,7 @@ from jaxsched.problem import InputError, InputWarning, Problem, Schedule, Trace
 from jaxsched.problem import check as faults_of
 from jaxsched.problem.errors import counted
 from jaxsched.problem.jobs import OBJECTIVES, objective_name
-from jaxsched.problem.noise import Noise, Transfers, usual_queue
+from jaxsched.problem.noise import Noise, Transfers, checked_queue, usual_queue
 from jaxsched.report.comparison import Comparison
 from jaxsched.settings import user_code
 from jaxsched.settings.user_code import Code
@@ -137,7 +137,7 @@ def evaluate(
     entries, draws = entries_for(methods, given_problems, load), 1 if noise is None else draws
     cap = _cap(max(each.failures for each in noises), max_failures)
     transfers = transfers or "on_finish"
-    queue = usual_queue(transfers) if queue is None else queue
+    queue = usual_queue(transfers) if queue is None else checked_queue(queue)
     simulated = noise is not None or transfers != "on_finish" or queue != 0
     own_objective = user_code.resolve(objective) if is_own else None
     variant = _variant(entries, wrappers, own_objective, append_only, mode, simulated)
@@ -251,7 +251,9 @@ def _variant(
             )
         wrappers = wrapped[0].wrappers if wrapped else ()
     if mode not in (None, "plan", "dispatch") or (mode == "plan" and is_simulated):
-        raise InputError(f"the mode must be 'dispatch', or 'plan' without noise; not {mode!r}")
+        raise InputError(
+            f"the mode must be 'dispatch', or 'plan' without noise or queues; not {mode!r}"
+        )
     is_online = is_simulated or (policies and policies[0].architecture.mode == "dispatch")
     append_only = append_only or any(policy.append_only for policy in wrapped)
     mode = mode or ("dispatch" if is_online else "plan")

@@ -153,7 +153,7 @@ def test_a_running_tasks_drawn_duration_does_not_show(form):
 @jax.jit
 def draws(params):
     def one(key):
-        drawn = draw(key, params, 30, 3)
+        drawn = draw(key, params, 30, 3, 0)
         works = jnp.vectorize(lambda task, device: work(drawn, params, task, device, 0))
         return drawn, works(jnp.arange(2)[:, None], jnp.arange(3)) * params.scale
 

@@ -10,6 +10,7 @@ import pytest
 import jaxsched
 from jaxsched import Env, InputError
 from jaxsched.agent.features.columns import PREFETCH
+from jaxsched.report.plots.trace_chart import trace_chart
 from tests.reference import make_problem
 
 KEY = jax.random.key(0)
@@ -45,7 +46,9 @@ def test_queued_tasks_run_in_turn_and_their_data_travels_meanwhile(tmp_path):
 
     assert faults(1) == faults(4) == ""
     assert "before its input from" in faults(4.5) and "before its input from" in faults(inf)
-    assert "but its predecessor" in faults(0.5)
+    assert "is queued at 0.5, but its predecessor" in faults(0.5)
+    assert "has its turn before 't2', which was queued ahead" in faults(0.5)
+    assert b"queued" in trace_chart(trace, "svg")
     assert "after its turn" in faults(7.5)
 
 
@@ -77,8 +80,9 @@ def test_a_policys_columns_on_queues_are_as_worked_by_hand():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"queue": -1}, "queue must be"),
-        ({"queue": 1.5}, "queue must be"),
+        ({"queue": -1}, "queue is -1"),
+        ({"queue": 1.5}, "whole number"),
+        ({"queue": True}, "whole number"),
         ({"queue": 101}, "0 to 100"),
         ({"queue": 1, "mode": "plan"}, "needs the mode 'dispatch'"),
     ],

@@ -67,7 +67,7 @@ class Options:
     transfers: Unset[Literal["on_finish", "on_assignment"] | None] = None
     """When data leaves for another device. By default on_finish."""
     queue: Annotated[Unset[int | None], arg(metavar="N")] = None
-    """How many tasks a busy device also takes. By default 4 with on_assignment, and else 0."""
+    """How many tasks a busy device also takes, up to 100. By default 4 with on_assignment."""
     max_failures: Unset[int | None] = None
     """The most failures in one run. By default, so many that it seldom matters."""
     seconds: Unset[float | None] = None

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsched.integrations.dispatcher import history, saving
 from jaxsched.integrations.dispatcher.clock import Origin
 from jaxsched.integrations.dispatcher.method import Method
-from jaxsched.integrations.dispatcher.run import Run, checked_queue
+from jaxsched.integrations.dispatcher.run import Run
 from jaxsched.integrations.dispatcher.submission import (
     CANCELLED,
     FINISHED,
@@ -19,6 +19,7 @@ from jaxsched.integrations.dispatcher.submission import (
 )
 from jaxsched.problem import InputError, Platform, Problem, Trace
 from jaxsched.problem.errors import suggestion
+from jaxsched.problem.noise import checked_queue
 from jaxsched.problem.streams import same_hardware
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from math import inf
-from numbers import Integral
 
 import numpy as np
 
@@ -13,15 +12,7 @@ from jaxsched.problem import InputError, Outage, Platform
 
 RECENT = 8  # a device's speed is judged by this many of its tasks
 TELLING = 1e-3  # a task under this share of a typical one says nothing about its device
-MOST_QUEUED = 100  # as in `Env`, which imports JAX
 Start = tuple[Submission, int, int]
-
-
-def checked_queue(places: int) -> int:
-    """The places in a device's queue, or an `InputError`."""
-    if not isinstance(places, Integral) or not 0 <= places <= MOST_QUEUED:
-        raise InputError(f"queue is {places!r}; it must be a whole number from 0 to {MOST_QUEUED}")
-    return int(places)
 
 
 class Run:

@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxsched.formats.files import FilePath, located, read_bytes, write_atomically
 from jaxsched.host.packing import SafeOrder
-from jaxsched.integrations.dispatcher.run import Run, checked_queue
+from jaxsched.integrations.dispatcher.run import Run
 from jaxsched.integrations.dispatcher.submission import WAITING, Outcome, PlannedOrder, Submission
 from jaxsched.problem import InputError, Outage, Platform, Problem, Shared
+from jaxsched.problem.noise import checked_queue
 
 # The second is written only with results, which a reader of the first would not count, and the
 # third only with queues.

@@ -16,6 +16,7 @@ from jaxsched.report.text.formatting import counted
 from jaxsched.report.usage import Stays
 
 DOWN_COLOUR, SLOWED_COLOUR, SLOWED_INK = "#4a525c", "#fde3bd", "#8a4b00"
+QUEUED_COLOUR = "#5b3fa8"
 BAND, WAIT = 0.96, 0.1  # of a row, and of a bar
 NARROWEST_LABELLED_BAND, THICKEST_WAIT = 44.0, 2.6  # points
 
@@ -41,6 +42,7 @@ class _Chart(Frame):
         legend = [
             *self.draw_bars(self.trace.columns.aborted, "aborted"),
             *self._draw_waits(),
+            *self._draw_queued(),
             *self._draw_outages(),
             *self._draw_slowdowns(),
         ]
@@ -62,6 +64,17 @@ class _Chart(Frame):
         spans = (column[waits] for column in boxes)
         self.draw_boxes(*spans, facecolors=colours, linewidths=0, zorder=1.5)
         return [Line2D([], [], color=FAINT_INK, linewidth=2, label="waiting for data")]
+
+    def _draw_queued(self) -> list[Artist]:
+        """A line along the top of the row, which is darker the more tasks are queued."""
+        runs, rows = self.trace.columns, self.rows
+        if not (queued := runs.queued < runs.assigned).any():
+            return []
+        device = runs.device[queued]
+        height = np.minimum(WAIT * rows.sizes[device], THICKEST_WAIT)
+        boxes = rows.edges[device] + height, height, runs.queued[queued], runs.assigned[queued]
+        self.draw_boxes(*boxes, facecolors=QUEUED_COLOUR, alpha=0.4, linewidths=0, zorder=3.5)
+        return [Line2D([], [], color=QUEUED_COLOUR, linewidth=2, label="tasks queued")]
 
     def _draw_outages(self) -> list[Artist]:
         spans = [outage for outage in self.trace.outages if outage.start < self.end]

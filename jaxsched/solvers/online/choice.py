@@ -47,7 +47,7 @@ def online_rule(
         require_online(name, problem)
         return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
-        policy = shipped_policy(objective) if policy is None else policy
+        policy = shipped_policy_for(problem, objective) if policy is None else policy
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
             require_online(name, problem)
@@ -58,6 +58,11 @@ def online_rule(
             return Learned(policy.variables, policy.architecture, objective), env
     plan = solvers.schedule(problem, name, policy, objective=objective, **options)
     return Replay.of(plan, env), env
+
+
+def shipped_policy_for(problem: Problem, objective: Objective) -> Policy:
+    """Only the policy for the makespan has learnt about results, so it serves wherever they are."""
+    return shipped_policy("makespan" if problem.result_table else objective)
 
 
 @cache

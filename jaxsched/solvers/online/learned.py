@@ -29,10 +29,10 @@ class Learned(Rule):
     objective: Objective = struct.field(pytree_node=False, default="makespan")
 
     def begin(self, params: Params) -> Any:
-        return self._memory(params, params.task_mask)
+        return self._memory(params, params.task_mask, may_queue=True)
 
     def resume(self, state: LiveState, params: Params) -> Any:
-        return self._memory(params, state.device < 0)
+        return self._memory(params, state.device < 0, may_queue=state.queues is not None)
 
     def choose(self, memory: Any, state: LiveState, params: Params) -> tuple[Any, Array]:
         (tables, demand, encoding, carry), (env, network) = memory, self._parts(params)
@@ -52,9 +52,9 @@ class Learned(Rule):
         action = take(actions, choice)
         return (tables, env.demand_after(action, tables, demand), encoding, carry), action
 
-    def _memory(self, params: Params, unassigned: Array) -> tuple[Any, ...]:
+    def _memory(self, params: Params, unassigned: Array, may_queue: bool) -> tuple[Any, ...]:
         """The shortlist's tables, the demand to come, and the network's encoding and carry."""
-        env, network = self._parts(params)
+        env, network = self._parts(params, may_queue)
         encoding = network.encode(self.variables, network.graph(params))
         carry = network.initial_carry(self.variables)
         if not isinstance(env, Shortlist):
@@ -63,6 +63,6 @@ class Learned(Rule):
         demand = jnp.where(unassigned[:, None], tables["demand"], 0).sum(axis=0)
         return tables, demand, encoding, carry
 
-    def _parts(self, params: Params) -> tuple[Any, Any]:
-        env = Env.holding(Sizes.held_by(params), objective=self.objective)
+    def _parts(self, params: Params, may_queue: bool = False) -> tuple[Any, Any]:
+        env = Env.holding(Sizes.held_by(params), objective=self.objective, queue=int(may_queue))
         return build_actor(self.architecture, env)

@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from jaxsched.agent.architecture import Architecture
-from jaxsched.agent.features.columns import ADDED, SHARING
+from jaxsched.agent.features.columns import ADDED, SHARING, STREAMS
 from jaxsched.problem import InputError
 from jaxsched.problem.jobs import OBJECTIVES, Objective
 from jaxsched.problem.noise import Noise, Transfers
@@ -265,8 +265,13 @@ def init_path(config: Config) -> str | None:
         return config.init
     if config.policy.mode != "dispatch":
         return str(SHIPPED_POLICY)
-    objective = config.objective if config.objective in OBJECTIVES else "makespan"
-    return str(SHIPPED_DISPATCH_POLICIES[objective])
+    # Once a run has its columns, they say which policy it began from, whatever a trial aims for.
+    features = config.policy.features
+    if isinstance(features, str):
+        is_for_streams = config.objective == "mean-completion"
+    else:
+        is_for_streams = not {"streams", *STREAMS}.isdisjoint(features)
+    return str(SHIPPED_DISPATCH_POLICIES["mean-completion" if is_for_streams else "makespan"])
 
 
 def shape_of_init(config: Config) -> Architecture:

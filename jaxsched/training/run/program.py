@@ -191,7 +191,10 @@ class Updater:
             fresh = flatten_dict(state.weights["actor"])
             parts = {"sharing", *ADDED, *BRANCH_COLUMNS}
             added = {path: weight for path, weight in fresh.items() if parts & {*path}}
-            given = replace(given, weights=unflatten_dict(added | flatten_dict(given.weights)))
+            # A run whose columns leave out a whole group has no use for that group's layer.
+            unread = ADDED.keys() - state.weights["actor"].keys()
+            kept = flatten_dict({k: part for k, part in given.weights.items() if k not in unread})
+            given = replace(given, weights=unflatten_dict(added | kept))
         shapes = (jax.tree.map(np.shape, tree) for tree in (given.variables, state.variables()))
         # Weights of the right shape are still of no use on other columns.
         reads = [(one.mode, _plain_columns(one)) for one in (given.architecture, own)]

@@ -79,7 +79,7 @@ def encode(action):
     return 0 if action is None else 1 + action[0] * K + action[1]
 
 
-@pytest.mark.parametrize("queue", [0, 2], ids=["", "queues"])
+@pytest.mark.parametrize("queue", [0, pytest.param(2, marks=pytest.mark.slow)], ids=["", "queues"])
 @pytest.mark.parametrize("noise", [False, True], ids=["", "noise"])
 @pytest.mark.parametrize("arrivals", [False, True], ids=["", "arrivals"])
 @pytest.mark.parametrize("resources", [False, True], ids=["", "resources"])

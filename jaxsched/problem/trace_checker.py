@@ -191,7 +191,7 @@ def _missing_inputs(trace: Trace, slack: Slack) -> Iterator[str]:
 
 
 def _given(trace: Trace, attempt: int | np.integer) -> str:
-    run = trace.attempts[attempt]
+    run = trace.attempts[int(attempt)]
     verb = "queued" if run.queued < run.assigned else "assigned"
     return f"{verb} at {stamp(min(run.queued, run.assigned))}"
 

@@ -24,7 +24,7 @@ import numpy as np
 import tyro
 from dask.datasets import timeseries
 from distributed import Client, LocalCluster
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import jaxsched
 
@@ -50,6 +50,8 @@ class Options:
     """The folder whose `instances/` holds the public workflows. Without it they are left out."""
     runs: int = 10
     """The runs of each scheduler on each real job, the one that measures included."""
+    rounds: int = 4
+    """How often those runs are repeated, each time with all measurements forgotten."""
     workers: int = 2
     """The one-thread workers for the real jobs. Give no more than there are cores."""
     repeats: int = 3
@@ -191,10 +193,10 @@ def print_row(*cells: object, heading: bool = False) -> None:
         print("|---" + "|--:" * (len(cells) - 1) + "|")
 
 
-def compare_from_the_first(name: str, build: Build, runs: int) -> None:
-    """Print a row. Dask runs twice in each turn, and the second time shows the noise.
+def compare_from_the_first(name: str, build: Build, runs: int, rounds: int) -> None:
+    """Print a row. Our time includes the first call's imports, the runs that measure, and planning.
 
-    Our time includes the first call's imports, the run that measures, and planning.
+    The two schedulers take turns at going first. The standard error is that of their differences.
     """
     calls = []
 
@@ -204,15 +206,17 @@ def compare_from_the_first(name: str, build: Build, runs: int) -> None:
         return result
 
     expected = own(build())  # the workers import what the job needs
-    sides: list[tuple[Callable, list[float]]] = [(own, []), (ours, []), (own, [])]
-    for turn in range(runs):
-        for compute, times in sides[turn % 3 :] + sides[: turn % 3]:
+    dasks, mine = list[float](), list[float]()
+    for turn in range(rounds * runs):
+        if turn % runs == 0:
+            jaxsched.dask.forget()
+        for compute, times in [(own, dasks), (ours, mine)][:: -1 if turn % 2 else 1]:
             times.append(timed(compute, build, expected))
-        print(f"{name}: Dask {sides[0][1][-1]:.3g} s; {calls[-1]}", file=sys.stderr)
-    first, mine, second = (mean(times) for _, times in sides)
-    dasks, planned = (first + second) / 2, sum(call.planned for call in calls)
+        print(f"{name}: Dask {dasks[-1]:.3g} s; {calls[-1]}", file=sys.stderr)
+    error = float(stats.sem(np.subtract(mine, dasks))) / mean(dasks)
+    planned = f"{sum(call.planned for call in calls)} of {len(calls)}"
     scheduling = f"{1e3 * mean(call.scheduling_seconds for call in calls):.1f}"
-    print_row(name, dasks, mine / dasks, second / first, f"{planned} of {runs}", scheduling)
+    print_row(name, mean(dasks), mean(mine) / mean(dasks), error, planned, scheduling)
 
 
 def compare_later_runs(name: str, build: Build, repeats: int) -> float:
@@ -244,11 +248,11 @@ def compare_real_jobs(options: Options) -> None:
         jobs = [job for job in real_jobs(Path(folder)).items() if re.search(options.only, job[0])]
         if not jobs:
             return
-        columns = "Job", "Dask, s", "Ours over Dask", "Dask over Dask", "Planned", "Scheduling, ms"
+        columns = "Job", "Dask, s", "Ours over Dask", "Standard error", "Planned", "Scheduling, ms"
         print_row(*columns, heading=True)
         with cluster_of(options.workers):
             for name, build in jobs:
-                compare_from_the_first(name, build, options.runs)
+                compare_from_the_first(name, build, options.runs, options.rounds)
     print()
 
 

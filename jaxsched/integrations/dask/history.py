@@ -54,7 +54,7 @@ class Record(_Stored):
         delay: the seconds that Dask's messages add between a task and one that waits for it.
         runs: whether each of the latest runs was planned, and its seconds. Dask's own count
             without the waits that no schedule explains, such as for a worker's first imports.
-        steady: false if the latest run disagreed with the one before it.
+        steady: false if the latest run disagreed with the one before it, and no plan won it.
         general: whether runs with other arguments agreed, so that these times hold for any.
         own_work: `work` after the latest run of Dask's own, or 0 if that is not known.
     """
@@ -103,8 +103,10 @@ class Record(_Stored):
         own = [run for run in new.runs if not run[0]]
         if abs(now - before).sum() > AGREEMENT * max(now.sum(), before.sum()):
             if same_arguments and not own:
-                # The plan may have changed the times. A run under Dask's own schedule will tell.
-                return replace(self, steady=False, runs=runs)
+                # A plan keeps more cores busy, which may slow each task down. That is no matter
+                # while it wins. Otherwise a run under Dask's own schedule will tell the cause.
+                dasks = replace(self, seconds=new.seconds).mean_seconds(planned=False) or 0
+                return replace(self, steady=new.runs[-1][1] < dasks, runs=runs)
             return replace(new, steady=not same_arguments, plan=None, runs=own)
         seconds = np.round((before + now) / 2, 6).tolist()
         return replace(

@@ -292,6 +292,15 @@ def test_a_plan_that_slows_its_tasks_is_not_tried_again():
     assert decide(GRAPH, CLUSTER, latest(), None).reason == "the plan took 4 s, and Dask 3 s"
 
 
+def test_a_plan_that_slows_its_tasks_and_still_wins_is_kept():
+    History().add(record(own_work=4))
+    History().add(record((1.4, 1.4, 2.8, 0), [(True, 2.8)]))
+    assert decide(GRAPH, CLUSTER, latest(), None).schedule
+    # With tasks that are twice as quick, Dask would take 1.5 s. So this run is no win.
+    History().add(record((0.5, 0.5, 1, 0), [(True, 1.6)]))
+    assert "times changed" in decide(GRAPH, CLUSTER, latest(), None).reason
+
+
 def test_times_hold_for_new_arguments_once_two_sets_of_them_agree():
     History().add(record(arguments="monday"))
     History().add(record((9, 1, 1, 0), arguments="tuesday"))

@@ -1,7 +1,6 @@
-"""A trained actor, and its file."""
+"""A trained actor, and the checks on one that is saved or loaded."""
 
 import inspect
-import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,25 +11,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxsched.agent import released
 from jaxsched.agent.adapter import Module, Network, Variables, as_network
 from jaxsched.agent.architecture import Architecture
 from jaxsched.agent.features.columns import ADDED
+from jaxsched.agent.policy_file import PolicyFile
 from jaxsched.env.core import Env, Environment
 from jaxsched.env.params import Params
 from jaxsched.env.wrappers.named import wrapped, wrapper_list
-from jaxsched.formats import storage
 from jaxsched.formats.files import located
 from jaxsched.problem import InputError, InputWarning, Platform, Problem
 from jaxsched.settings import user_code
 from jaxsched.settings.user_code import Code
 
-FORMAT = "jaxsched-policy/4"
-FILE_NAME = "policy.safetensors"
-_STATISTICS = "statistics:"
 ENCODER_SEES_ALL = (
     "a network with `encode` reads the whole graph at the start, so in Dispatch it would see jobs "
     "before they arrive; use the mode 'plan', or a network without `encode`"
@@ -110,18 +105,16 @@ class Policy:
 
     def write(self, path: str | PathLike[str]) -> None:
         """`save` without the check, for weights that come from the network itself."""
-        stored = {k: v for k, v in vars(self.architecture).items() if not k.startswith("critic")}
-        stored["network"] = user_code.describe(self.architecture.network)
-        if self.architecture.own_features:
-            stored["features"] = list(map(user_code.describe, self.architecture.features))
-        about: dict[str, object] = {"format": FORMAT, "architecture": stored, "sizes": self.sizes}
-        about["wrappers"] = list(map(user_code.describe, self.wrappers))
-        about["append_only"] = self.append_only
-        tensors = flatten_dict(self.weights, sep="/")
-        tensors |= {_STATISTICS + k: v for k, v in flatten_dict(self.statistics, sep="/").items()}
-        metadata = {"jaxsched": json.dumps(about)}
-        arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
-        storage.write(path, safetensors.numpy.save(arrays, metadata))
+        weights, statistics = (flatten_dict(x, sep="/") for x in (self.weights, self.statistics))
+        rules = self.wrappers, self.append_only
+        PolicyFile(self.architecture, weights, self.sizes, statistics, *rules).write(path)
+
+    @classmethod
+    def of_file(cls, file: PolicyFile) -> "Policy":
+        """As it is stored, with none of the checks of `load_policy`."""
+        weights, statistics = (unflatten_dict(x, sep="/") for x in (file.weights, file.statistics))
+        rules = file.wrappers, file.append_only
+        return cls(file.architecture, weights, file.sizes, statistics, *rules)
 
 
 def load_policy(
@@ -172,33 +165,7 @@ def with_wrappers(policy: Policy, wrappers: Sequence[Code]) -> Policy:
 
 def read_policy(path: str | PathLike[str]) -> Policy:
     """A policy as its file has it. Do not play it: it may name code that nobody has agreed to."""
-    file = storage.as_path(path)
-    if not storage.is_file(file) and storage.exists(file):
-        file /= FILE_NAME
-    if not storage.is_file(file):
-        raise InputError(f"{file}: there is no such policy file; `jaxsched train` makes one")
-    try:
-        with storage.local_copy(file) as copy, safetensors.safe_open(copy, "numpy") as stored:
-            about = json.loads((stored.metadata() or {})["jaxsched"])
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-        if is_released := about["format"] in released.FORMATS:
-            about["architecture"] = released.upgraded_architecture(about["architecture"])
-        elif about["format"] != FORMAT:
-            known = ", ".join(map(repr, [*released.FORMATS, FORMAT]))
-            raise InputError(f"its format is {about['format']!r}, and this release reads {known}")
-        shape = Architecture(**about["architecture"] | {"critic": None, "critic_options": {}})
-        sizes = about["sizes"] and (about["sizes"][0], about["sizes"][1])
-        rules = tuple(map(str, about.get("wrappers", ()))), bool(about.get("append_only"))
-    except KeyError as error:
-        raise InputError(f"{file}: not a jaxsched policy: it has no entry {error}") from None
-    except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
-        raise InputError(f"{file}: cannot be read as a policy: {error}") from None
-    own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_STATISTICS)}
-    statistics = unflatten_dict({k.removeprefix(_STATISTICS): v for k, v in own.items()}, sep="/")
-    weights = unflatten_dict(tensors, sep="/")
-    if is_released and shape.network == "graph":
-        weights = {"scorer": weights}  # its layers had no name in common
-    return Policy(shape, weights, sizes, statistics, *rules)
+    return Policy.of_file(PolicyFile.read(path))
 
 
 def _listed(codes: Sequence[Code]) -> str:

@@ -33,7 +33,7 @@ from jaxsched.solvers import playing
 from jaxsched.solvers.batches import MAX_GAPS, batch_size, bucket
 from jaxsched.solvers.decode import env_for
 from jaxsched.solvers.entries import FUNCTION, SCHEDULES
-from jaxsched.solvers.online.choice import RULES, online_rule, shipped_policy_for
+from jaxsched.solvers.online.choice import RULES, online_rule, shipped_policy
 from jaxsched.solvers.online.rule import Rule
 from jaxsched.solvers.online.simulation import CPU_BATCH_PAIRS, Trial, of_draw
 
@@ -108,7 +108,7 @@ class Variant:
         if policy is None:
             is_online = self.mode == "dispatch" or trial.problem.has_releases
             policy = (
-                shipped_policy_for(trial.problem, env.objective)
+                shipped_policy(env.objective, bool(trial.problem.result_table))
                 if is_online
                 else load_policy(solvers.SHIPPED_POLICY)
             )

@@ -122,7 +122,7 @@ class Record(_Stored):
 
 @dataclass(frozen=True)
 class _File(_Stored):
-    format: Literal["jaxsched-dask/1"]
+    format: Literal["jaxsched-dask/1", "jaxsched-dask/2"]  # the first has no `own_work`
     graphs: list[Record]
 
 
@@ -196,7 +196,7 @@ class History:
         if self._path is not None:
             from jaxsched.formats import storage
 
-            file = _File("jaxsched-dask/1", list(self._stored))
+            file = _File("jaxsched-dask/2", list(self._stored))
             content = f"{json.dumps(file, default=vars, separators=(',', ':'))}\n".encode()
             storage.write(self._path, content)
             self._files[str(self._path)] = content, file.graphs

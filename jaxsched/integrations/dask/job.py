@@ -38,7 +38,7 @@ class Job:
         self.graph, self.keys = graph, keys
         operations = [] if isinstance(graph, Mapping) else _operations(graph)
         self.is_collection = any(chunks != 1 for _, chunks in operations)
-        self.inputs = digest(sorted(name for name, _ in operations if self.is_collection))
+        self.inputs = digest(sorted(str(name) for name, _ in operations if self.is_collection))
         if self.is_collection:
             # The name of a fused operation lists its parts, in an order that may vary.
             names = [(sorted(key_split(name).split("-")), chunks) for name, chunks in operations]

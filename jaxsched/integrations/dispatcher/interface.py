@@ -314,6 +314,10 @@ class Dispatcher:
             return place
         if any((*each[:2], each.outcome) == (index, reporter, "lost") for each in work.endings):
             return None
+        # A lost device's queue leaves no attempts behind, so only its outage tells of that.
+        outages = self._run.outages if self._run.room.places else ()
+        if any(each.device == reporter and each.start >= work.added for each in outages):
+            return None
         if at is None or reporter is None:
             reasons = {FINISHED: "has finished already", CANCELLED: "was cancelled"}
             raise InputError(f"task {task!r} {reasons.get(work.status[index], 'is not running')}")

@@ -47,7 +47,8 @@ def online_rule(
         require_online(name, problem)
         return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
-        policy = shipped_policy_for(problem, objective) if policy is None else policy
+        if policy is None:
+            policy = shipped_policy(objective, bool(problem.result_table))
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
         if policy.architecture.mode == "dispatch":
             require_online(name, problem)
@@ -60,12 +61,10 @@ def online_rule(
     return Replay.of(plan, env), env
 
 
-def shipped_policy_for(problem: Problem, objective: Objective) -> Policy:
-    """Only the policy for the makespan has learnt about results, so it serves wherever they are."""
-    return shipped_policy("makespan" if problem.result_table else objective)
-
-
 @cache
-def shipped_policy(objective: Objective) -> Policy:
-    """The Dispatch policy that comes with the package for an objective, read once."""
-    return load_policy(SHIPPED_DISPATCH_POLICIES[objective])
+def shipped_policy(objective: Objective, has_results: bool = False) -> Policy:
+    """The Dispatch policy that comes with the package for an objective, read once.
+
+    Only that for the makespan has learnt about results, so it serves wherever they are.
+    """
+    return load_policy(SHIPPED_DISPATCH_POLICIES["makespan" if has_results else objective])

@@ -109,6 +109,13 @@ def test_a_collection_is_recognised_without_expanding_it():
     assert one.outline == again.outline != other.outline and not one.is_collection
 
 
+def test_a_task_with_a_key_that_is_no_text_may_read_an_array():
+    array = pytest.importorskip("dask.array").ones(8, chunks=2)
+    for key in (("total", 0), 7):
+        job = job_of(dask.delayed(np.sum)(array, dask_key_name=key))
+        assert job.is_collection and key in job.numbered.keys
+
+
 def test_a_pause_ends_with_time_or_with_a_slow_run_and_skips_no_long_job():
     def paused_runs(usual, later):
         pause, count = Pause(), 0
@@ -318,7 +325,7 @@ def test_times_hold_for_new_arguments_once_two_sets_of_them_agree():
         ("[10,20,40,1]", "[10]", "one entry for each task"),
         ("1000000000.0", "0", "bandwidth must"),
         ("null", '{"worker":[-1],"start":[0],"finish":[0]}', "plan: worker must"),
-        ("dask/1", "dask/9", "format"),
+        ("dask/2", "dask/9", "format"),
     ],
 )
 def test_a_file_that_has_changed_is_checked(tmp_path, old, new, cause):

@@ -12,11 +12,11 @@ import pytest
 
 from jaxsched import Architecture, Dispatcher, InputError, Policy
 from jaxsched.integrations.dispatcher.compiled import child
-from jaxsched.solvers.online import SHIPPED_DISPATCH_POLICIES
 from tests.integrations.dispatcher.test_dispatcher import finish_all
 from tests.reference import make_problem
 
 pytestmark = pytest.mark.slow
+RELEASED = Path(__file__).parents[2] / "released"
 JOB = make_problem([[1, 2]] * 40, [(i, i + 1, 0) for i in range(39)])
 # It has no `__main__` guard, and ends while its child is still importing or compiling.
 SCRIPT = """
@@ -52,7 +52,7 @@ def own_policy(failure=None):
 
 
 @pytest.mark.parametrize(
-    ("policy", "is_killed"), [("", True), (SHIPPED_DISPATCH_POLICIES["makespan"], False)]
+    ("policy", "is_killed"), [("", True), (RELEASED / "graph-dispatch.safetensors", False)]
 )
 def test_no_call_imports_anything_and_no_child_outlives_its_parent(tmp_path, policy, is_killed):
     (script := tmp_path / "script.py").write_text(SCRIPT)

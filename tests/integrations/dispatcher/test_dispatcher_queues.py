@@ -47,6 +47,7 @@ def test_a_queued_task_can_fail_be_cancelled_or_lose_its_device():
     assert dispatcher.queued == [("d", 1), ("c", 1)]
     assert dispatcher.cancel("d", 3) == dispatcher.unwanted == []
     assert dispatcher.lost(1, 4) == dispatcher.queued == [] and dispatcher.stranded == ["b", "c"]
+    assert dispatcher.failed("c", 4, device=1) == []  # a late report that its fetch broke off
     assert told(dispatcher.restored(1, 5)) == ["start b", "fetch c"]
     ended = [(each.task, each.outcome) for each in dispatcher.attempts()]
     assert ended == [("a", "finished"), ("d", "cancelled"), ("b", "lost")]

@@ -1,36 +1,27 @@
 """A user's policy on its way to a child process."""
 
-import json
 import pickle
-from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
-from jaxsched.agent.architecture import BUILT_IN
+from jaxsched.agent.policy_file import PolicyFile
 from jaxsched.problem import InputError
-from jaxsched.settings.user_code import is_own
 
 if TYPE_CHECKING:
     from jaxsched.agent.policy import Policy
 
-# As in `agent/policy.py`, which imports JAX.
-FORMAT, FILE_NAME = "jaxsched-policy/4", "policy.safetensors"
-
 
 class PackedPolicy(NamedTuple):
-    """The content of a policy file, or else a pickle of a `Policy` that we made ourselves.
+    """A pickle that we made ourselves, of a `Policy` or of a `PolicyFile`.
 
     Attributes:
         sizes: as in `Policy`.
     """
 
     content: bytes
-    is_file: bool
-    sizes: tuple[int, int] | None = None
+    sizes: tuple[int, int] | None
 
     @classmethod
     def of(cls, policy: "Policy") -> "PackedPolicy":
@@ -38,7 +29,7 @@ class PackedPolicy(NamedTuple):
         import cloudpickle
 
         try:
-            return cls(cloudpickle.dumps(policy), False, policy.sizes)
+            return cls(cloudpickle.dumps(policy), policy.sizes)
         except Exception as error:  # a user's object may raise anything
             raise InputError(
                 f"the policy cannot be sent to the process that compiles it ({error}); "
@@ -47,29 +38,23 @@ class PackedPolicy(NamedTuple):
 
     @classmethod
     def read(cls, path: Any) -> "PackedPolicy | None":
-        """Without JAX, a sound Dispatch policy on a disk, with no fixed sizes or code of a user's.
+        """Without JAX, the file of a sound Dispatch policy that names no code of a user's.
 
-        For any other file it is `None`, and `load_policy` has to judge that.
+        For anything else it is `None`, and `load_policy` has to judge that.
         """
-        with suppress(ValueError, LookupError, TypeError, OSError, safetensors.SafetensorError):
-            file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-            content = file.read_bytes()
-            with safetensors.safe_open(file, "numpy") as stored:
-                about = json.loads(stored.metadata()["jaxsched"])
-            shape = about["architecture"]
-            kind = about["format"], shape["mode"], about["sizes"], about["wrappers"]
-            is_ours = shape["network"] in BUILT_IN and not any(map(is_own, shape["features"]))
-            is_finite = all(np.isfinite(a).all() for a in safetensors.numpy.load(content).values())
-            if kind == (FORMAT, "dispatch", None, []) and is_ours and is_finite:
-                return cls(content, True)
+        if not isinstance(path, str | PathLike):
+            return None
+        file = PolicyFile.read(path)
+        shape = file.architecture
+        is_ours = shape.is_built_in and not (shape.own_features or file.wrappers)
+        is_finite = all(np.isfinite(a).all() for a in (file.weights | file.statistics).values())
+        if shape.mode == "dispatch" and is_ours and is_finite:
+            return cls(pickle.dumps(file), file.sizes)
         return None
 
     def unpack(self) -> "Policy":
         """This imports JAX."""
-        from jaxsched.agent.policy import load_policy
+        from jaxsched.agent.policy import Policy
 
-        if not self.is_file:
-            return pickle.loads(self.content)
-        with TemporaryDirectory(prefix="jaxsched") as folder:
-            Path(folder, FILE_NAME).write_bytes(self.content)
-            return load_policy(folder)
+        found = pickle.loads(self.content)
+        return Policy.of_file(found) if isinstance(found, PolicyFile) else found

@@ -40,7 +40,7 @@ class Program:
         event = np.zeros(3 + bucket.devices * bool(bucket.queue), np.float32)
         bundle, begin, load, react = _jitted((host := _host()).platform)
         with jax.default_device(host):
-            self._rule = bundle(jax.device_put(_rule(method, policy, objective), host))
+            self._rule = bundle(jax.device_put(_rule(method, policy, objective, bucket), host))
             begin = begin.trace(bucket, words)
             load = load.trace(bucket, self._rule, words, begin.out_info)
             react = react.trace(self._rule, *load.out_info, event, legal)
@@ -82,10 +82,10 @@ class Program:
         return np.asarray(actions).tolist()
 
 
-def _rule(method: str, policy: Policy | None, objective: Objective) -> Rule:
+def _rule(method: str, policy: Policy | None, objective: Objective, bucket: Bucket) -> Rule:
     if method in RULES:
         return RULES[method]()
-    policy = policy or shipped_policy(objective)
+    policy = policy or shipped_policy(objective, bucket.results)
     return Learned(policy.variables, policy.architecture, objective)
 
 

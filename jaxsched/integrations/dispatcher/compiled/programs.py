@@ -9,7 +9,7 @@ from jaxsched.integrations.dispatcher.compiled.child import ChildError, ChildPro
 from jaxsched.integrations.dispatcher.compiled.table import Bucket
 from jaxsched.problem.jobs import Objective
 
-MOST_PROGRAMS = 4  # of one `Dispatcher`; each is a process of some 300 MB
+MOST_PROGRAMS = 4  # of one `Dispatcher`; each is a process with a JAX of its own
 MOST_TRIES = 3  # of a program whose process keeps ending after it has compiled
 
 # Dispatchers share their children, and the latest two stay for the next `Dispatcher`.

@@ -231,5 +231,6 @@ class Tables:
 @partial(jax.jit, static_argnums=(1, 2))
 def make_tables(params: Params, names: tuple[str, ...], hides_jobs: bool) -> KnownTables:
     """The named tables of `Tables`, as a pytree that an episode's state can hold."""
-    tables = Tables(params, hides_jobs=hides_jobs)
+    # Where jobs are hidden, each step finds its own prices, from the jobs that have arrived.
+    tables = Tables(params, None, hides_jobs, 0 if hides_jobs else analysis.PRICE_ROUNDS)
     return {name: getattr(tables, name) for name in names}

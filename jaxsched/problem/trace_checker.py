@@ -149,8 +149,11 @@ def _missed_turns(trace: Trace, slack: Slack) -> Iterator[str]:
         when = f"at {stamp(runs.queued[i])}, after its turn at {stamp(runs.assigned[i])}"
         yield f"{_name(trace, i)} is queued {when}"
     first, then = order[:-1], order[1:]
-    earliest = runs.assigned - slack.at(runs.assigned, runs.work)
-    overtakes = (runs.device[first] == runs.device[then]) & (runs.assigned[then] < earliest[first])
+    rounding = slack.at(runs.assigned, runs.work)[first]
+    # Tasks that joined at one moment, to within rounding, may have their turns in any order.
+    overtakes = runs.queued[then] > runs.queued[first] + rounding
+    overtakes &= runs.assigned[then] < runs.assigned[first] - rounding
+    overtakes &= runs.device[first] == runs.device[then]
     for ahead, i in zip(first[overtakes], then[overtakes], strict=True):
         other = trace.problem.ids[runs.task[ahead]]
         yield f"{_name(trace, i)} has its turn before {other!r}, which was queued ahead of it"

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from jaxsched.env.ops import add_at, materialize, put, reduce, take
+from jaxsched.env.ops import add_at, put, reduce, take, take_once
 
 MOST_UNITS = 2**24  # in a capacity, so that sums are exact and far from overflowing
 
@@ -156,7 +156,7 @@ def commit(
     """
     if resources is None or reservations is None:
         return None
-    reserved = materialize(take(reservations.reserved, task))
+    reserved = take_once(reservations.reserved, task)
     devices = jnp.arange(len(reservations.room))
     change = active * ((devices == device).astype(jnp.int32) - (devices == reserved))
 

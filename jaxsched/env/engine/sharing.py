@@ -56,7 +56,11 @@ class Sharing(struct.PyTreeNode):
     def occupy(self, params: Params, task: Array, device: Array, active: Array) -> "Sharing":
         """A task takes its room on a device. Nothing changes unless `active`."""
         resources, results = params.resources, self.results
-        held = take(offer(resources, params.times, self.reservations, task)[0], device)
+        held = take(resources.held(params.times, task), device)
+        if self.reservations:
+            # This is what `offer` gives where the task may go. That reads `users`, which would
+            # then be copied before `commit` writes it.
+            held = jnp.minimum(held, jnp.maximum(take(self.reservations.room, device), 0))
         peak = use = take(self.used, device) + held
         if results:
             peak = use = use + take(results.outlook.new, task, device)

@@ -30,6 +30,7 @@ from jaxsched.env.ops.rows import (
     take,
     take_along,
     take_by_column,
+    take_once,
 )
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "take",
     "take_along",
     "take_by_column",
+    "take_once",
     "use_ops",
     "when",
 ]

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.ops.choice import DENSE_TASKS, SHORT_AXIS, TPUS, dense_or_indexed
+from jaxsched.env.ops.control import batch_any, materialize
 from jaxsched.env.ops.reductions import reduce
 
 MOST_COMPARISONS = 2**22
@@ -20,6 +21,17 @@ def take(array: Array, *indices: Any) -> Array:
     """`array[indices]`. An index past the end reads the last row."""
     indices = tuple(jnp.asarray(index, jnp.int32) for index in indices)
     return _take(array, indices)
+
+
+def take_once(array: Array, index: Array) -> Array:
+    """`take` of one row, from an array that the step then writes.
+
+    A compiler would read the row again in each kernel that needs it, and so copy the array before
+    the write. A CPU's compiler ignores `materialize`, but does store the result of a branch.
+    """
+    if len(array) <= DENSE_TASKS:
+        return materialize(take(array, index))
+    return lax.cond(batch_any(index < len(array)), lambda: take(array, index), lambda: array[-1])
 
 
 def take_along(array: Array, columns: Array) -> Array:

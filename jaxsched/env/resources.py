@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from jaxsched.env.ops import add_at, put, reduce, take, take_once
+from jaxsched.env.ops import DENSE_TASKS, add_at, put, reduce, take, take_once
 
 MOST_UNITS = 2**24  # in a capacity, so that sums are exact and far from overflowing
 
@@ -168,7 +168,9 @@ def commit(
         return users, carry[1] - gained[:, None] * take(resources.sizes, item) * resources.stated
 
     count, first = resources.keeps.shape[-1], (reservations.users, reservations.room)
-    users, room = lax.fori_loop(0, count, move_item, first, unroll=count < 3)
+    # Unrolled, one item's write would not wait for the other's reads, and so would copy `users`.
+    unroll = count < 3 and len(resources.keeps) <= DENSE_TASKS
+    users, room = lax.fori_loop(0, count, move_item, first, unroll=unroll)
     return Reservations(
         put(reservations.reserved, task, jnp.where(active, device, reserved)),
         users,

@@ -1,5 +1,7 @@
 """On a large graph the engine keeps an index, which must change no result."""
 
+import random
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,8 @@ from jaxsched.env.ops import Agenda
 from jaxsched.env.subsets import UNLIMITED, RangeIndex, over_members
 from jaxsched.solvers.online.jobs import ShortestJobFirst
 from jaxsched.wrappers import CustomTimes
+from tests import sharing_reference
+from tests.resource_problems import resource_problem
 
 N = 530  # past the limit for dense operations, and no multiple of a block
 ROUGH = Noise(cv=0.5, stragglers=1.0, failures=4.0, permanent=0.0, repair_time=0.05)
@@ -39,7 +43,9 @@ def stream(keeps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("queue", "keeps", "noise"), [(0, False, True), (2, True, False)])
+@pytest.mark.parametrize(
+    ("queue", "keeps", "noise"), [(0, False, True), (0, True, True), (2, True, False)]
+)
 def test_each_step_equals_that_without_an_index(queue, keeps, noise, monkeypatch):
     problem = stream(keeps)
     env = Env.fitting([problem], queue=queue)
@@ -66,6 +72,32 @@ def test_each_step_equals_that_without_an_index(queue, keeps, noise, monkeypatch
         assert jaxsched.check_trace(trace) == [] and trace.columns.aborted.any()
     else:
         assert jaxsched.check(jaxsched.to_schedule(problem, last)) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("queue", [0, 2])
+def test_the_index_holds_the_legal_pairs_of_the_plain_simulator(queue):
+    env = Env(N, 4, 64, max_resources=3, max_keeps=4, arrivals=True, queue=queue)
+    reset, step = jax.jit(env.reset), jax.jit(env.step)
+
+    @jax.jit
+    def startable(state, params):
+        pairs = bits.unpack_bits(state.startable(params), N).T[params.position]
+        return pairs, state.count_startable(params)
+
+    for seed in range(200):
+        problem, rng = resource_problem(seed, tasks=(1, 14)), random.Random(seed)
+        params, twin = env.pack(problem), sharing_reference.Dispatch(problem, queue)
+        if not problem.resources or twin.stores - {*problem.resources.names}:
+            continue  # only the twin limits a queue by a resource that can never run short
+        state, _ = reset(jax.random.key(0), params)
+        while legal := twin.legal():
+            pairs, counts = jax.device_get(startable(state, params))
+            assert list(map(tuple, np.argwhere(pairs))) == twin.pairs(), seed
+            assert (counts == pairs.sum(axis=0)).all(), seed
+            twin.step(action := rng.choice(legal))
+            state, _ = step(state, 1 + action[0] * 4 + action[1] if action else 0, params)
+        assert state.index and state.done
 
 
 @pytest.mark.slow

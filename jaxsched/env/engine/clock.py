@@ -99,6 +99,7 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
     Events that tie with the last one are taken too. No step can hold more than one end for each
     slot, one release for each task, and each failure with its repair, which bounds the loops.
     """
+    first = live.retested(first, params)
     has_choice = live.choice_test(first, params)
     outages = 2 * len(_future(first).fail_at) if params.noise else 0
 
@@ -109,6 +110,7 @@ def _advance(first: LiveState, params: Params, wait: Array) -> LiveState:
             if (turns := _future(state).turns) is not None:
                 state = live.take_turns(state, going & (turns <= state.time), turns)
             state = _any_outage(state, params, is_outage) if params.noise else state
+            state = live.retested(state, params)
             coming = jnp.minimum(_next_task_event(state, params), _next_outage(state, params))
             goes_on = at_most(coming, state.time) | ~has_choice(state)
             return state, going & _can_move(state, params) & goes_on

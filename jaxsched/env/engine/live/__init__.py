@@ -1,7 +1,7 @@
 """What a scheduler knows of a running graph, and how each event changes that.
 
 Nothing here says when an event comes. The simulator draws that, and a real runtime reports it.
-After some events, `settle` brings the estimates up to date.
+After some events, `retested` brings an index's choices up to date, and `settle` the estimates.
 """
 
 from jaxsched.env.engine.live.estimates import settle
@@ -16,6 +16,7 @@ from jaxsched.env.engine.live.events import (
     release,
     release_next,
     restore,
+    retested,
     retimed,
     take_turns,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "release",
     "release_next",
     "restore",
+    "retested",
     "retimed",
     "settle",
     "slot_count",

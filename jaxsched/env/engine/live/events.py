@@ -14,6 +14,7 @@ from jaxsched.env.ops import Agenda, put, take
 from jaxsched.env.ops.times import least
 from jaxsched.env.params import Params
 from jaxsched.env.state import Release, make_ready, only, send
+from jaxsched.env.subsets import Members, over_members
 
 
 def indexed(state: LiveState, params: Params) -> LiveState:
@@ -23,18 +24,35 @@ def indexed(state: LiveState, params: Params) -> LiveState:
     """
     if params.is_small or params.is_plain or params.results:
         return state
-    sharing, choices = state.sharing and state.sharing.replace(shortage=None), None
-    if not (sharing and sharing.reservations):
-        choices = Choices.of(params, by_room=bool(sharing) and not state.queues)
-    return state.replace(sharing=sharing, index=Index(jnp.zeros_like(state.start), choices=choices))
+    sharing = state.sharing and state.sharing.replace(shortage=None)
+    choices = Choices.of(params, sharing, has_queues=bool(state.queues))
+    return state.replace(sharing=sharing, index=Index(jnp.zeros_like(state.start), choices))
 
 
 def retimed(state: LiveState, params: Params) -> LiveState:
     """With an index that fits new `params.times`: a task of no time takes no room."""
-    if not ((index := state.index) and index.choices and index.choices.needs):
+    if not ((index := state.index) and index.choices.needs):
         return state
     choices = index.choices.replace(instant=instant_tasks(params))
-    return _reindexed(state.replace(index=index.replace(choices=choices)), params)
+    return retested(_reindexed(state.replace(index=index.replace(choices=choices)), params), params)
+
+
+def retested(state: LiveState, params: Params) -> LiveState:
+    """With the ready tasks that `Keeps` leaves out tested anew, as any event calls for."""
+    if not ((index := state.index) and (keeps := index.choices.keeps)):
+        return state
+
+    def admitted(tasks: Members) -> Array:
+        return tasks.those(state.admits(params, tasks.read(params.order)), len(state.ready))
+
+    def retest(old: Choices) -> Choices:
+        assert old.keeps
+        tested = over_members(state.ready & old.keeps.left_out, len(state.device), admitted)
+        fitting = (old.fitting & ~old.keeps.left_out) | tested
+        return old.replace(fitting=fitting, counts=bits.count(fitting & state.ready))
+
+    choices = ops.rarely(keeps.leaves_out, retest, index.choices)
+    return state.replace(index=index.replace(choices=choices))
 
 
 def assign(
@@ -58,7 +76,8 @@ def assign(
     )
     if index := state.index:
         times = put(index.times, task, take(params.times, task, device), active)
-        state = state.replace(index=index.replace(times=times))
+        choices = index.choices.unreserve(params, state.ready, sharing, task, device, active)
+        state = state.replace(index=index.replace(times=times, choices=choices))
     state = _after_move(state, params, task, device, active)
     state = state.replace(ready=state.ready & ~only(task, params, active))
     return _counted(state, take(params.position, task)[None], -jnp.int32(active))
@@ -194,13 +213,13 @@ def _after_move(
     if not (state.sharing and (index := state.index)):
         return state
     in_progress = state.occupied ^ bits.only(task, len(state.ready), active)
-    choices = index.choices and index.choices.refit(params, state.ready, state.sharing.used, device)
+    choices = index.choices.refit(params, state.ready, state.sharing, device)
     return state.replace(index=index.replace(in_progress=in_progress, choices=choices))
 
 
 def _counted(state: LiveState, places: Array, changes: Array) -> LiveState:
     """With the index told of a change in `ready`, as in `Choices.count`."""
-    if not ((index := state.index) and index.choices):
+    if not (index := state.index):
         return state
     return state.replace(index=index.replace(choices=index.choices.count(places, changes)))
 
@@ -209,11 +228,10 @@ def _reindexed(state: LiveState, params: Params) -> LiveState:
     """With the index made afresh, after an event that may have changed many tasks."""
     if state.index is None:
         return state
-    choices, used = state.index.choices, state.sharing.used if state.sharing else None
     index = state.index.replace(
         in_progress=bits.pack_bits(state.slots >= 0) if state.sharing else None,
         held_back=Agenda.of(_held_back(state, params)) if params.jobs else None,
-        choices=choices and choices.recount(params, state.ready, used),
+        choices=state.index.choices.recount(params, state.ready, state.sharing),
     )
     return state.replace(index=index)
 

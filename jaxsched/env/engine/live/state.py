@@ -30,15 +30,15 @@ class Index(struct.PyTreeNode):
     Attributes:
         times: `[n]` each assigned task's mean time on its device. A CPU would start threads to read
             even a few entries of a table as large as `params.times`.
+        choices: the tasks that each device admits.
         in_progress: with resources, `[n / 32]` the tasks in progress, as bits by their numbers.
         held_back: with releases, that of each task which waits for nothing else.
-        choices: `None` if tasks keep something. Each ready task is then tested when it matters.
     """
 
     times: Array
+    choices: Choices
     in_progress: Array | None = None
     held_back: Agenda | None = None
-    choices: Choices | None = None
 
 
 class LiveState(DispatchState):
@@ -170,18 +170,12 @@ class LiveState(DispatchState):
     def startable(self, params: Params) -> Array:
         if self.index is None:
             return super().startable(params)
-        if choices := self.index.choices:
-            return jnp.where(self.is_open[:, None], self.ready & choices.fitting, 0)
-
-        def admitted(ready: Members) -> Array:
-            return ready.those(self.admits(params, ready.read(params.order)), len(self.ready))
-
-        return over_members(self.ready, len(self.device), admitted)
+        return jnp.where(self.is_open[:, None], self.ready & self.index.choices.fitting, 0)
 
     def count_startable(self, params: Params) -> Array:
-        if self.index and self.index.choices:
-            return self.index.choices.counts * self.is_open
-        return super().count_startable(params)
+        if self.index is None:
+            return super().count_startable(params)
+        return self.index.choices.counts * self.is_open
 
     def free_for(self, params: Params, tasks: Array) -> Array:
         if not self.sharing:

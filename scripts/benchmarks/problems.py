@@ -23,8 +23,11 @@ def random_problem(tasks: int, edges: int, devices: int, seed: int = 0) -> Probl
     return Problem(ids, times, pairs // tasks, pairs % tasks, rng.integers(0, 21, edges), platform)
 
 
-def shared_problem(tasks: int, is_stream: bool) -> Problem:
-    """Tasks that need cores and memory on 8 devices: in layers, or as jobs that keep arriving."""
+def shared_problem(tasks: int, is_stream: bool, has_keeps: bool = False) -> Problem:
+    """Tasks that need cores and memory on 8 devices: in layers, or as jobs that keep arriving.
+
+    If it `has_keeps`, they keep a quarter of all the memory between them.
+    """
     rng, width = np.random.default_rng(0), 4 if is_stream else int(tasks**0.5)
     target = np.repeat(np.arange(width, tasks), 2)
     arrivals: dict[str, Any] = {}
@@ -42,5 +45,6 @@ def shared_problem(tasks: int, is_stream: bool) -> Problem:
         rng.uniform(0, 2, len(pairs)),
         Platform.of(8, capacity={"cores": 8, "memory": 64e9}),
         needs={"cores": rng.integers(1, 5, tasks), "memory": rng.uniform(1e9, 24e9, tasks)},
+        keeps={"memory": rng.uniform(0, 256e9 / tasks, tasks)} if has_keeps else {},
         **arrivals,
     )

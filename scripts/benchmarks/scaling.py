@@ -34,15 +34,15 @@ def measure(repeats: int) -> dict[str, Any]:
             "memory": large["megabytes"] / small["megabytes"],
         }
 
-    def with_resources(tasks: int, is_stream: bool) -> dict[str, float]:
-        problem = shared_problem(tasks, is_stream)
+    def with_resources(tasks: int, is_stream: bool, has_keeps: bool) -> dict[str, float]:
+        problem = shared_problem(tasks, is_stream, has_keeps)
         env = Env.fitting([problem])
         inputs = jax.random.key(0), env.pack(problem)
         timing = timed(partial(_episode, env), *inputs, repeats=repeats)
         assert timing.result[0] == tasks
         return {"seconds": timing.seconds, "megabytes": timing.megabytes}
 
-    results = {}
+    results: dict[str, Any] = {}
     for mode in ("dispatch", "plan"):
         batches = {str(size): case(mode, batch=size) for size in (1, 100, 1000, 10_000)}
         tasks = {str(n): case(mode, batch=1, tasks=n) for n in (1000, 10_000, 100_000)}
@@ -59,10 +59,13 @@ def measure(repeats: int) -> dict[str, Any]:
             "batch_1000_to_10000": growth(batches["1000"], batches["10000"]),
             "edges_2000_to_20000": growth(*edges),
         }
-    results["dispatch"]["with_resources_2000_to_20000_tasks"] = {
-        name: growth(*(with_resources(tasks, name == "stream") for tasks in (2000, 20_000)))
-        for name in ("layered", "stream")
-    }
+    for part in ("resources", "keeps"):
+        results["dispatch"][f"with_{part}_2000_to_20000_tasks"] = {
+            name: growth(
+                *(with_resources(n, name == "stream", part == "keeps") for n in (2000, 20_000))
+            )
+            for name in ("layered", "stream")
+        }
     return results
 
 

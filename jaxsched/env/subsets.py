@@ -71,11 +71,13 @@ class RangeIndex(NamedTuple):
 
     Attributes:
         amounts: `[r, n / b + 1, b]` each column sorted, and padded with `UNLIMITED`.
+        ends: `[r, n / b + 1]` the last of each block, side by side so that they are quick to read.
         high: `[r, n / b + 2, n / 32]` for each value, the rows whose high digit is below it.
         low: `[r, b, n / 32]` likewise.
     """
 
     amounts: Array
+    ends: Array
     high: Array
     low: Array
 
@@ -95,7 +97,7 @@ class RangeIndex(NamedTuple):
             column, order = lax.sort_key_val(column, rows)
             column = jnp.pad(column, (0, blocks * base - n), constant_values=UNLIMITED)
             high, low = below(rows // base, order, blocks + 1), below(rows % base, order, base)
-            return cls(column.reshape(blocks, base), high, low)
+            return cls(column.reshape(blocks, base), column[base - 1 :: base], high, low)
 
         return lax.map(of_column, amounts.T)
 
@@ -103,7 +105,7 @@ class RangeIndex(NamedTuple):
         """`[n / 32]` the rows with no amount above the `[r]` limits, as bits."""
         found, limits = ~jnp.uint32(0), jnp.minimum(limits, UNLIMITED - 1)[:, None]
         # These are the digits of how many amounts are small enough.
-        highs = (self.amounts[:, :, -1] <= limits).sum(axis=1, dtype=jnp.int32)
+        highs = (self.ends <= limits).sum(axis=1, dtype=jnp.int32)
         lows = (take_along(self.amounts, highs) <= limits).sum(axis=1, dtype=jnp.int32)
         for column, (high, low) in enumerate(zip(highs, lows, strict=True)):
             in_last_block = take(self.high, column, high + 1) & take(self.low, column, low)

@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from jaxsched.env import ops
 from jaxsched.env.assemble import assemble, with_jobs
 from jaxsched.env.embedding import standard_promotion
+from jaxsched.env.limits import MOST_UNITS
 from jaxsched.env.params import Params
-from jaxsched.env.resources import MOST_UNITS, Resources
+from jaxsched.env.resources import Resources
 from jaxsched.problem import InputError
 
 _FAULTS = (

@@ -9,9 +9,10 @@ import numpy as np
 
 from jaxsched.env.bits import pack_bits
 from jaxsched.env.jobs import Jobs
+from jaxsched.env.limits import LONGEST, MOST_UNITS
 from jaxsched.env.ops.times import TIE
-from jaxsched.env.params import LONGEST, Params
-from jaxsched.env.resources import MOST_UNITS, Resources
+from jaxsched.env.params import Params
+from jaxsched.env.resources import Resources
 from jaxsched.env.results import Results
 from jaxsched.host.packing import reserved_devices, safe_order
 from jaxsched.problem import InputError, InputWarning, Platform, Problem, Shared, lower_bound

@@ -12,9 +12,6 @@ from jax import Array
 from jaxsched.env.ops import has_dense_edges
 from jaxsched.env.results import Results
 
-# In units of `scale`. Anything longer is as good as never, and sums of it still fit float32.
-LONGEST = 1e24
-
 
 class Params(struct.PyTreeNode):
     """One problem, padded to `n` tasks, `k` devices and `e` edges. Times are in units of `scale`.

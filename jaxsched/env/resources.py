@@ -9,8 +9,6 @@ from jax import Array, lax
 
 from jaxsched.env.ops import DENSE_TASKS, add_at, put, reduce, take, take_once
 
-MOST_UNITS = 2**24  # in a capacity, so that sums are exact and far from overflowing
-
 
 class Resources(struct.PyTreeNode):
     """`r` resources, as int32. Each task keeps up to `s` items, of which there are up to `m`.

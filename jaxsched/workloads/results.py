@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxsched.env.dynamics.affinity import heft
+from jaxsched.env.limits import MOST_UNITS
 from jaxsched.env.ops import add_at, max_at, put, take
 from jaxsched.env.params import Params
-from jaxsched.env.resources import MOST_UNITS
 from jaxsched.env.results import Results
 
 MEAN_SIZE = 100  # units of memory

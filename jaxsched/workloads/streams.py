@@ -13,10 +13,11 @@ from jaxsched.env import analysis
 from jaxsched.env.assemble import assemble, with_jobs
 from jaxsched.env.core import Env
 from jaxsched.env.embedding import standard_promotion
+from jaxsched.env.limits import MOST_UNITS
 from jaxsched.env.ops import take
 from jaxsched.env.packing import Sizes, pack_on_host, padded
 from jaxsched.env.params import Params
-from jaxsched.env.resources import MOST_UNITS, Resources
+from jaxsched.env.resources import Resources
 from jaxsched.problem import InputError, Problem
 from jaxsched.problem.streams import copies, joined
 from jaxsched.workloads.kept import Kept

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 
 from jaxsched.env.embedding import own_buffers
 from jaxsched.env.engine import live
-from jaxsched.env.params import LONGEST, Params
+from jaxsched.env.limits import LONGEST
+from jaxsched.env.params import Params
 from jaxsched.env.state import State
 from jaxsched.env.step import Step
 from jaxsched.env.wrappers.base import WrappedState, core_state

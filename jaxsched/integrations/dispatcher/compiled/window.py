@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxsched.env.limits import LONGEST, MOST_UNITS
 from jaxsched.integrations.dispatcher.compiled.table import Bucket, table_type
 from jaxsched.integrations.dispatcher.run import Run
 from jaxsched.integrations.dispatcher.submission import FINISHED, RUNNING, Submission, Task
 from jaxsched.problem.errors import LIMITS
 from jaxsched.problem.priority import priority_order
 
-# These two are the engine's, whose modules would import JAX.
-LONGEST, MOST_UNITS = 1e24, 2**24
 # In mean task times. Up to here, float32 tells moments apart to 1e-4 of a task.
 LONGEST_CLOCK = 1024
 # A policy takes the mean task time to be 1. New jobs may move it by this factor, either way.

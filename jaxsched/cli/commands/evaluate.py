@@ -160,6 +160,8 @@ def run(options: Options) -> int:
         about = {"benchmark": benchmark.name, "files": files, "seed": options.seed}
     as_json = json.dumps(about | summary)
     print(as_json if options.json else comparison, flush=True)
+    if queue and options.queue is None:
+        say(f"note: each device has a queue of {queue}; --queue 0 gives none")
     elapsed = comparison.from_origins.summary()["methods"].values()
     is_plain = not (comparison.own_costs or comparison.wrappers)
     for index, (file, problem) in enumerate(zip(files, problems, strict=True) if is_plain else ()):
@@ -176,9 +178,9 @@ def run(options: Options) -> int:
 
             title = TITLES.get(objective, comparison.objective)
             title += f" on {benchmark.name}" if benchmark else f" with {options.noise.describe()}"
-            title += ", transfers on assignment" * (transfers == "on_assignment")
-            title += f", queues of {queue}" * (queue > 0)
-            write_atomically(path, comparison_chart(comparison, kind, title))
+            rules = ", transfers on assignment" * (transfers == "on_assignment")
+            rules += f", queues of {queue}" * (queue > 0)
+            write_atomically(path, comparison_chart(comparison, kind, title, rules))
         say(f"wrote {path}")
     if options.trace and not traces:
         say("note: --trace wrote nothing: under your own code, a run leaves no trace")

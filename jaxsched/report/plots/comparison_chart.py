@@ -12,13 +12,16 @@ from jaxsched.report.text.formatting import shortened
 WIDTH, ROW, ABOVE, BELOW = 560, 26, 50, 62
 
 
-def comparison_chart(comparison: Comparison, kind: str, title: str) -> bytes:
-    """Each method's costs over HEFT's, as the bytes of an "svg" or a "png"."""
+def comparison_chart(comparison: Comparison, kind: str, title: str, rules: str = "") -> bytes:
+    """Each method's costs over HEFT's, as the bytes of an "svg" or a "png".
+
+    `rules` is added to the line under the title.
+    """
     names = [title, *comparison.makespans, *comparison.exact]
-    return canvas.render(lambda: _draw(comparison, title), kind, names)
+    return canvas.render(lambda: _draw(comparison, title, rules), kind, names)
 
 
-def _draw(comparison: Comparison, title: str) -> Figure:
+def _draw(comparison: Comparison, title: str, rules: str) -> Figure:
     summary = comparison.summary()
     labels = [shortened(name, 32) for name in summary["methods"]]
     left, height = 24 + max(canvas.text_width(label, 9) for label in labels), ROW * len(labels)
@@ -47,5 +50,5 @@ def _draw(comparison: Comparison, title: str) -> Figure:
         Patch(color=canvas.class_colour(0), label="middle half"),
         Line2D([], [], color=canvas.FAINT_INK, linewidth=1, label="5th to 95th percentile"),
     ]
-    canvas.add_heading(figure, title, extent(summary), legend)
+    canvas.add_heading(figure, title, extent(summary) + rules, legend)
     return figure

@@ -4,6 +4,7 @@ from math import inf
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -16,7 +17,7 @@ from jaxsched.report.text.formatting import counted
 from jaxsched.report.usage import Stays
 
 DOWN_COLOUR, SLOWED_COLOUR, SLOWED_INK = "#4a525c", "#fde3bd", "#8a4b00"
-QUEUED_COLOUR = "#5b3fa8"
+QUEUED_COLOUR, QUEUED_OPACITY = "#c2185b", 0.45
 BAND, WAIT = 0.96, 0.1  # of a row, and of a bar
 NARROWEST_LABELLED_BAND, THICKEST_WAIT = 44.0, 2.6  # points
 
@@ -73,8 +74,9 @@ class _Chart(Frame):
         device = runs.device[queued]
         height = np.minimum(WAIT * rows.sizes[device], THICKEST_WAIT)
         boxes = rows.edges[device] + height, height, runs.queued[queued], runs.assigned[queued]
-        self.draw_boxes(*boxes, facecolors=QUEUED_COLOUR, alpha=0.4, linewidths=0, zorder=3.5)
-        return [Line2D([], [], color=QUEUED_COLOUR, linewidth=2, label="tasks queued")]
+        colour = to_rgba(QUEUED_COLOUR, QUEUED_OPACITY)
+        self.draw_boxes(*boxes, facecolors=[colour], linewidths=0, zorder=3.5)
+        return [Line2D([], [], color=colour, linewidth=2, label="queue of the row below")]
 
     def _draw_outages(self) -> list[Artist]:
         spans = [outage for outage in self.trace.outages if outage.start < self.end]

@@ -50,7 +50,7 @@ class Options:
     """The folder whose `instances/` holds the public workflows. Without it they are left out."""
     runs: int = 10
     """The runs of each scheduler on each real job, the one that measures included."""
-    rounds: int = 4
+    rounds: int = 3
     """How often those runs are repeated, each time with all measurements forgotten."""
     workers: int = 2
     """The one-thread workers for the real jobs. Give no more than there are cores."""

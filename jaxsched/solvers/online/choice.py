@@ -27,6 +27,9 @@ from jaxsched.solvers.online.rule import CriticalPath, Rule
 
 _CLASSES = CriticalPath, Dmdas, WorkStealing, Replan, Fifo, FairShare, ShortestJobFirst, Tetris
 RULES: dict[str, type[Rule]] = dict(zip(RULE_NAMES, _CLASSES, strict=True))
+# A queued task is tied to its device early. On drawn graphs, that costs the shipped policies more
+# than fetching ahead saves wherever the mean transfer is under this share of the mean task.
+LEAST_TRANSFER = 0.07
 
 
 def online_rule(
@@ -47,6 +50,7 @@ def online_rule(
         require_online(name, problem)
         return RULES[name](), replace(env, arrivals=env.arrivals or RULES[name].needs_jobs)
     if name == "policy":
+        least_transfer = LEAST_TRANSFER * (policy is None)
         if policy is None:
             policy = shipped_policy(objective, bool(problem.result_table))
         policy = policy if isinstance(policy, Policy) else load_policy(policy)
@@ -56,7 +60,7 @@ def online_rule(
             env = env_for(problem, policy, objective)
             if problem.has_releases and build_actor(policy.architecture, env)[1].has_encoder:
                 raise InputError(ENCODER_SEES_ALL)
-            return Learned(policy.variables, policy.architecture, objective), env
+            return Learned(policy.variables, policy.architecture, objective, least_transfer), env
     plan = solvers.schedule(problem, name, policy, objective=objective, **options)
     return Replay.of(plan, env), env
 

@@ -17,16 +17,30 @@ from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import take
 from jaxsched.env.packing import Sizes
 from jaxsched.env.params import Params
+from jaxsched.problem import Problem
 from jaxsched.problem.jobs import Objective
+from jaxsched.problem.means import mean_delays, usable_times
+from jaxsched.problem.noise import Transfers
 from jaxsched.solvers.online.rule import Rule
 
 
 class Learned(Rule):
-    """Takes the policy's most likely action."""
+    """Takes the policy's most likely action.
+
+    Attributes:
+        least_transfer: it queues no task unless the mean transfer that waits for an assignment
+            takes at least this share of the mean task, each task on its best device.
+    """
 
     variables: Variables
     architecture: Architecture = struct.field(pytree_node=False)
     objective: Objective = struct.field(pytree_node=False, default="makespan")
+    least_transfer: float = struct.field(pytree_node=False, default=0.0)
+
+    def wants_queues(self, problem: Problem, transfers: Transfers) -> bool:
+        waits = transfers != "on_finish" and problem.num_edges
+        transfer = mean_delays(problem).mean() if waits else 0
+        return bool(transfer >= self.least_transfer * usable_times(problem).min(axis=1).mean())
 
     def begin(self, params: Params) -> Any:
         return self._memory(params, params.task_mask, may_queue=True)

@@ -11,6 +11,8 @@ from jaxsched.env.engine.live import LiveState
 from jaxsched.env.ops import take
 from jaxsched.env.ops.times import first_least
 from jaxsched.env.params import Params
+from jaxsched.problem import Problem
+from jaxsched.problem.noise import Transfers
 
 
 class Rule(struct.PyTreeNode):
@@ -27,6 +29,10 @@ class Rule(struct.PyTreeNode):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self).__name__)
+
+    def wants_queues(self, problem: Problem, transfers: Transfers) -> bool:
+        """Whether it would queue any of this problem's tasks."""
+        return self.uses_queues
 
     def prepare(self, params: Params) -> Params:
         """The problem as the simulator must have it for this rule."""

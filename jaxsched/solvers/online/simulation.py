@@ -59,7 +59,7 @@ class Trial:
         With `check`, the trace of every draw goes through the checker.
         """
         env = replace(env, transfers=self.transfers, max_failures=self.max_failures)
-        env = replace(env, queue=self.queue if rule.uses_queues else 0)
+        env = replace(env, queue=self.queue * rule.wants_queues(self.problem, self.transfers))
         params = with_noise(rule.prepare(env.pack(self.problem)), self.noise, self.heft_makespan)
         work = self.draws * self.problem.num_tasks * params.times.size
         is_quadratic = params.results or (rule.reads_every_task and not params.is_plain)

@@ -123,6 +123,19 @@ def test_with_transfers_on_assignment_a_method_queues_by_default(method):
     assert evaluate(untied(0), [method], noise, **ON_ASSIGNMENT).completed.all()
 
 
+def test_the_shipped_policy_queues_nothing_where_transfers_are_brief():
+    problem, noise = untied(0), Noise(cv=0.5)
+    for scale, is_same in ((1e-3, True), (1, False)):
+        scaled = problem.replace(
+            data=problem.data * scale, platform=problem.platform.replace(latency=0)
+        )
+        without, default = (
+            evaluate(scaled, ["policy"], noise, **ON_ASSIGNMENT, queue=queue).makespans["policy"]
+            for queue in (0, None)
+        )
+        assert (without == default).all() == is_same
+
+
 def test_without_queues_data_leaves_only_for_an_idle_device():
     found = evaluate(OVERLAP, ["dmdas"], Noise(), **ON_ASSIGNMENT, queue=0).makespans["dmdas"]
     assert found[0, 0, 0] == pytest.approx(5 + 4 + 1)

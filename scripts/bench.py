@@ -55,9 +55,10 @@ def main(options: Options) -> None:
             sys.exit("--accelerator prints a Markdown table, and takes no --json")
         sys.exit(report(options.small, max(options.repeats, 1)))
 
-    # Commands come first: their processes need the accelerator before this one takes it.
+    # Commands come first: their processes need the accelerator before this one takes it, and
+    # would inherit this one's peak memory.
     results: dict[str, Any] = {}
-    commands = "train", "commands", "sweep", "memory"
+    commands = "train", "commands", "sweep", "dispatcher", "memory"
     for part in sorted(options.only, key=lambda part: part not in commands):
         print(f"measuring {part}", file=sys.stderr)
         module = __import__(f"benchmarks.{part}", fromlist=["measure"])

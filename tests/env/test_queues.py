@@ -48,7 +48,7 @@ def test_queued_tasks_run_in_turn_and_their_data_travels_meanwhile(tmp_path):
     assert "before its input from" in faults(4.5) and "before its input from" in faults(inf)
     assert "is queued at 0.5, but its predecessor" in faults(0.5)
     assert "has its turn before 't2', which was queued ahead" in faults(0.5)
-    assert b"queued" in trace_chart(trace, "svg")
+    assert b"queue of the row below" in trace_chart(trace, "svg")
     assert "after its turn" in faults(7.5)
 
 

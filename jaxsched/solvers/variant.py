@@ -75,7 +75,7 @@ class Variant:
             env = replace(env, max_tasks=tasks, max_devices=devices, max_gaps=gaps)
         elif method in RULES:
             run, noise = online_rule(problem, method)[0], trial.noise
-            env = env if run.uses_queues else replace(env, queue=0)
+            env = replace(env, queue=env.queue * run.wants_queues(problem, trial.transfers))
             env = replace(env, mode="dispatch", arrivals=env.arrivals or run.needs_jobs)
         elif method not in ("heft", FUNCTION, SCHEDULES):
             run = solvers.schedule(problem, method, run, **options)
